@@ -1,0 +1,44 @@
+# Every target builds what it needs: .venv, node_modules, a browser.
+PYTHON ?= python3
+BIN := .venv/bin
+ENV := .venv/.installed
+NODE := node_modules/.installed
+
+.PHONY: lab test check format examples screenshots browser
+
+lab: $(ENV)
+	$(BIN)/jupyter lab notebooks/01-tour.ipynb
+
+test: $(ENV) browser
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+check: $(ENV) $(NODE)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npx biome check --error-on-warnings
+	npx tsc
+
+format: $(ENV) $(NODE)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	npx biome check --write
+
+examples: $(ENV)
+	$(BIN)/python scripts/record_examples.py
+
+screenshots: $(ENV) browser
+	$(BIN)/python -m scripts.take_screenshots
+
+browser: $(ENV)
+	@sh scripts/install_browser.sh $(BIN)/python
+
+$(ENV): pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	touch $@
+
+$(NODE): package.json package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
