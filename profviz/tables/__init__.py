@@ -1,0 +1,1 @@
+"""The data model: schemas, nesting, keys and the call tree."""

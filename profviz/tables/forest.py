@@ -1,0 +1,59 @@
+"""Trees held as one array of parent rows, -1 at the roots. Nothing here recurses."""
+
+import numpy as np
+
+from profviz.tables.arrays import Array, Ints, Mask, split_by, take
+
+
+def nearest(parent: Ints, marked: Mask) -> Ints:
+    """For each row, itself if marked, else its closest marked ancestor."""
+    up = np.where(marked, np.arange(len(parent)), parent)
+    active = np.flatnonzero(~marked & (up >= 0))
+    while len(active):
+        active = active[~marked[up[active]]]
+        up[active] = up[up[active]]
+        active = active[up[active] >= 0]
+    return up
+
+
+def nearest_above(parent: Ints, marked: Mask) -> Ints:
+    """For each row, its closest marked ancestor, never itself."""
+    return take(nearest(parent, marked), parent)
+
+
+def depths(parent: Ints) -> Ints:
+    """The number of ancestors of each row."""
+    depth = (parent >= 0).astype(np.int32)
+    up = parent.copy()
+    active = np.flatnonzero(up >= 0)
+    while len(active):
+        above = up[active]
+        depth[active] += depth[above]
+        up[active] = up[above]
+        active = active[up[active] >= 0]
+    return depth
+
+
+def levels(parent: Ints) -> list[Ints]:
+    """The rows at each depth, roots first."""
+    depth = depths(parent)
+    # NumPy sorts 16-bit integers by radix, several times faster than wider ones.
+    narrow = depth.astype(np.int16) if depth.max(initial=0) < 2**15 else depth
+    return split_by(narrow, np.arange(len(parent)))
+
+
+def subtree_sums(parent: Ints, values: Array, add: np.ufunc = np.add) -> Ints:
+    """Each row's value plus those of all its descendants."""
+    sums = values.astype(np.int64)
+    if sums.any():
+        for rows in reversed(levels(parent)[1:]):
+            add.at(sums, parent[rows], sums[rows])
+    return sums
+
+
+def ancestors(parent: Ints, row: int) -> list[int]:
+    """The chain above one row, innermost first."""
+    chain = []
+    while (row := int(parent[row])) >= 0:
+        chain.append(row)
+    return chain

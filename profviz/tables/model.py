@@ -1,0 +1,136 @@
+"""`Tables`: all that profviz knows of one trace, and quick access to its columns."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from profviz.tables import nesting
+from profviz.tables.args import ArgsStore
+from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
+from profviz.tables.notes import Notes
+from profviz.tables.schema import (
+    DEVICE_WORK,
+    LANE_COLUMNS,
+    MEMORY_COLUMNS,
+    STEP_COLUMNS,
+    Kind,
+    empty_frame,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """Never changed once built. `schema` describes the frames.
+
+    A *row* is a position in `events` and an *id* is its label. They are equal until a trace is
+    narrowed, which keeps ids so that they mean the same in both traces.
+    """
+
+    events: pd.DataFrame
+    args: ArgsStore
+    meta: dict[str, Any]
+    notes: Notes = field(default_factory=Counter)
+    steps: pd.DataFrame = field(default_factory=lambda: empty_frame(STEP_COLUMNS))
+    links: pd.DataFrame = field(default_factory=pd.DataFrame)
+    memory: pd.DataFrame = field(default_factory=lambda: empty_frame(MEMORY_COLUMNS))
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def with_columns(self, **columns: Any) -> "Tables":
+        """These tables with event columns added or replaced."""
+        merged = {name: self.events[name].array for name in self.events.columns} | columns
+        tables = replace(self, events=pd.DataFrame(merged, index=self.events.index, copy=False))
+        if "lane" in self.__dict__ and columns.keys().isdisjoint(LANE_COLUMNS):
+            tables.__dict__["lane"] = self.lane
+        return tables
+
+    def noting(self, **counts: int) -> "Tables":
+        """These tables with more notes."""
+        return replace(self, notes=self.notes + Counter(counts))
+
+    def column(self, name: str) -> Array:
+        """A column as NumPy: the codes of a categorical one, 0 for a missing measurement."""
+        values = self.events[name].array
+        if isinstance(values, pd.Categorical):
+            return values.codes
+        if isinstance(values, pd.arrays.IntegerArray):
+            return values.to_numpy(dtype=np.int64, na_value=0)
+        return np.asarray(values)
+
+    def texts(self, name: str) -> list[str]:
+        """What the codes of a categorical column stand for."""
+        return self.events[name].cat.categories.tolist()
+
+    def where(self, name: str, test: Callable[[str], object]) -> Mask:
+        """The rows whose text passes a test, which runs once per distinct text."""
+        passed = np.array([bool(test(text)) for text in self.texts(name)], dtype=bool)
+        return take(passed, self.column(name), False)
+
+    def named(self, pattern: str) -> Mask:
+        """The rows whose key starts with a match of the regular expression."""
+        return self.where("key", re.compile(pattern).match)
+
+    def of_kind(self, *kinds: Kind) -> Mask:
+        return np.isin(np.arange(len(Kind)), kinds)[self.column("kind")]
+
+    def rows_of(self, ids: Array) -> Ints:
+        """The row of each id; -1 for ids that this trace lacks."""
+        return self.events.index.get_indexer(pd.Index(ids, dtype="int64"))
+
+    def ids_of(self, rows: Ints) -> Ints:
+        return take(self.events.index.to_numpy(), rows)
+
+    def nest(self, members: Mask, leaves: Mask | None = None) -> Ints:
+        """Parents as they would be if `members` were the only spans."""
+        rows = np.flatnonzero(members & self.is_nested)
+        return nesting.nest(self.lane, self.column("start_ns"), self.end_ns, rows, leaves)
+
+    def self_segments(self, members: Mask) -> nesting.Segments:
+        """Self time as it would be if `members` were the only spans."""
+        rows = np.flatnonzero(members & self.is_nested)
+        return nesting.self_segments(self.lane, self.column("start_ns"), self.end_ns, rows)
+
+    @cached_property
+    def end_ns(self) -> Ints:
+        ends: Ints = self.column("start_ns") + self.column("dur_ns")
+        return ends
+
+    @cached_property
+    def lane(self) -> Ints:
+        """Each row's lane, numbered by first appearance."""
+        numbers, first = group_numbers(*(self.column(name) for name in LANE_COLUMNS))
+        return numbers.astype(np.int16 if len(first) < 2**15 else np.int32)
+
+    @cached_property
+    def parent(self) -> Ints:
+        return self.rows_of(self.column("parent_id"))
+
+    @cached_property
+    def cause(self) -> Ints:
+        return self.rows_of(self.column("cause_id"))
+
+    @cached_property
+    def is_host(self) -> Mask:
+        return self.where("device", lambda device: device == "cpu")
+
+    @cached_property
+    def is_nested(self) -> Mask:
+        """The rows that have a place in a call stack: host spans that are not async."""
+        nested: Mask = self.is_host & ~self.column("is_async")
+        return nested
+
+    @cached_property
+    def is_work(self) -> Mask:
+        return self.of_kind(*DEVICE_WORK)
+
+    @cached_property
+    def device_measured(self) -> bool:
+        """False where a device ran and none of its work was recorded."""
+        return bool(self.is_work.any()) or not self.notes["device_unmeasured"]

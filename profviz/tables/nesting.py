@@ -1,0 +1,97 @@
+"""Which span lies inside which, and which one owns each nanosecond of a lane.
+
+    0         10        20
+    [--a--------]                 b and c are children of a.
+      [-b-]   [-c]                d crosses a's end, so they are siblings; d started
+                [--d----]         last, so the time that they share is d's self time.
+
+Rows must be in event order: by start, longer first.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from profviz.tables.arrays import Ints, Mask, split_by, take
+
+# Real stacks settle in a few dozen rounds. Past this, a plain scan is the linear way to finish.
+_VECTOR_ROUNDS = 96
+
+
+class Segments(NamedTuple):
+    """Stretches of self time, each owned by one row. Those of one lane are in time order."""
+
+    row: Ints
+    start_ns: Ints
+    dur_ns: Ints
+
+
+def nest(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints, leaves: Mask | None = None) -> Ints:
+    """The parent of each of `rows` among `rows`; -1 for roots and for all other rows.
+
+    `leaves` are never parents. Nor is a span of no length: with microsecond clocks, a run of
+    short calls shares one timestamp.
+    """
+    parent = np.full(len(lane), -1, dtype=np.int64)
+    can_hold = end_ns > start_ns if leaves is None else (end_ns > start_ns) & ~leaves
+    for members in split_by(lane, rows):
+        ends = end_ns[members]
+        reach = np.where(can_hold[members], ends, np.iinfo(np.int64).min)
+        parent[members] = take(members, _previous_reaching(reach, ends))
+    return parent
+
+
+def self_segments(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints) -> Segments:
+    """Cut each lane into stretches owned by the last-started span of `rows` that is still open."""
+    lasting = rows[end_ns[rows] > start_ns[rows]]
+    parts = [_lane_segments(members, start_ns, end_ns) for members in split_by(lane, lasting)]
+    if not parts:
+        return Segments(lasting, lasting, lasting)
+    return Segments(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def cut_segments(segments: Segments, cuts_ns: Ints) -> Segments:
+    """Split segments so that none has one of the sorted times `cuts_ns` inside it."""
+    end_ns = segments.start_ns + segments.dur_ns
+    first = np.searchsorted(cuts_ns, segments.start_ns, side="right")
+    pieces = np.searchsorted(cuts_ns, end_ns, side="left") - first + 1
+    source = np.repeat(np.arange(len(pieces)), pieces)
+    nth = np.arange(len(source)) - (np.cumsum(pieces) - pieces)[source]
+    cut = first[source] + nth
+    padded = np.append(cuts_ns, 0)
+    starts = np.where(nth == 0, segments.start_ns[source], padded[cut - 1])
+    ends = np.where(nth == pieces[source] - 1, end_ns[source], padded[cut])
+    return Segments(segments.row[source], starts, ends - starts)
+
+
+def _lane_segments(members: Ints, start_ns: Ints, end_ns: Ints) -> Segments:
+    starts, ends = start_ns[members], end_ns[members]
+    heir = _previous_reaching(ends, ends + 1)
+    outlasting = _previous_reaching(ends[::-1], ends[::-1] + 1)[::-1]
+    # A span that ends while a later one is open owns nothing then, so its end changes nothing.
+    hands_over = (outlasting < 0) | (starts[::-1][outlasting] >= ends)
+    times = np.concatenate([ends[hands_over], starts])
+    owners = np.concatenate([heir[hands_over], np.arange(len(members))])
+    order = np.argsort(times, kind="stable")
+    times, owners = times[order], owners[order][:-1]
+    lengths = np.diff(times)
+    keep = (lengths > 0) & (owners >= 0)
+    return Segments(members[owners[keep]], times[:-1][keep], lengths[keep])
+
+
+def _previous_reaching(reach: Ints, needed: Ints) -> Ints:
+    """For each i, the last j < i with `reach[j] >= needed[i]`, by pointer jumping."""
+    found = np.arange(-1, len(reach) - 1)
+    active = np.arange(1, len(reach))
+    for _ in range(_VECTOR_ROUNDS):
+        active = active[reach[found[active]] < needed[active]]
+        if len(active) == 0:
+            return found
+        found[active] = found[found[active]]
+        active = active[found[active] >= 0]
+    for row in active.tolist():
+        candidate = row - 1
+        while candidate >= 0 and reach[candidate] < needed[row]:
+            candidate = found[candidate]
+        found[row] = candidate
+    return found

@@ -1,0 +1,82 @@
+"""Everything that profviz repairs, leaves out or assumes, and the words it says it in."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import pandas as pd
+
+Notes: TypeAlias = Counter[str]
+"""How often each kind of note applies."""
+
+# The input was damaged or has gaps: these raise a TraceWarning.
+FAULTS = {
+    "unescaped_quote": "Text with unescaped quotes was read as it stands.",
+    "unescaped_backslash": "Text with unescaped backslashes was read as it stands.",
+    "control_character": "Text with raw control characters was read as it stands.",
+    "invalid_utf8": "Bytes that are not UTF-8 were replaced by \ufffd.",
+    "bare_word": "Values that JSON lacks, such as inf or N/A, were kept as text.",
+    "missing_value": "Keys without a value were read as null.",
+    "stray_comma": "Stray or missing commas were mended.",
+    "missing_key_quote": "Keys that lacked a quote were mended.",
+    "unreadable_event": "Events that could not be read were left out.",
+    "unreadable_metadata": "Text outside the events could not be read, so some metadata is missing.",
+    "truncated": "The file is cut short. Every whole event before the cut was kept.",
+    "bad_timestamp": "Events with a missing or impossible start time were left out.",
+    "bad_duration": "Events with a negative or impossible duration were left out.",
+    "unmatched_end": "End events without a beginning were left out.",
+    "overrunning_kernel": (
+        "Device work was recorded as running long after later work on its stream had finished. "
+        "Its duration is kept, and is probably too long."
+    ),
+    "lost_kernel": (
+        "Kernel launches have no kernel in the trace, so device time is incomplete. "
+        "Synchronize the device before the profiler stops."
+    ),
+    "earlier_cycles": (
+        "The profiler holds a timeline of its last cycle only. To keep every cycle, record with "
+        "on_trace_ready=tensorboard_trace_handler(folder) and load that folder."
+    ),
+}
+
+# Nothing is wrong with the input, but its reader should know.
+REMARKS = {
+    "unfinished": "Spans had not ended when the recording did. Their durations are lower bounds.",
+    "not_spans": "Instants, counters and samples have no duration and are not in the events.",
+    "unpadded_fraction": "The writer dropped leading zeros from nanoseconds. They were restored.",
+    "unlaunched_work": "Device work has no launch call in the trace, so it belongs to no op.",
+    "device_unmeasured": (
+        "A device ran but its work was not recorded, so device time is missing and op times are "
+        "the time to enqueue. On CUDA or ROCm, record with ProfilerActivity.CUDA."
+    ),
+    "legacy_device_ranges": (
+        "The legacy profiler times whole ops on the device. Only ranges with no other inside "
+        "them count as device work."
+    ),
+    "steps_inferred": (
+        "The trace has no step marks, so it was cut into steps at Optimizer.step. "
+        "For exact steps, give the profiler a schedule and call its step()."
+    ),
+    "steps_renumbered": "Merged traces of one worker used the same step numbers. Later ones were renumbered.",
+    "worker_renamed": "Merged traces of different runs had the same worker name. Later ones got a suffix.",
+    "clock_assumed": "Merged traces had no wall clock, and were moved to start with the others.",
+}
+
+MESSAGES = FAULTS | REMARKS
+
+
+def notes_frame(notes: Mapping[str, int]) -> pd.DataFrame:
+    """The public form: one row per kind, faults first."""
+    kinds = [kind for kind in MESSAGES if notes.get(kind, 0) > 0]
+    return pd.DataFrame(
+        {
+            "kind": pd.Series(kinds, dtype="str"),
+            "count": pd.Series([notes[kind] for kind in kinds], dtype="int64"),
+            "message": pd.Series([MESSAGES[kind] for kind in kinds], dtype="str"),
+        }
+    )
+
+
+def describe_faults(notes: Mapping[str, int]) -> str:
+    """The faults in a few words, such as "truncated (1), bare word (3)"; empty if there are none."""
+    return ", ".join(f"{kind.replace('_', ' ')} ({notes[kind]:,})" for kind in FAULTS if notes.get(kind))

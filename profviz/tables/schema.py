@@ -1,0 +1,89 @@
+"""The columns of each table. docs/columns.md gives the public ones to users.
+
+Events are sorted by start, longer first, and `id` rises in that order, so a parent precedes its
+children. Times are integer nanoseconds from `meta["origin_ns"]`. A missing id or number is -1;
+missing text or a missing measurement is NA.
+"""
+
+from enum import IntEnum
+
+import pandas as pd
+
+
+class Kind(IntEnum):
+    """The codes of `events.kind`."""
+
+    OP = 0
+    ANNOTATION = 1
+    PYTHON = 2
+    RUNTIME = 3
+    KERNEL = 4
+    MEMCPY = 5
+    MEMSET = 6
+    DEVICE_WAIT = 7
+    DEVICE_ANNOTATION = 8
+    OTHER = 9
+
+
+class Phase(IntEnum):
+    """The codes of `events.phase`."""
+
+    DATA = 0
+    FORWARD = 1
+    BACKWARD = 2
+    OPTIMIZER = 3
+    COMPILE = 4
+    OTHER = 5
+
+
+KINDS = [kind.name.lower() for kind in Kind]
+PHASES = [phase.name.lower() for phase in Phase]
+KIND_DTYPE = pd.CategoricalDtype(KINDS)
+PHASE_DTYPE = pd.CategoricalDtype(PHASES)
+
+DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET)
+DEVICE_KINDS = (*DEVICE_WORK, Kind.DEVICE_WAIT, Kind.DEVICE_ANNOTATION)
+
+PUBLIC_COLUMNS = [
+    *("name", "key", "kind", "worker", "device", "process", "thread"),
+    *("start_ns", "dur_ns", "self_ns", "device_ns", "self_device_ns"),
+    *("parent_id", "depth", "cause_id", "is_async", "sequence_nr"),
+    *("step", "phase", "module", "module_class", "source", "shapes", "process_name", "thread_name"),
+]
+
+LANE_COLUMNS = ["worker", "device", "process", "thread"]
+
+# Readers fill these for the analysis, which drops them when it is done.
+SCAFFOLD_COLUMNS = [
+    "order",  # A number that rises with the true start among spans of one kind; settles ties.
+    "forward_thread",  # On backward nodes, torch's own number of the thread that ran the forward.
+    "torch_thread",  # torch's own number of the span's thread. Only live profilers give it.
+    "arrow_id",  # On backward nodes, the forward op that torch drew an arrow from.
+    "call_stack",  # The `;`-joined Python stack of traces that have no Python frames.
+    "lost_work",  # A launch whose kernel is not in the trace.
+]
+
+# Private columns that stay:
+#   args_row            where `Tables.args` holds the event's arguments
+#   op_id               on device work, the innermost op or annotation around its launch
+#   is_module           the event is one call of a module
+#   is_call             the event is one call in `ops()`, not filtered out or merged into its parent
+#   call_self_ns        its self time there
+#   call_self_device_ns its self device time there
+
+
+HOW_DTYPE = pd.CategoricalDtype(["arrow", "sequence_nr", "inferred", "none"])
+
+# One row per worker and step, by start. `mark_id` is the span on whose lane the loop ran.
+STEP_COLUMNS = {"worker": "str", "step": "int64", "start_ns": "int64", "dur_ns": "int64", "mark_id": "int64"}
+
+# One row per allocation (positive bytes) or free (negative), in time order.
+MEMORY_COLUMNS = {
+    **dict.fromkeys(("worker", "device", "process", "thread"), "str"),
+    **dict.fromkeys(("start_ns", "bytes", "address", "allocated_bytes", "reserved_bytes"), "int64"),
+}
+
+
+def empty_frame(columns: dict[str, str]) -> pd.DataFrame:
+    """A table with these columns and no rows."""
+    return pd.DataFrame({name: pd.Series(dtype=dtype) for name, dtype in columns.items()})
