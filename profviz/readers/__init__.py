@@ -1,0 +1,1 @@
+"""Each source of traces, read into tables. `analysis.derive` completes them."""

@@ -1,0 +1,134 @@
+"""Read a Chrome-format trace: every Kineto and legacy torch export, and those of other tools."""
+
+import hashlib
+import json
+from enum import IntEnum
+from itertools import compress
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from profviz.readers import clock
+from profviz.readers.assemble import assemble
+from profviz.readers.dialects import ARROW_CATS, id_text
+from profviz.readers.json_events import CHUNK_BYTES, Event, EventStream
+from profviz.readers.records import Records, Track
+from profviz.readers.stream import ByteStream
+from profviz.tables.arrays import Ints, Mask
+from profviz.tables.errors import TraceError
+from profviz.tables.model import Tables
+
+_LABELS = ("process_name", "process_labels", "thread_name")
+# Kineto marks its own window with instants in these processes.
+_BOOKKEEPING_PIDS = ("", "Traces", "Spans")
+
+
+class _Role(IntEnum):
+    SKIP = 0
+    WHOLE = 1
+    HALF = 2
+    ARROW = 3
+    INSTANT = 4
+    LABEL = 5
+    UNKNOWN = 6
+
+
+def read_chrome(stream: ByteStream, *, strict: bool = False, chunk_bytes: int = CHUNK_BYTES) -> Tables:
+    events = EventStream(stream, strict=strict, chunk_bytes=chunk_bytes)
+    records = Records()
+    roles: list[_Role] = []
+    for batch in events:
+        track = records.tracks.number(map(attrgetter("ph", "cat", "pid", "tid"), batch))
+        if len(roles) < len(records.tracks):
+            roles += [_role(Track(*new)) for new in records.tracks.values()[len(roles) :]]
+        _add_batch(records, batch, track, np.array(roles, dtype=np.int8)[track])
+    if roles and all(role == _Role.UNKNOWN for role in roles):
+        raise TraceError(
+            f'{stream.name} is not a trace: it is JSON, but its records have no "ph" field. '
+            "Pass a file written by torch.profiler's export_chrome_trace."
+        )
+    records.notes.update(events.notes)
+    return assemble(records, events.meta, stream.name)
+
+
+def _role(track: Track) -> _Role:
+    if track.ph == "M":
+        return _Role.LABEL
+    if track.cat == "Trace" or (track.ph in ("i", "I") and track.pid in _BOOKKEEPING_PIDS):
+        return _Role.SKIP
+    if track.ph in ("s", "t", "f"):
+        return _Role.ARROW if track.cat in ARROW_CATS and track.ph != "t" else _Role.SKIP
+    # torch's Python exporter writes allocations as long X events.
+    if track.ph == "X" and track.cat != "cpu_instant_event":
+        return _Role.WHOLE
+    if track.ph in ("B", "E", "b", "e", "S", "F"):
+        return _Role.HALF
+    return _Role.UNKNOWN if track.ph is None else _Role.INSTANT
+
+
+def _add_batch(records: Records, batch: list[Event], track: Ints, role: Ints) -> None:
+    def picked(mask: Mask) -> list[Event]:
+        return list(compress(batch, mask.tolist())) if mask.any() else []
+
+    def field(events: list[Event], name: str) -> list[Any]:
+        return list(map(attrgetter(name), events))
+
+    is_span = (role == _Role.WHOLE) | (role == _Role.HALF)
+    spans, is_half = picked(is_span), role[is_span] == _Role.HALF
+    start_ns, start_decimals = clock.parse_microseconds(field(spans, "ts"))
+    durations = field(spans, "dur")
+    pair = np.zeros(len(spans), dtype=np.int64)
+    for row in np.flatnonzero(is_half).tolist():
+        durations[row], pair[row] = b"0", _identity(spans[row])
+    dur_ns, dur_decimals = clock.parse_microseconds(durations)
+    records.add_spans(
+        field(spans, "name"),
+        field(spans, "args"),
+        track=track[is_span],
+        start_ns=start_ns,
+        dur_ns=dur_ns,
+        start_decimals=start_decimals,
+        dur_decimals=dur_decimals,
+        pair=pair[is_half],
+    )
+
+    arrows = picked(role == _Role.ARROW)
+    start_ns, start_decimals = clock.parse_microseconds(field(arrows, "ts"))
+    records.arrows.append(
+        track=track[role == _Role.ARROW],
+        start_ns=start_ns,
+        start_decimals=start_decimals,
+        pair=np.array([_identity(arrow) for arrow in arrows], dtype=np.int64),
+    )
+
+    instants = picked(role == _Role.INSTANT)
+    is_memory = np.array([instant.name == "[memory]" for instant in instants], dtype=bool)
+    memory = list(compress(instants, is_memory.tolist()))
+    start_ns, _ = clock.parse_microseconds(field(memory, "ts"))
+    records.add_memory(field(memory, "args"), track[role == _Role.INSTANT][is_memory], start_ns)
+    records.notes["not_spans"] += len(instants) - len(memory)
+    records.notes["unreadable_event"] += int(np.count_nonzero(role == _Role.UNKNOWN))
+
+    for event in picked(role == _Role.LABEL):
+        if event.name in _LABELS:
+            _add_label(records, event)
+
+
+def _add_label(records: Records, event: Event) -> None:
+    args = json.loads(bytes(event.args).decode(errors="replace"))
+    if isinstance(args, dict) and isinstance(label := args.get("name", args.get("labels")), str):
+        thread = id_text(event.tid) if event.name == "thread_name" else ""
+        records.labels[str(event.name), id_text(event.pid), thread].add(label.strip())
+
+
+def _identity(event: Event) -> int:
+    """The id that pairs two records, as a number. Ids may be text, huge, or local to a process."""
+    identity = event.id
+    if isinstance(event.id2, dict):
+        identity = event.id2.get("global", f"{id_text(event.pid)}/{event.id2.get('local')}")
+    if isinstance(identity, str) and identity.isascii() and identity.isdigit() and len(identity) < 30:
+        identity = int(identity)
+    if isinstance(identity, int) and abs(identity) < 2**63:
+        return identity
+    return int.from_bytes(hashlib.blake2b(repr(identity).encode(), digest_size=8).digest(), signed=True)

@@ -1,0 +1,251 @@
+"""Read a finished torch profiler from its raw results, without importing torch.
+
+`prof.events()` builds a tree of Python objects, ten times slower than this, and exporting would use
+up the one export that the profiler allows.
+"""
+
+import gc
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import compress
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from profviz.readers.assemble import assemble
+from profviz.readers.records import Records
+from profviz.readers.repair import mend_members
+from profviz.tables.arrays import Array, Ints, latest_match, take
+from profviz.tables.errors import TraceError
+from profviz.tables.model import Tables
+
+_BATCH = 8192
+_OPTIONS = ("record_shapes", "with_stack", "profile_memory", "with_flops", "with_modules")
+_FORWARD_FLOW = 1
+_encode = msgspec.json.Encoder(enc_hook=repr).encode
+
+
+def is_profiler(source: object) -> bool:
+    """Whether this is a `torch.profiler`, `torch.autograd.profiler` or legacy profile."""
+    return any(
+        cls.__module__.startswith("torch.") and cls.__name__ in ("profile", "_KinetoProfile")
+        for cls in type(source).__mro__
+    )
+
+
+def read_profiler(profiler: Any) -> Tables:
+    inner = getattr(profiler, "profiler", profiler)
+    records = Records()
+    with _collector_paused():
+        if getattr(inner, "kineto_results", None) is not None:
+            add_results(records, inner.kineto_results)
+            records.notes["earlier_cycles"] += bool(getattr(inner, "_old_function_events", None))
+        elif not hasattr(inner, "kineto_results") and getattr(inner, "function_events", None) is not None:
+            _add_legacy_events(records, inner.function_events)
+        else:
+            raise TraceError(
+                "The profiler has no results: it is still running, was never started, or its schedule "
+                "never reached an active step. Load it after its `with` block has ended."
+            )
+    meta: dict[str, Any] = {option: 1 for option in _OPTIONS if getattr(inner, option, False)}
+    for key, text in getattr(profiler, "_trace_metadata", {}).items():
+        meta[key] = _json_or_text(text)
+    return assemble(records, meta, "The profiler")
+
+
+def add_results(records: Records, results: Any) -> None:
+    """Add what Kineto recorded."""
+    events = results.events()
+    if hasattr(results, "trace_activities"):
+        _add_activities(records, results.trace_activities(), events)
+    else:
+        _add_kineto_events(records, events)
+
+
+def _add_activities(records: Records, activities: list[Any], events: list[Any]) -> None:
+    """Activities hold what an export would; events add the threads, which it drops."""
+    event_id = _numbers(events, "correlation_id")
+    start_ns, start_thread = _numbers(events, "start_ns"), _numbers(events, "start_thread_id")
+    end_thread = _numbers(events, "end_thread_id")
+    starts, ids = _numbers(activities, "timestamp"), _numbers(activities, "correlation_id")
+    event = np.where(ids > 0, latest_match([event_id, start_ns], start_ns, [ids, starts], starts), -1)
+    external = _numbers(activities, "linked_correlation_id")
+    cats = _values(activities, "type")
+    is_op = np.array([cat in ("cpu_op", "user_annotation") for cat in cats], dtype=bool)
+    args = [
+        f'{{"External id": {number}{", " if text else ""}{text}}}' if number else f"{{{text}}}"
+        for number, text in zip(
+            np.where(is_op, ids, external).tolist(), _texts(activities, "metadata_json"), strict=True
+        )
+    ]
+    pids, tids = _values(activities, "device_id"), _values(activities, "resource_id")
+    _add_all(
+        records,
+        list(zip(["X"] * len(cats), cats, pids, tids, strict=True)),
+        _texts(activities, "name"),
+        [text.encode() for text in args],
+        start_ns=starts,
+        dur_ns=_numbers(activities, "duration").clip(0),
+        torch_thread=np.where(is_op, take(start_thread, event), -1),
+        is_async=is_op & take(_ended_elsewhere(start_thread, end_thread), event, False),
+    )
+    flow = _numbers(activities, "flow_id")
+    rows = [row for row in np.flatnonzero(flow > 0).tolist() if activities[row].flow_type() == _FORWARD_FLOW]
+    ends = [("s" if activities[row].flow_start() else "f", "fwdbwd", pids[row], tids[row]) for row in rows]
+    records.arrows.append(track=records.tracks.number(ends), start_ns=starts[rows], pair=flow[rows])
+
+
+def _add_kineto_events(records: Records, events: list[Any]) -> None:
+    """Before torch had activities, the category and arguments must be pieced together."""
+    names = _texts(events, "name")
+    described = [_describe(event, name) for event, name in zip(events, names, strict=True)]
+    start_thread, end_thread = _numbers(events, "start_thread_id"), _numbers(events, "end_thread_id")
+    is_op = np.array([track[1] in ("cpu_op", "user_annotation") for track, _ in described], dtype=bool)
+    _add_all(
+        records,
+        [track for track, _ in described],
+        names,
+        [_encode(args) for _, args in described],
+        start_ns=_numbers(events, "start_ns"),
+        dur_ns=_numbers(events, "duration_ns").clip(0),
+        torch_thread=np.where(is_op, start_thread, -1),
+        is_async=is_op & _ended_elsewhere(start_thread, end_thread),
+    )
+    _add_no_arrows(records)
+
+
+def _describe(event: Any, name: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    pid, tid, device_type = os.getpid(), event.device_resource_id(), int(event.device_type())
+    args: dict[str, Any] = {}
+    if name in ("[memory]", "[OutOfMemory]"):
+        cat = "cpu_instant_event"
+        args = {"Bytes": event.nbytes(), "Device Type": device_type, "Device Id": event.device_index()}
+    elif device_type != 0:
+        pid, args = event.device_index(), {"correlation": event.correlation_id()}
+        cat = {"Memcpy": "gpu_memcpy", "Memset": "gpu_memset"}.get(name[:6], "kernel")
+        cat = "cuda_sync" if name.endswith((" Sync", " Wait Event")) else cat
+        cat = "gpu_user_annotation" if event.is_user_annotation() else cat
+    elif event.linked_correlation_id() > 0 or (
+        name.startswith(("cu", "hip")) and name.isalnum() and not name.islower()
+    ):
+        cat, args = "cuda_runtime", {"correlation": event.correlation_id()}
+    elif event.correlation_id() == 0:
+        cat = "python_function"
+    else:
+        cat = "user_annotation" if event.is_user_annotation() else "cpu_op"
+        args = _op_args(event.correlation_id(), event.sequence_nr(), event.fwd_thread_id(), event.shapes())
+        if "Input Dims" in args:
+            args["Input type"] = event.dtypes()
+    return ("X", cat, pid, tid), args
+
+
+def _add_legacy_events(records: Records, events: list[Any]) -> None:
+    tracks, args = [], []
+    for event in events:
+        thread = f"node_id:{event.node_id}, thread_id:{event.thread}" if event.is_remote else event.thread
+        tracks.append(("X", "user_annotation" if event.scope == 7 else "cpu_op", "CPU functions", thread))
+        found = _op_args(event.id, event.sequence_nr, event.fwd_thread, event.input_shapes)
+        args.append(_encode(found | ({"Call stack": ";".join(event.stack)} if event.stack else {})))
+    times = np.array([(event.time_range.start, event.time_range.end) for event in events], dtype=float)
+    start_ns, end_ns = np.rint(times.reshape(-1, 2) * 1000).astype(np.int64).T
+    _add_all(
+        records,
+        tracks,
+        [event.trace_name or event.name for event in events],
+        args,
+        start_ns=start_ns,
+        dur_ns=end_ns - start_ns,
+        torch_thread=np.array([event.thread for event in events], dtype=np.int64),
+        is_async=np.array([event.is_async for event in events], dtype=bool),
+    )
+    _add_no_arrows(records)
+    # Its device times have no start, so they can't be placed.
+    records.notes["device_unmeasured"] += any(event.kernels for event in events)
+
+
+def _op_args(external_id: int, sequence_nr: int, forward_thread: int | None, shapes: Any) -> dict[str, Any]:
+    args: dict[str, Any] = {"External id": external_id}
+    if sequence_nr >= 0:
+        args |= {"Sequence number": sequence_nr, "Fwd thread id": forward_thread or 0}
+    return args | ({"Input Dims": shapes} if shapes else {})
+
+
+def _add_all(
+    records: Records, tracks: list[tuple[Any, ...]], names: list[str], args: list[bytes], **columns: Array
+) -> None:
+    track = records.tracks.number(tracks)
+    is_instant = np.array([cat == "cpu_instant_event" for _, cat, _, _ in tracks], dtype=bool)
+    is_memory = is_instant & np.array([name == "[memory]" for name in names], dtype=bool)
+    records.add_memory(list(compress(args, is_memory)), track[is_memory], columns["start_ns"][is_memory])
+    records.notes["not_spans"] += int(np.count_nonzero(is_instant & ~is_memory))
+    rows = np.flatnonzero(~is_instant)
+    for batch in np.array_split(rows, len(rows) // _BATCH + 1):
+        picked = batch.tolist()
+        batch_columns = {name: values[batch] for name, values in columns.items()}
+        texts = _valid_json([args[row] for row in picked])
+        records.add_spans([names[row] for row in picked], texts, track=track[batch], **batch_columns)
+
+
+def _valid_json(args: list[bytes]) -> list[bytes]:
+    """Kineto pastes arguments together as its file writer does, quotes and all."""
+    try:
+        msgspec.json.decode(b"[" + b",".join(args) + b"]", type=msgspec.Raw)
+    except msgspec.DecodeError:
+        return [mend_members(text[1:])[0] for text in args]
+    return args
+
+
+def _add_no_arrows(records: Records) -> None:
+    nothing = np.empty(0, dtype=np.int64)
+    records.arrows.append(track=nothing, start_ns=nothing, pair=nothing)
+
+
+def _ended_elsewhere(start_thread: Ints, end_thread: Ints) -> Array:
+    """A span that never ended has end thread 0. It is unfinished, which is not async."""
+    elsewhere: Array = (start_thread != end_thread) & (end_thread != 0)
+    return elsewhere
+
+
+def _values(objects: list[Any], method: str) -> list[Any]:
+    return list(map(getattr(type(objects[0]), method), objects)) if objects else []
+
+
+def _numbers(objects: list[Any], method: str) -> Ints:
+    return np.array(_values(objects, method), dtype=np.int64)
+
+
+def _texts(objects: list[Any], method: str) -> list[str]:
+    try:
+        return _values(objects, method)
+    except UnicodeDecodeError:
+        # The Python tracer sometimes keeps a pointer into a string that has been freed.
+        return [_leniently(getattr(one, method)) for one in objects]
+
+
+def _leniently(read: Callable[[], str]) -> str:
+    try:
+        return read()
+    except UnicodeDecodeError as error:
+        return error.object.decode(errors="replace")
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Making a million small objects sets off full collections, which would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

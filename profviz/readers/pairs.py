@@ -1,0 +1,59 @@
+"""Join begin and end records (B/E on a thread, b/e and S/F by id) into spans."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from profviz.readers import clock
+from profviz.readers.dialects import id_text
+from profviz.readers.records import Track
+from profviz.tables.arrays import Array, Mask
+from profviz.tables.notes import Notes
+
+_BEGINS = ("B", "b", "S")
+
+
+def join_halves(spans: dict[str, Array], tracks: list[Track], names: list[str], notes: Notes) -> Mask:
+    """Give each begin record its duration, in place. Returns the rows that are now whole spans."""
+    is_half = np.array([track.ph != "X" for track in tracks], dtype=bool)[spans["track"]]
+    rows, pair = np.flatnonzero(is_half), spans.pop("pair", np.empty(0, dtype=np.int64))
+    keep = np.ones(len(is_half), dtype=bool)
+    start_ns, dur_ns = spans["start_ns"], spans["dur_ns"]
+    timed = start_ns[rows] > clock.INVALID
+    rows, pair = rows[timed], pair[timed]
+    if len(rows) == 0:
+        return keep
+    # Records of one instant keep the file's order, which alone says what nests in what.
+    order = np.argsort(start_ns[rows], kind="stable")
+    spans["order"][rows] = rows
+    open_rows: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for row, identity in zip(rows[order].tolist(), pair[order].tolist(), strict=True):
+        track = tracks[spans["track"][row]]
+        on_thread = track.ph in ("B", "E")
+        stack = open_rows[(id_text(track.pid), id_text(track.tid)) if on_thread else (track.cat, identity)]
+        if track.ph in _BEGINS:
+            stack.append(row)
+            continue
+        keep[row] = False
+        begin = _pop_begin(
+            stack, spans["name"], spans["name"][row], bool(names[spans["name"][row]]), on_thread
+        )
+        if begin is None:
+            notes["unmatched_end"] += 1
+        else:
+            dur_ns[begin] = start_ns[row] - start_ns[begin]
+    unended = [row for stack in open_rows.values() for row in stack]
+    dur_ns[unended] = (start_ns + dur_ns.clip(0, clock.LONGEST_NS)).max() - start_ns[unended]
+    spans["finished"][unended] = False
+    return keep
+
+
+def _pop_begin(stack: list[int], name: Array, wanted: int, has_name: bool, on_thread: bool) -> int | None:
+    """The begin that an end closes: the nearest of its name, else on a thread the innermost."""
+    if has_name:
+        # The search is bounded so that a file of stray ends stays linear.
+        for back in range(1, min(len(stack), 64) + 1):
+            if name[stack[-back]] == wanted:
+                return stack.pop(-back)
+    return stack.pop() if stack and (on_thread or not has_name) else None

@@ -1,0 +1,154 @@
+"""From a path, URL or file object to UTF-8 bytes, whatever the compression or encoding."""
+
+import bz2
+import codecs
+import errno
+import gzip
+import io
+import lzma
+import os
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
+
+import pyarrow as pa
+
+from profviz.tables.errors import TraceError
+
+_PROGRESS_AFTER_S = 1.0
+_PIECE_BYTES = 1 << 18
+
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
+    b"BZh": bz2.BZ2File,
+    b"\xfd7zXZ\x00": lzma.LZMAFile,
+    b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+}
+
+
+class _Metered(io.RawIOBase):
+    """A file that shows a progress bar once reading it has taken a while. Never closes the file."""
+
+    def __init__(self, file: IO[bytes], name: str, progress: bool) -> None:
+        self._file, self._name = file, name
+        self._show_at = time.monotonic() + _PROGRESS_AFTER_S if progress else float("inf")
+        self._done = 0
+        self._bar: Any = None
+        self.failure: OSError | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self._file.read(len(buffer))
+        except OSError as error:
+            self.failure = error
+            raise
+        if isinstance(data, str):
+            raise TypeError(f"{self._name} is open as text. Open it with mode 'rb', or pass its path.")
+        buffer[: len(data)] = data
+        self._done += len(data)
+        if self._bar is not None:
+            self._bar.update(len(data))
+        elif time.monotonic() >= self._show_at:
+            self._bar = self._open_bar()
+        return len(data)
+
+    def _open_bar(self) -> Any:
+        from tqdm.auto import tqdm
+
+        try:
+            total = os.fstat(self._file.fileno()).st_size or None
+        except (OSError, AttributeError):
+            total = getattr(self._file, "size", None)
+        label = os.path.basename(self._name)
+        return tqdm(desc=label, total=total, initial=self._done, unit="B", unit_scale=True, leave=False)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        super().close()
+
+
+class ByteStream:
+    """The decompressed content of a file. `cut_short` is set if the compression ends too early."""
+
+    def __init__(self, metered: _Metered, name: str) -> None:
+        self.name = name
+        self.cut_short = False
+        self._metered = metered
+        buffered = io.BufferedReader(metered)
+        magic = buffered.peek(8)
+        opener = next((open_ for start, open_ in _DECOMPRESSORS.items() if magic.startswith(start)), None)
+        self._file = opener(buffered) if opener else buffered
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._pending = self._read_raw(4096)
+        if encoding := _utf16_flavour(self._pending):
+            self._decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+            self._pending = self._decoder.decode(self._pending).encode()
+        self._pending = self._pending.removeprefix(codecs.BOM_UTF8)
+
+    def peek(self) -> bytes:
+        """The first bytes, before any `read`."""
+        return self._pending
+
+    def read(self, size: int) -> bytes:
+        """Up to about `size` bytes; none at the end."""
+        if self._pending:
+            data, self._pending = self._pending[:size], self._pending[size:]
+            return data
+        if self._decoder:
+            return self._decoder.decode(self._read_raw(max(size, 4))).encode()
+        return self._read_raw(size)
+
+    def _read_raw(self, size: int) -> bytes:
+        # `read1` hands over what was decompressed before a fault, which `read` would discard.
+        read = getattr(self._file, "read1", self._file.read)
+        pieces: list[bytes] = []
+        try:
+            while size > 0 and not self.cut_short and (piece := read(min(size, _PIECE_BYTES))):
+                pieces.append(piece)
+                size -= len(piece)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if self._metered.failure is not None:
+                raise self._metered.failure from None
+            if not isinstance(error, EOFError) and "Truncated" not in str(error):
+                raise TraceError(
+                    f"{self.name} can't be decompressed ({error}). Copy or export it again."
+                ) from error
+            self.cut_short = True
+        return b"".join(pieces)
+
+
+def _utf16_flavour(start: bytes) -> str | None:
+    if start.startswith(codecs.BOM_UTF16_LE) or start[:4] in (b"{\0\n\0", b'{\0"\0', b"[\0{\0"):
+        return "utf-16-le"
+    return "utf-16-be" if start.startswith(codecs.BOM_UTF16_BE) else None
+
+
+@contextmanager
+def open_stream(source: str | IO[bytes], *, progress: bool) -> Iterator[ByteStream]:
+    """Open a path or an fsspec URL, or wrap a file object, which stays open."""
+    with ExitStack() as stack:
+        if isinstance(source, str):
+            name, file = source, stack.enter_context(_open(source))
+        else:
+            name, file = str(getattr(source, "name", "The file object")), source
+        yield ByteStream(stack.enter_context(_Metered(file, name, progress)), name)
+
+
+def _open(path: str) -> Any:
+    try:
+        if "://" not in path:
+            return open(path, "rb")
+        import fsspec
+
+        return fsspec.open(path, "rb").open()
+    except FileNotFoundError:
+        advice = "Check the path; torch writes nothing, silently, if the folder did not exist"
+        if os.path.exists(path + ".tmp"):
+            advice = f"The export did not finish; what it wrote is in {os.path.basename(path)}.tmp"
+        raise FileNotFoundError(errno.ENOENT, f"No such trace. {advice}", path) from None
