@@ -1,0 +1,1 @@
+"""Tables in, frames out. Nothing here draws, prints or touches a file."""

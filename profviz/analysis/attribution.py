@@ -1,0 +1,105 @@
+"""Name the module and the source line that are responsible for each event.
+
+Every event has one event above it to ask: its parent, or for device work its launch, or for a backward
+node its forward op. The answer is the first module call, or user frame, on the way up.
+"""
+
+import re
+
+import numpy as np
+
+from profviz.analysis.backward import Backward
+from profviz.analysis.links import Links
+from profviz.tables.arrays import Ints, Mask, categorical, group_numbers, take
+from profviz.tables.forest import levels, nearest, nearest_above
+from profviz.tables.frames import MODULE_PREFIX, is_module_frame, is_user_frame
+from profviz.tables.model import Tables
+from profviz.tables.schema import Kind
+
+_CHECKPOINT = r".*torch[/\\]utils[/\\]checkpoint\.py\(\d+\): "
+
+
+def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables:
+    is_python = tables.of_kind(Kind.PYTHON)
+    # Annotations open and close inside frames, so one as a parent could hide the frame around an op.
+    parent = (
+        tables.nest(tables.is_nested, tables.of_kind(Kind.ANNOTATION)) if is_python.any() else tables.parent
+    )
+    in_backward = backward.spans(len(tables))
+    up = _responsible(tables, parent, backward, links)
+
+    is_module = is_python & tables.where("name", is_module_frame)
+    path, paths = _module_paths(tables, parent, is_module, in_backward)
+    call = nearest(up, is_module)
+    classes = [re.sub(r"_\d+$", "", name.removeprefix(MODULE_PREFIX)) for name in tables.texts("name")]
+
+    sources = tables.texts("name")
+    own_source = np.where(
+        is_python & tables.where("name", is_user_frame), tables.column("name"), np.int32(-1)
+    )
+    if stacks := [_user_frame_in(stack) for stack in tables.texts("call_stack")]:
+        stack = tables.column("call_stack")
+        # The stack of a backward op says only where `backward()` was called.
+        usable = take(np.array([frame is not None for frame in stacks]), stack, False)
+        usable &= nearest(parent, in_backward) < 0
+        own_source = np.where(usable & (own_source < 0), stack.astype(np.int32) + len(sources), own_source)
+    return tables.with_columns(
+        is_module=is_module,
+        module=categorical(take(path, call), paths),
+        module_class=categorical(take(tables.column("name"), call), classes),
+        source=categorical(take(own_source, nearest(up, own_source >= 0)), [*sources, *stacks]),
+    )
+
+
+def _responsible(tables: Tables, parent: Ints, backward: Backward, links: Links) -> Ints:
+    up = np.where(tables.is_host, parent, tables.cause)
+    # Only a link to something earlier is followed, so that the way up always ends.
+    linked = (links.forward >= 0) & (links.forward < backward.outer)
+    forward = np.full(len(tables), -1, dtype=np.int64)
+    forward[backward.node[linked]] = forward[backward.outer[linked]] = links.forward[linked]
+    up = np.where(forward >= 0, forward, up)
+
+    # A checkpoint is recomputed inside whichever node needs it first, which may be deep in a submodule.
+    recomputing = np.flatnonzero(tables.named(_CHECKPOINT + "recompute_fn"))
+    if len(recomputing):
+        op = take(forward, nearest(parent, forward >= 0)[recomputing])
+        checkpoint = take(nearest(parent, tables.named(_CHECKPOINT + "checkpoint")), op)
+        up[recomputing] = np.where(checkpoint >= 0, checkpoint, up[recomputing])
+    return up
+
+
+def _module_paths(tables: Tables, parent: Ints, is_module: Mask, in_backward: Mask) -> tuple[Ints, list[str]]:
+    """The path number of each module call, and the paths."""
+    path = np.full(len(tables), -1, dtype=np.int64)
+    calls = np.flatnonzero(is_module)
+    if len(calls) == 0:
+        return path, []
+    name, names = tables.column("name"), tables.texts("name")
+    above = nearest_above(parent, is_module | in_backward)
+    caller = np.where(take(is_module, above, False), above, -1)
+    recomputed = nearest(parent, in_backward) >= 0
+    numbers: dict[str, int] = {}
+    home: dict[int, str] = {}
+    by_depth = [
+        calls[level]
+        for level in levels(np.where(caller[calls] >= 0, np.searchsorted(calls, caller[calls]), -1))
+    ]
+    # A recomputed module runs without its callers, so it takes the path that it had in the forward.
+    for again in (False, True):
+        for rows in by_depth:
+            rows = rows[recomputed[rows] == again]
+            outer, known = take(path, caller[rows]), list(numbers)
+            group, first = group_numbers(outer, name[rows])
+            found = []
+            for prefix, code in zip(outer[first].tolist(), name[rows[first]].tolist(), strict=True):
+                own = names[code].removeprefix(MODULE_PREFIX)
+                text = f"{known[prefix]}.{own}" if prefix >= 0 else home.get(code, own) if again else own
+                home.setdefault(code, text)
+                found.append(numbers.setdefault(text, len(numbers)))
+            path[rows] = np.array(found, dtype=np.int64)[group]
+    return path, list(numbers)
+
+
+def _user_frame_in(call_stack: str) -> str | None:
+    """A `Call stack` lists frames innermost first."""
+    return next((frame for frame in call_stack.split(";") if is_user_frame(frame)), None)

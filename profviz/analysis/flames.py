@@ -1,0 +1,169 @@
+"""The call trees behind the flame graph, and their weights for a chosen step and thread."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from profviz.analysis.modules import module_parents
+from profviz.analysis.steps import step_index
+from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
+from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, sum_by, take
+from profviz.tables.calltree import GROUP, MODULE, CallTree, Label, invert, merge_paths, prune
+from profviz.tables.forest import nearest, subtree_sums
+from profviz.tables.model import Tables
+from profviz.tables.nesting import Segments, cut_segments
+from profviz.tables.schema import PHASES, Kind, Phase
+
+Layout: TypeAlias = Literal["top-down", "bottom-up", "modules"]
+Metric: TypeAlias = Literal["host", "device", "calls"]
+
+MAX_NODES = 50_000
+
+
+@dataclass(frozen=True)
+class Flame:
+    """A call tree over a whole trace, and what is needed to weigh any part of the trace."""
+
+    tree: CallTree
+    lane: Ints
+    """Each event's lane; for device work, the lane that launched it."""
+    pieces: Segments
+    """Host self time, cut at the edges of steps."""
+    piece_step: Ints
+
+
+class WeighedTree(NamedTuple):
+    """Weights are each node's own, without its children's."""
+
+    tree: CallTree
+    rows: Mask
+    weights: dict[Metric, Ints]
+    by_phase: Ints
+    """The chosen metric's weight per node and phase."""
+    folded: int
+    """How many nodes were too small to send, and went into their parents."""
+
+
+def build_flame(tables: Tables, layout: Layout, python: PythonFrames) -> Flame:
+    visible = visible_rows(tables, "modules" if layout == "modules" else python)
+    host = visible & tables.is_nested
+    parent = tables.parent.copy() if visible.all() else tables.nest(host)
+    launch = np.where(tables.is_work, tables.cause, -1)
+    launcher = nearest(parent, host & ~tables.of_kind(Kind.RUNTIME))
+    under = np.where(
+        take(launcher, launch) >= 0, take(launcher, launch), np.where(take(host, launch, False), launch, -1)
+    )
+    parent[tables.is_work] = under[tables.is_work]
+    lane = np.where(launch >= 0, tables.lane[launch], tables.lane)
+
+    members = host | tables.is_work
+    label, first = group_numbers(tables.column("key"), tables.column("kind"))
+    keys, key, kind = tables.texts("key"), tables.column("key"), tables.column("kind")
+    labels = [Label(keys[key[row]], int(kind[row])) for row in first]
+    if layout == "modules":
+        tree = _by_module(tables, parent, label, labels, members)
+    else:
+        tree = _by_thread(tables, parent, label, labels, members, lane)
+    pieces, piece_step = _pieces(tables, host)
+    return Flame(invert(tree) if layout == "bottom-up" else tree, lane, pieces, piece_step)
+
+
+def _under_groups(
+    parent: Ints, label: Ints, labels: list[Label], members: Mask, groups: list[Label], group_parent: Ints
+) -> CallTree:
+    """Merge paths with extra rows, one per group, which `parent` may refer to as rows past the end."""
+    size = len(parent)
+    return merge_paths(
+        np.concatenate([parent, np.where(group_parent >= 0, group_parent + size, -1)]),
+        np.concatenate([label, len(labels) + np.arange(len(groups))]),
+        labels + groups,
+        np.concatenate([members, np.ones(len(groups), dtype=bool)]),
+    )
+
+
+def _by_thread(
+    tables: Tables, parent: Ints, label: Ints, labels: list[Label], members: Mask, lane: Ints
+) -> CallTree:
+    names = lane_names(tables)
+    host_lanes = np.unique(lane[members & tables.is_host])
+    one_process = len({names[number][0] for number in host_lanes}) == 1
+    groups = [Label(own if one_process else f"{group} · {own}", GROUP) for group, own in names]
+    groups.append(Label("launch not recorded", GROUP))
+    unlaunched = tables.is_work & (tables.cause < 0)
+    group = np.where(unlaunched, len(names), lane if len(host_lanes) > 1 else -1)
+    parent = np.where((parent < 0) & members & (group >= 0), group.astype(np.int64) + len(tables), parent)
+    tree = _under_groups(parent, label, labels, members, groups, np.full(len(groups), -1))
+    return replace(tree, node_of=tree.node_of[: len(tables)])
+
+
+def _by_module(tables: Tables, parent: Ints, label: Ints, labels: list[Label], members: Mask) -> CallTree:
+    module, phase, is_call = tables.column("module"), tables.column("phase"), tables.column("is_module")
+    in_module = np.flatnonzero(module >= 0)
+    position, first = group_numbers(module[in_module])
+    known = tables.texts("module")
+    paths = [known[code] for code in module[in_module[first]]]
+    groups = [Label(path, MODULE) for path in paths]
+    groups += [
+        Label(f"{name}, no module" if name in ("forward", "backward") else name, GROUP) for name in PHASES
+    ]
+    group = phase.astype(np.int64) + len(paths)
+    group[in_module] = position
+    stays = (take(group, parent) == group) & (take(phase, parent) == phase) & ~take(is_call, parent, False)
+    parent = np.where(stays, parent, group + len(tables))
+    group_parent = np.concatenate([module_parents(paths), np.full(len(PHASES), -1)])
+    tree = _under_groups(parent, label, labels, members & ~is_call, groups, group_parent)
+    node_of = np.where(is_call, tree.node_of[group + len(tables)], tree.node_of[: len(tables)])
+    return replace(tree, node_of=node_of)
+
+
+def _pieces(tables: Tables, host: Mask) -> tuple[Segments, Ints]:
+    """A frame around the whole loop has self time in every step, so its time is cut at their edges."""
+    steps = tables.steps
+    edges = np.unique(np.concatenate([steps["start_ns"], steps["start_ns"] + steps["dur_ns"]]))
+    pieces = cut_segments(tables.self_segments(host), edges)
+    step = tables.column("step")[pieces.row]
+    straddles = np.searchsorted(edges, tables.column("start_ns"), "right") < np.searchsorted(
+        edges, tables.end_ns
+    )
+    worker, workers = tables.column("worker")[pieces.row], tables.texts("worker")
+    for chosen in split_by(worker, np.flatnonzero(straddles[pieces.row])):
+        own = steps[steps["worker"] == workers[worker[chosen[0]]]]
+        step[chosen] = take(own["step"].to_numpy(), step_index(own, pieces.start_ns[chosen]))
+    return pieces, step
+
+
+def weigh(tables: Tables, flame: Flame, metric: Metric, step: int | None, lane: int | None) -> WeighedTree:
+    tree, pieces = flame.tree, flame.pieces
+    rows = tree.node_of >= 0
+    if lane is not None:
+        rows &= flame.lane == lane
+    timed = rows[pieces.row]
+    if step is not None:
+        timed &= flame.piece_step == step
+        rows &= tables.column("step") == step
+    work, calls = np.flatnonzero(rows & tables.is_work), np.flatnonzero(rows)
+    costs: dict[Metric, tuple[Ints, Ints]] = {
+        "host": (pieces.row[timed], pieces.dur_ns[timed]),
+        "device": (work, tables.column("dur_ns")[work]),
+        "calls": (calls, np.ones(len(calls), dtype=np.int64)),
+    }
+
+    owners, amounts = costs[metric]
+    total = subtree_sums(tree.parent, sum_by(tree.node_of[owners], amounts, len(tree)))
+    least = max(1, np.sort(total)[-MAX_NODES] + 1) if len(tree) > MAX_NODES else 1
+    keep = total >= least
+    keep[0] = True
+    folded = int(np.count_nonzero((total > 0) & ~keep))
+    # Nodes of no width go too. Their other metrics count in the parent.
+    rows[pieces.row[timed]] = True
+    rows &= take(keep, tree.node_of, False)
+    tree = prune(tree, keep)
+    cell = tree.node_of[owners].astype(np.int64) * len(Phase) + tables.column("phase")[owners]
+    return WeighedTree(
+        tree,
+        rows,
+        {name: sum_by(tree.node_of[owner], amount, len(tree)) for name, (owner, amount) in costs.items()},
+        sum_by(cell, amounts, len(tree) * len(Phase)).reshape(-1, len(Phase)),
+        folded,
+    )

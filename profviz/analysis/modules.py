@@ -1,0 +1,65 @@
+"""Time by module."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.steps import mean_step
+from profviz.tables.arrays import Ints, Mask, nullable, sum_by
+from profviz.tables.forest import subtree_sums
+from profviz.tables.model import Tables
+from profviz.tables.schema import Phase
+
+NO_MODULE = "(no module)"
+
+
+def module_parents(paths: Sequence[str]) -> Ints:
+    """Each path's closest enclosing path. A ModuleList is never called, so it is never listed."""
+    index = {path: number for number, path in enumerate(paths)}
+
+    def parent(path: str) -> int:
+        while path := path.rpartition(".")[0]:
+            if path in index:
+                return index[path]
+        return -1
+
+    return np.array([parent(path) for path in paths], dtype=np.int64)
+
+
+def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
+    """Modules in the order of their first call, then what ran in forward or backward outside any."""
+    paths = [*tables.texts("module"), NO_MODULE]
+    parent = module_parents(paths)
+    module, phase = tables.column("module").astype(np.int64) % len(paths), tables.column("phase")
+    counted, steps = mean_step(tables, np.ones(len(tables), dtype=bool), per_step)
+
+    def own(rows: Mask, values: Ints) -> Ints:
+        return sum_by(module[rows & counted], values[rows & counted], len(paths))
+
+    self_ns = tables.column("self_ns")
+    sums = {
+        f"{code.name.lower()}{suffix}": own(rows & (phase == code), self_ns)
+        for suffix, rows in (("_ns", tables.is_host), ("_device_ns", tables.is_work))
+        for code in (Phase.FORWARD, Phase.BACKWARD)
+    }
+    columns = {name: subtree_sums(parent, values) for name, values in sums.items()}
+    columns |= {f"self_{name}": values for name, values in sums.items()}
+    unmeasured = np.full(len(paths), not tables.device_measured)
+    is_called = tables.column("is_module") & (phase != Phase.BACKWARD)
+    frame = pd.DataFrame(
+        {
+            "calls": own(is_called, np.ones(len(tables), dtype=np.int8)),
+            **{
+                name: nullable(values, unmeasured) if "device" in name else values
+                for name, values in columns.items()
+            },
+        },
+        index=pd.Index(paths, dtype="str", name="module"),
+    )
+    if steps is not None:
+        frame = frame / steps
+    first = tables.events[["module", "module_class"]].dropna().drop_duplicates("module").astype("str")
+    frame["module_class"] = first.set_index("module")["module_class"]
+    has_rest = len(first) > 0 and any(values[-1] for values in sums.values())
+    return frame.loc[[*first["module"], *[NO_MODULE] * has_rest]]

@@ -1,0 +1,62 @@
+"""The op and kernel tables."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.steps import mean_step
+from profviz.tables.arrays import nullable, take
+from profviz.tables.model import Tables
+from profviz.tables.schema import PUBLIC_COLUMNS
+
+_SUMS = ["calls", "total_ns", "self_ns", "device_ns", "self_device_ns"]
+
+
+def ops_frame(tables: Tables, by: Sequence[str] = (), per_step: bool = False) -> pd.DataFrame:
+    if unknown := [name for name in by if name not in PUBLIC_COLUMNS]:
+        raise ValueError(f"by={unknown[0]!r} is not a column of trace.events: {', '.join(PUBLIC_COLUMNS)}.")
+    rows, steps = mean_step(tables, tables.column("is_call"), per_step)
+    events = tables.events
+    unmeasured = events["device_ns"].isna().to_numpy()
+    calls = pd.DataFrame(
+        {
+            "calls": np.ones(len(tables), dtype=np.int64),
+            "total_ns": events["dur_ns"],
+            "self_ns": events["call_self_ns"],
+            "device_ns": events["device_ns"],
+            "self_device_ns": nullable(tables.column("call_self_device_ns"), unmeasured),
+        },
+        index=events.index,
+        copy=False,
+    )[rows]
+    frame = _aggregate(calls, [events[name][rows] for name in dict.fromkeys(["key", *by])], steps)
+    return frame.sort_values("self_ns", ascending=False, kind="stable")
+
+
+def kernels_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
+    rows, steps = mean_step(tables, tables.is_work, per_step)
+    work = tables.events.loc[rows, ["name", "kind", "dur_ns"]].rename(columns={"dur_ns": "total_ns"})
+    op_key = take(tables.column("key"), tables.rows_of(tables.column("op_id")[rows]))
+    work = work.assign(calls=1, op=pd.Categorical.from_codes(op_key, tables.events["key"].cat.categories))
+    frame = _aggregate(work[["calls", "total_ns"]], [work["name"]], steps)
+    by_op = work.groupby(["name", "op"], observed=True)["total_ns"].sum().reset_index()
+    main_op = by_op.sort_values("total_ns", kind="stable").drop_duplicates("name", keep="last")
+    frame.insert(2, "op", main_op.astype({"name": "str", "op": "str"}).set_index("name")["op"])
+    frame.insert(3, "kind", work.drop_duplicates("name").astype({"name": "str"}).set_index("name")["kind"])
+    return frame.sort_values("total_ns", ascending=False, kind="stable")
+
+
+def _aggregate(calls: pd.DataFrame, keys: list[pd.Series], steps: int | None) -> pd.DataFrame:
+    groups = calls.groupby(keys, observed=True, dropna=False)
+    frame = groups[[name for name in _SUMS if name in calls]].sum(min_count=1)
+    if steps is not None:
+        frame = frame / steps
+    durations = groups["total_ns"]
+    frame["median_ns"] = durations.median().to_numpy()
+    frame["p95_ns"] = durations.quantile(0.95).to_numpy()
+    frame["max_ns"] = durations.max().to_numpy()
+    # A categorical index refuses labels that it lacks, which gets in the way of joining two tables.
+    labels = frame.index.to_frame(index=False)
+    labels = labels.astype(dict.fromkeys(labels.select_dtypes("category").columns, "str"))
+    return frame.set_axis(pd.MultiIndex.from_frame(labels) if len(keys) > 1 else pd.Index(labels.iloc[:, 0]))

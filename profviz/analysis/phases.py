@@ -1,0 +1,112 @@
+"""Put each event in a phase of the training step. None of it needs Python stacks.
+
+Data loading, backward, the optimizer and compiling mark themselves. Forward has no mark: it is the
+module calls, the ops that backward nodes link to, and the ops that lead up to those.
+"""
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.backward import Backward
+from profviz.analysis.links import Links
+from profviz.analysis.steps import OPTIMIZER_STEP
+from profviz.tables.arrays import Ints, Mask, mask_of, split_by, take
+from profviz.tables.forest import nearest, nearest_above, subtree_sums
+from profviz.tables.model import Tables
+from profviz.tables.schema import PHASE_DTYPE, Kind, Phase
+
+_UNSET = -1
+_MARKS = {
+    Phase.DATA: r"enumerate\(Data|.*torch[/\\]utils[/\\]data[/\\]dataloader\.py\(\d+\): __(?:next|iter)__",
+    Phase.OPTIMIZER: r"Optimizer\.\w+#|.*torch[/\\]optim[/\\]optimizer\.py\(\d+\): (?:wrapper|zero_grad)",
+    Phase.BACKWARD: (
+        r"torch\.distributed\.ddp\.reducer::|<built-in method run_backward"
+        r"|.*torch[/\\](?:_tensor|autograd[/\\]__init__)\.py\(\d+\): (?:backward|grad)$"
+    ),
+    Phase.COMPILE: (
+        r".* \(dynamo_timed\)$|(?:dynamo|entire_(?:frame|backward)_compile)(?:_data: .*)?$"
+        r"|.*torch[/\\]_dynamo[/\\]convert_frame\.py\(\d+\): _compile$"
+    ),
+}
+_BOOKKEEPING = r"aten::(?:item|_local_scalar_dense|is_nonzero)$|profiler::|\w+(?:Synchronize|EventQuery)$"
+
+
+def with_phases(tables: Tables, backward: Backward, links: Links) -> Tables:
+    size, parent = len(tables), tables.parent
+    mark = np.full(size, _UNSET, dtype=np.int8)
+    for code, pattern in _MARKS.items():
+        mark[tables.named(pattern) & tables.is_host] = code
+    is_node = backward.spans(size)
+    mark[is_node] = Phase.BACKWARD
+    mark[nearest(parent, mark == Phase.COMPILE) >= 0] = Phase.COMPILE
+    around = take(mark, nearest(parent, mark != _UNSET))
+
+    is_call = tables.of_kind(Kind.OP, Kind.RUNTIME) & tables.is_host
+    is_top = is_call & (nearest_above(parent, is_call) < 0)
+    # An optimizer with a closure runs the forward inside its step.
+    is_free = (around == _UNSET) | (around == Phase.OPTIMIZER)
+    is_anchor = is_free & (
+        mask_of(take(nearest(parent, is_top), links.forward), size) | tables.column("is_module")
+    )
+    is_anchor &= mark == _UNSET
+    mark[is_anchor] = Phase.FORWARD
+    loose = is_top & (nearest(parent, mark != _UNSET) < 0)
+    is_barrier = (is_node & (around == Phase.BACKWARD)) | (tables.named(OPTIMIZER_STEP) & tables.is_host)
+    for rows in split_by(tables.column("worker"), np.flatnonzero(loose | is_anchor | is_barrier)):
+        mark[rows[loose[rows]]] = _by_position(tables, rows, mark[rows], is_anchor[rows], is_barrier[rows])
+
+    phase = _spread(tables, take(mark, nearest(parent, mark != _UNSET)))
+    phase = np.where(tables.is_host, phase, take(phase, tables.cause, Phase.OTHER))
+    return tables.with_columns(phase=pd.Categorical.from_codes(phase, dtype=PHASE_DTYPE))
+
+
+def _by_position(tables: Tables, rows: Ints, mark: Ints, is_anchor: Mask, is_barrier: Mask) -> Ints:
+    """The phases of one worker's outermost ops that nothing marks, from what comes before and after."""
+    step, lane = tables.column("step")[rows], tables.lane[rows]
+    position = np.arange(len(rows))
+
+    def neighbour(marked: Mask, following: bool) -> Ints:
+        """The phase of the closest marked row of the same step."""
+        if following:
+            found = np.minimum.accumulate(np.where(marked, position, len(rows))[::-1])[::-1]
+            found[found == len(rows)] = -1
+        else:
+            found = np.maximum.accumulate(np.where(marked, position, -1))
+        return np.where(step[found] == step, take(mark, found), _UNSET)
+
+    before, after = neighbour(is_anchor | is_barrier, False), neighbour(is_anchor | is_barrier, True)
+    trains = (neighbour(is_barrier, False) != _UNSET) | (neighbour(is_barrier, True) != _UNSET)
+    outside_steps = (step < 0) & (step.max() >= 0)
+    numbered = tables.column("sequence_nr")[rows] >= 0
+
+    if is_anchor.any():
+        # A hand-written update, after backward and under no_grad, is not the next forward's start.
+        leads_up = (after == Phase.FORWARD) & (numbered | (before != Phase.BACKWARD))
+        forward = leads_up & np.isin(lane, lane[is_anchor])
+        backward = (before == Phase.BACKWARD) & (after == Phase.BACKWARD)
+    else:
+        # The autograd engine's own threads run nothing but backward.
+        engine_lanes = np.setdiff1d(lane[mark == Phase.BACKWARD], lane[mark == Phase.OPTIMIZER])
+        backward = np.isin(lane, engine_lanes) & (before == Phase.BACKWARD) & (lane != lane[0])
+        forward = after == Phase.BACKWARD
+    forward |= ~trains & ~outside_steps
+    # `backward()` starts by making the gradient of the loss.
+    backward |= tables.named("aten::ones_like$")[rows] & (np.append(mark[1:], _UNSET) == Phase.BACKWARD)
+    forward &= ~tables.named(_BOOKKEEPING)[rows]
+    phase = np.select([backward, forward], [Phase.BACKWARD, Phase.FORWARD], Phase.OTHER)
+    loose: Ints = phase[mark == _UNSET]
+    return loose
+
+
+def _spread(tables: Tables, phase: Ints) -> Ints:
+    """A frame or annotation takes the one phase of what it holds, else that of what holds it."""
+    is_step = tables.named(r"ProfilerStep\*")
+    bits = np.where((phase != _UNSET) & (phase != Phase.OTHER), 1 << phase.clip(0).astype(np.int64), 0)
+    held = subtree_sums(tables.parent, np.where(is_step, 1 << Phase.OTHER, bits), np.bitwise_or)
+    without_compile = held & ~(1 << Phase.COMPILE)
+    held = np.where(without_compile > 0, without_compile, held)
+    sole = np.full(1 << len(Phase), Phase.OTHER, dtype=np.int8)
+    sole[0] = _UNSET
+    sole[[1 << code for code in Phase]] = list(Phase)
+    phase = np.where(phase == _UNSET, sole[held], phase)
+    return take(phase, nearest(tables.parent, phase != _UNSET), Phase.OTHER)

@@ -1,0 +1,137 @@
+"""The timeline's layout: each event gets a row in which nothing overlaps it."""
+
+import heapq
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from profviz.analysis.visible import PythonFrames, first_rows, lane_names, visible_rows
+from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, take
+from profviz.tables.forest import depths
+from profviz.tables.model import Tables
+from profviz.tables.schema import Kind
+
+# A lane's rows, top to bottom.
+_ANNOTATIONS, _CALLS, _WAITS, _ASYNC = range(4)
+
+
+class LaneRows(NamedTuple):
+    group: str
+    name: str
+    is_device: bool
+    first_row: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class Timeline:
+    lanes: list[LaneRows]
+    row_of: Ints
+    """Each event's row; -1 if it is hidden."""
+    order: Ints
+    """The shown events by row, then start."""
+
+
+class Slices(NamedTuple):
+    """Bars by row, then start. One with `merged` above 1 stands for that many, and names the first."""
+
+    event: Ints
+    start_ns: Ints
+    end_ns: Ints
+    merged: Ints
+
+
+def lay_out(tables: Tables, python: PythonFrames) -> Timeline:
+    visible = visible_rows(tables, python)
+    band = np.full(len(tables), _CALLS, dtype=np.int64)
+    band[tables.of_kind(Kind.DEVICE_ANNOTATION)] = _ANNOTATIONS
+    band[tables.of_kind(Kind.DEVICE_WAIT)] = _WAITS
+    band[tables.column("is_async")] = _ASYNC
+    depth = tables.column("depth") if visible.all() else depths(tables.nest(visible))
+    shown = np.flatnonzero(visible)
+
+    # Annotations open and close inside Python frames. Where they cross, they get rows above the stack.
+    slot, _ = group_numbers(tables.lane, band, depth)
+    crossing = np.concatenate([shown[:0], *(_overlapping(tables, rows) for rows in split_by(slot, shown))])
+    apart = tables.of_kind(Kind.ANNOTATION) & tables.is_nested & np.isin(tables.lane, tables.lane[crossing])
+    if apart.any():
+        band[apart] = _ANNOTATIONS
+        depth = depths(np.where(apart, tables.nest(apart), tables.nest(visible & ~apart)))
+        slot, _ = group_numbers(tables.lane, band, depth)
+    spill = np.zeros(len(tables), dtype=np.int64)
+    for rows in split_by(slot, shown):
+        _pack(tables, _overlapping(tables, rows), spill)
+
+    rank, names = _lane_ranks(tables), lane_names(tables)
+    number, first = group_numbers(slot[shown], spill[shown])
+    heads = shown[first]
+    by_place = np.lexsort((spill[heads], depth[heads], band[heads], rank[tables.lane[heads]]))
+    row_of = np.full(len(tables), -1, dtype=np.int32)
+    row_of[shown] = np.argsort(by_place)[number]
+    heads = heads[by_place]
+    lanes = [
+        LaneRows(
+            *names[int(tables.lane[heads[rows[0]]])],
+            not tables.is_host[heads[rows[0]]],
+            int(rows[0]),
+            len(rows),
+        )
+        for rows in split_by(rank[tables.lane[heads]], np.arange(len(heads)))
+    ]
+    return Timeline(lanes, row_of, shown[np.argsort(row_of[shown], kind="stable")])
+
+
+def slices(
+    tables: Tables, timeline: Timeline, first_ns: float, last_ns: float, step_ns: float, only: Mask | None
+) -> Slices:
+    """The bars in a range of time. Those shorter than `step_ns` that start in one such step merge."""
+    start_ns, end_ns = tables.column("start_ns"), tables.end_ns
+    wanted = (start_ns <= last_ns) & (end_ns >= first_ns)
+    events = timeline.order[(wanted if only is None else wanted & only)[timeline.order]]
+    starts, ends = start_ns[events], end_ns[events]
+    leads = np.ones(len(events), dtype=bool)
+    if step_ns > 0:
+        small = ends - starts < step_ns
+        together = (np.diff(timeline.row_of[events]) == 0) & (np.diff(starts // step_ns) == 0)
+        leads[1:] = ~(together & small[1:] & small[:-1])
+    first = np.flatnonzero(leads)
+    count = np.diff(first, append=len(events))
+    return Slices(events[first], starts[first], ends[first + count - 1], count)
+
+
+def _overlapping(tables: Tables, rows: Ints) -> Ints:
+    """Those of `rows` that overlap another."""
+    starts, ends = tables.column("start_ns")[rows], tables.end_ns[rows]
+    reach = np.maximum.accumulate(ends)
+    overlapping: Ints = rows[
+        np.append(False, starts[1:] < reach[:-1]) | np.append(ends[:-1] > starts[1:], False)
+    ]
+    return overlapping
+
+
+def _pack(tables: Tables, rows: Ints, spill: Ints) -> None:
+    """Give each span the lowest extra row that is free at its start."""
+    busy: list[tuple[int, int]] = []
+    free: list[int] = []
+    starts, ends = tables.column("start_ns")[rows].tolist(), tables.end_ns[rows].tolist()
+    for row, start, end in zip(rows.tolist(), starts, ends, strict=True):
+        while busy and busy[0][0] <= start:
+            heapq.heappush(free, heapq.heappop(busy)[1])
+        spill[row] = level = heapq.heappop(free) if free else len(busy)
+        heapq.heappush(busy, (end, level))
+
+
+def _lane_ranks(tables: Tables) -> Ints:
+    """Worker by worker: processes with ops first, the loop's thread at their top, then the devices."""
+    first = first_rows(tables)
+    count = len(first)
+    has_ops = mask_of(tables.lane[tables.of_kind(Kind.OP)], count)
+    runs_loop = mask_of(take(tables.lane, tables.rows_of(tables.steps["mark_id"].to_numpy())), count)
+    process, _ = group_numbers(*(tables.column(name)[first] for name in ("worker", "device", "process")))
+    process_has_ops = mask_of(process[has_ops], count)[process]
+    place = np.where(process_has_ops, 0, np.where(tables.is_host[first], 2, 1))
+    busy_ns = np.bincount(tables.lane, tables.column("self_ns"), count)
+    return np.argsort(
+        np.lexsort((-busy_ns, ~has_ops, ~runs_loop, process, place, tables.column("worker")[first]))
+    )
