@@ -1,0 +1,63 @@
+"""`trace.plot`: summary charts as plotly figures."""
+
+from typing import TYPE_CHECKING, Literal
+
+from profviz.api.checks import one_of
+from profviz.tables.model import Tables
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+
+class Plot:
+    """Each call gives a plotly `Figure` of the mean step, or of the whole trace if it has no steps.
+
+    `metric` is "host" or "device". The default is device time where the trace has some.
+    """
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    def steps(self) -> "Figure":
+        """Each step's wall time, stacked by phase.
+
+        >>> figure = trace.plot.steps()
+        """
+        from profviz.views.figures import steps_figure
+
+        return steps_figure(self._tables)
+
+    def ops(self, *, top: int = 15, metric: Literal["host", "device"] | None = None) -> "Figure":
+        """The ops with the most time of their own, stacked by phase.
+
+        >>> figure = trace.plot.ops(top=5)
+        """
+        from profviz.views.figures import ops_figure
+
+        return ops_figure(self._tables, top, self._on_device(metric))
+
+    def modules(self, *, top: int = 15, metric: Literal["host", "device"] | None = None) -> "Figure":
+        """The modules with the most time of their own, forward beside backward.
+
+        >>> figure = trace.plot.modules()
+        """
+        from profviz.views.figures import modules_figure
+
+        return modules_figure(self._tables, top, self._on_device(metric))
+
+    def links(self, *, metric: Literal["host", "device"] | None = None) -> "Figure":
+        """Backward time against forward time, for each module and op.
+
+        >>> figure = trace.plot.links()
+        """
+        from profviz.views.figures import links_figure
+
+        return links_figure(self._tables, self._on_device(metric))
+
+    def _on_device(self, metric: str | None) -> bool:
+        if one_of("metric", metric, ["host", "device", None]) is None:
+            return bool((self._tables.column("op_id") >= 0).any())
+        return metric == "device"
+
+    def __repr__(self) -> str:
+        return "Call trace.plot.steps(), trace.plot.ops(), trace.plot.modules() or trace.plot.links()."

@@ -1,0 +1,114 @@
+"""`trace.show`: the explorer, and each of its views alone."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from profviz.analysis.selecting import selected_rows
+from profviz.analysis.visible import lane_of_thread
+from profviz.api.checks import one_of
+from profviz.tables.model import Tables
+
+if TYPE_CHECKING:
+    from profviz.views.widget import Explorer
+
+_TABS = ["overview", "flame", "timeline", "links", "ops"]
+
+
+class Show:
+    """Each call gives an ipywidgets widget. Keywords set where its controls start.
+
+    A widget's `selection` holds event ids, both ways; `selected` is those rows of `trace.events`.
+    """
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    def __call__(
+        self, tab: Literal["overview", "flame", "timeline", "links", "ops"] = "overview"
+    ) -> "Explorer":
+        """The explorer: every view, with one search and one selection.
+
+        >>> explorer = trace.show("timeline")
+        """
+        return self._widget(_TABS, tab=one_of("tab", tab, _TABS))
+
+    def overview(self) -> "Explorer":
+        """Where a step's time goes, the top modules and ops, and the trace's notes.
+
+        >>> view = trace.show.overview()
+        """
+        return self._widget(["overview"])
+
+    def flame(
+        self,
+        *,
+        metric: Literal["host", "device", "calls"] = "host",
+        by: Literal["stack", "module"] = "stack",
+        bottom_up: bool = False,
+        python: bool | Literal["user"] = "user",
+        step: int | None = None,
+        thread: str | int | None = None,
+    ) -> "Explorer":
+        """The flame graph. `metric` is what a frame's width stands for.
+
+        `python` shows every Python frame (True), none (False), or those of your own code and the
+        module calls. `thread` is a value of `events.thread` or `events.thread_name`.
+
+        >>> view = trace.show.flame(by="module", step=trace.steps().index[0])
+        """
+        by_module = one_of("by", by, ["stack", "module"]) == "module"
+        if by_module and bottom_up:
+            raise ValueError('bottom_up=True needs by="stack": modules are always drawn from the root down.')
+        options = {
+            "layout": "modules" if by_module else "bottom-up" if bottom_up else "top-down",
+            "metric": one_of("metric", metric, ["host", "device", "calls"]),
+            "python": _python_frames(python),
+            "step": self._step(step),
+            "lane": None if thread is None else lane_of_thread(self._tables, str(thread)),
+        }
+        return self._widget(["flame"], flame=options)
+
+    def timeline(self, *, python: bool | Literal["user"] = "user", step: int | None = None) -> "Explorer":
+        """Every event on its thread or stream, with arrows from the selection. `step` zooms to that step.
+
+        >>> view = trace.show.timeline(python=False)
+        """
+        return self._widget(
+            ["timeline"], timeline={"python": _python_frames(python), "step": self._step(step)}
+        )
+
+    def links(
+        self, *, metric: Literal["host", "device"] | None = None, step: int | None = None
+    ) -> "Explorer":
+        """One step's forward ops joined to their backward nodes, by module.
+
+        The defaults are the step of median length, and device time where there is some.
+
+        >>> view = trace.show.links()
+        """
+        options = {"metric": one_of("metric", metric, ["host", "device", None]), "step": self._step(step)}
+        return self._widget(["links"], links=options)
+
+    def ops(self) -> "Explorer":
+        """`trace.ops()` and `trace.kernels()` as a sortable table, with the spread of one op's durations.
+
+        >>> view = trace.show.ops()
+        """
+        return self._widget(["ops"])
+
+    def _step(self, step: int | None) -> int | None:
+        if step is None:
+            return None
+        selected_rows(self._tables, steps=step)  # Raises for a step that the trace lacks.
+        return int(step)
+
+    def _widget(self, tabs: list[str], **options: Any) -> "Explorer":
+        from profviz.views.widget import Explorer
+
+        return Explorer(self._tables, tabs, options)
+
+    def __repr__(self) -> str:
+        return f"Call trace.show(), or one of {', '.join(f'trace.show.{tab}()' for tab in _TABS)}."
+
+
+def _python_frames(python: bool | str) -> str:
+    return {True: "all", False: "none", "user": "user"}[one_of("python", python, [True, False, "user"])]

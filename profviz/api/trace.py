@@ -1,0 +1,165 @@
+"""`Trace`: one recording, and the questions that it answers."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.modules import modules_frame
+from profviz.analysis.ops import kernels_frame, ops_frame
+from profviz.analysis.selecting import selected_rows
+from profviz.analysis.steps import steps_frame
+from profviz.api.plot import Plot
+from profviz.api.show import Show
+from profviz.tables.combine import narrow
+from profviz.tables.model import Tables
+from profviz.tables.notes import notes_frame
+from profviz.tables.schema import PUBLIC_COLUMNS
+from profviz.views.summary import headline, summarize
+
+
+class Trace:
+    """A profiled run. Get one from `pv.load`, `pv.example` or `pv.merge`.
+
+    `trace.X()` is a DataFrame, `trace.show.X()` a widget and `trace.plot.X()` a plotly figure.
+    Times are integer nanoseconds. Changing a frame never changes the trace.
+
+    >>> trace = pv.example()
+    >>> trace.ops().columns[:3].tolist()
+    ['calls', 'total_ns', 'self_ns']
+    """
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    @property
+    def events(self) -> pd.DataFrame:
+        """One row for every recorded span, in time order, indexed by `id`.
+
+        >>> slowest = trace.events.nlargest(5, "self_ns")[["name", "module", "self_ns"]]
+        """
+        return self._tables.events[PUBLIC_COLUMNS]
+
+    @property
+    def notes(self) -> pd.DataFrame:
+        """What was repaired, left out or assumed: `kind`, `count`, `message`.
+
+        >>> trace.notes.columns.tolist()
+        ['kind', 'count', 'message']
+        """
+        return notes_frame(self._tables.notes)
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """The file's metadata, and `origin_ns`: the time of `start_ns` 0 on the file's own clock.
+
+        >>> trace.meta["with_stack"]
+        1
+        """
+        return copy.deepcopy(self._tables.meta)
+
+    @property
+    def show(self) -> Show:
+        """The widgets: `trace.show()` is the explorer, `trace.show.flame()` one of its views.
+
+        >>> view = trace.show.flame(bottom_up=True)
+        """
+        return Show(self._tables)
+
+    @property
+    def plot(self) -> Plot:
+        """The plotly figures.
+
+        >>> figure = trace.plot.steps()
+        """
+        return Plot(self._tables)
+
+    def args(self, id: int) -> dict[str, Any]:
+        """All the recorded arguments of one event.
+
+        >>> trace.args(trace.events.query("name == 'aten::addmm'").index[0])["Input type"][0]
+        'float'
+        """
+        row = self._tables.rows_of(np.array([id]))[0]
+        if row < 0:
+            raise KeyError(f"The trace has no event with id {id}.")
+        return self._tables.args.get(int(self._tables.column("args_row")[row]))
+
+    def select(
+        self,
+        *,
+        steps: int | Iterable[int] | None = None,
+        phase: str | Iterable[str] | None = None,
+        module: str | Iterable[str] | None = None,
+        worker: str | int | Iterable[str | int] | None = None,
+        between_ns: tuple[float | None, float | None] | None = None,
+    ) -> "Trace":
+        """The events that meet every condition, with their ids, times and attribution unchanged.
+
+        `module` includes submodules. `between_ns` keeps each event that overlaps the range, whole.
+
+        >>> trace.select(phase="backward", module="MLP_1").events["phase"].unique().tolist()
+        ['backward']
+        """
+        rows = selected_rows(
+            self._tables, steps=steps, phase=phase, module=module, worker=worker, between_ns=between_ns
+        )
+        return Trace(narrow(self._tables, rows))
+
+    def ops(self, by: str | Sequence[str] | None = None, *, per_step: bool = False) -> pd.DataFrame:
+        """Ops, annotations and runtime calls by `key`, as torch's `key_averages()` counts them.
+
+        `by` adds event columns to the index. With `per_step`, calls and sums are the mean step's.
+
+        >>> trace.ops(by="shapes").index.names
+        FrozenList(['key', 'shapes'])
+        """
+        return ops_frame(self._tables, [by] if isinstance(by, str) else list(by or ()), per_step)
+
+    def kernels(self, *, per_step: bool = False) -> pd.DataFrame:
+        """Kernels, copies and memsets by name, with the `op` that launches most of each.
+
+        >>> trace.kernels().empty  # The example ran on a CPU.
+        True
+        """
+        return kernels_frame(self._tables, per_step)
+
+    def steps(self) -> pd.DataFrame:
+        """Each step's start and duration, and its wall time by phase, which sums to the duration.
+
+        >>> len(trace.steps())
+        3
+        """
+        return steps_frame(self._tables)
+
+    def links(self) -> pd.DataFrame:
+        """Each backward node that ran, with the forward op that created it and `how` that is known.
+
+        >>> trace.links().groupby("backward_name")["backward_ns"].sum().idxmax()
+        'SelectBackward0'
+        """
+        return self._tables.links.copy(deep=False)
+
+    def modules(self, *, per_step: bool = False) -> pd.DataFrame:
+        """Forward and backward time of each module with its submodules, and in `self_` columns without.
+
+        >>> trace.modules()["self_backward_ns"].idxmax()
+        'Net_0.Block_1.MLP_1'
+        """
+        return modules_frame(self._tables, per_step)
+
+    def summary(self) -> str:
+        """The trace in a few sentences.
+
+        >>> "backward" in trace.summary()
+        True
+        """
+        return summarize(self._tables)
+
+    def __repr__(self) -> str:
+        return f"<Trace: {headline(self._tables)}>"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return self.show()._repr_mimebundle_(**options)

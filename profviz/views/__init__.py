@@ -1,0 +1,1 @@
+"""Frames to pictures and sentences: widgets, plotly figures, summaries."""

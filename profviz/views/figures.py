@@ -1,0 +1,162 @@
+"""Summary charts in plotly, in the explorer's colours."""
+
+from collections.abc import Iterable
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+
+from profviz.analysis.modules import NO_MODULE, modules_frame
+from profviz.analysis.ops import ops_frame
+from profviz.analysis.steps import mean_step, steps_frame
+from profviz.tables.model import Tables
+from profviz.tables.schema import PHASES
+from profviz.tables.units import format_ns
+from profviz.views.labels import module_label, short_label
+from profviz.views.palette import COSTLY_COLOUR, COSTLY_RATIO, PHASE_COLOURS
+from profviz.views.queries.links import real_links
+from profviz.views.summary import NEEDS_STACKS
+from profviz.views.wire import floats
+
+_UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))
+
+
+def steps_figure(tables: Tables) -> go.Figure:
+    steps = steps_frame(tables)
+    if steps.empty:
+        return _sentence("The trace has no steps. Give the profiler a schedule and call its step().")
+    scale, unit = _unit(steps["dur_ns"].max())
+    figure = _figure("Where each step's time goes", 360)
+    for phase in PHASES:
+        if (ns := floats(steps[f"{phase}_ns"])).any():
+            figure.add_bar(
+                x=steps.index, y=ns / scale, **_series(phase, ns, (f"step {step}" for step in steps.index))
+            )
+    figure.update_xaxes(title="step", dtick=1 if len(steps) <= 30 else None)
+    return figure.update_yaxes(title=f"wall time ({unit})")
+
+
+def ops_figure(tables: Tables, top: int, device: bool) -> go.Figure:
+    column = "self_device_ns" if device else "self_ns"
+    ops = ops_frame(tables, ["phase"], per_step=True)[column].astype("Float64").fillna(0)
+    if not ops.any():
+        return _sentence(f"The trace has no {'device work under an op' if device else 'PyTorch ops'}.")
+    parts = ops.unstack("phase", fill_value=0).reindex(columns=PHASES, fill_value=0)
+    what = "device time" if device else "host time"
+    return _ranking(parts, top, short_label, f"Ops by their own {what}{_each(tables)}")
+
+
+def modules_figure(tables: Tables, top: int, device: bool) -> go.Figure:
+    modules = modules_frame(tables, per_step=True).drop(index=NO_MODULE, errors="ignore")
+    if modules.empty:
+        return _sentence(f"The trace has no modules. {NEEDS_STACKS}")
+    columns = {f"self_{phase}{'_device' * device}_ns": phase for phase in ("forward", "backward")}
+    parts = modules[list(columns)].rename(columns=columns).fillna(0)
+    if not parts.to_numpy(float).any():
+        return _sentence("No module has time of this kind.")
+    title = f"Modules by their own {'device' if device else 'host'} time{_each(tables)}"
+    return _ranking(parts, top, lambda path: module_label(path, 3), title)
+
+
+def links_figure(tables: Tables, device: bool) -> go.Figure:
+    """One point per module and kind of node, so that a long run stays a few hundred marks."""
+    links = real_links(tables)
+    counted, steps = mean_step(tables, np.ones(len(tables), dtype=bool), per_step=True)
+    links = links[(links["forward_id"] >= 0) & counted[tables.rows_of(links["backward_id"].to_numpy())]]
+    columns = [f"{phase}{'_device' * device}_ns" for phase in ("forward", "backward")]
+    names = ["module", "forward_name", "backward_name"]
+    pairs = links.groupby(names, observed=True, dropna=False)[columns].sum() / (steps or 1)
+    pairs = pairs[(pairs > 0).all(axis="columns")]
+    if pairs.empty:
+        return _sentence("The trace has no backward node with a recorded forward op, and time on both sides.")
+    forward, backward = (floats(pairs[column]) for column in columns)
+    texts = np.array(
+        [
+            _plain(f"{short_label(op)} → {short_label(node)}")
+            + (f"<br>{_plain(module)}" if isinstance(module, str) else "")
+            + f"<br>{format_ns(ahead)} → {format_ns(back)} (×{back / ahead:.1f})"
+            for (module, op, node), ahead, back in zip(pairs.index, forward, backward, strict=True)
+        ]
+    )
+    costly = (backward >= COSTLY_RATIO * forward) & (backward >= 0.01 * backward.sum())
+    figure = _figure(f"Backward against forward {'device' if device else 'host'} time{_each(tables)}", 460)
+    ends = [min(forward.min(), backward.min()) / 1e6, max(forward.max(), backward.max()) / 1e6]
+    figure.add_scatter(
+        x=ends, y=ends, mode="lines", name="equal", line={"color": "#999", "dash": "dot"}, hoverinfo="skip"
+    )
+    groups = {
+        "op and node": (~costly, PHASE_COLOURS["backward"]),
+        f"{COSTLY_RATIO}× or more": (costly, COSTLY_COLOUR),
+    }
+    for name, (chosen, colours) in groups.items():
+        marker = {"color": colours[0], "size": 9, "opacity": 0.85}
+        points = {"x": forward[chosen] / 1e6, "y": backward[chosen] / 1e6, "hovertext": texts[chosen]}
+        figure.add_scatter(**points, mode="markers", name=name, marker=marker, hoverinfo="text")
+    if costly.any():
+        worst = int(np.argmax(np.where(costly, backward, 0)))
+        module, _, node = pairs.index[worst]
+        text = short_label(node) + (f" in {module_label(module)}" if isinstance(module, str) else "")
+        x, y = np.log10([forward[worst] / 1e6, backward[worst] / 1e6])
+        figure.add_annotation(x=x, y=y, text=_plain(text), xanchor="right", ax=-24, ay=0, arrowcolor="#999")
+    figure.update_xaxes(type="log", dtick=1, title="forward (ms)")
+    return figure.update_yaxes(type="log", dtick=1, title="backward (ms)")
+
+
+def _ranking(parts: pd.DataFrame, top: int, label: Any, title: str) -> go.Figure:
+    """Horizontal bars, largest first, stacked by phase."""
+    totals = parts.sum(axis="columns").astype(float)
+    parts = parts.loc[totals[totals > 0].nlargest(top).index]
+    scale, unit = _unit(totals.max())
+    figure = _figure(title, 150 + 24 * len(parts))
+    # Positions, not labels, go on the axis: two rows may shorten to one label.
+    places = list(range(len(parts)))
+    for phase in parts.columns:
+        if (ns := floats(parts[phase])).any():
+            figure.add_bar(x=ns / scale, y=places, orientation="h", **_series(phase, ns, parts.index))
+    figure.update_yaxes(
+        tickvals=places, ticktext=[_plain(label(name)) for name in parts.index], autorange="reversed"
+    )
+    return figure.update_xaxes(title=unit)
+
+
+def _series(phase: str, ns: Any, names: Iterable[str]) -> dict[str, Any]:
+    hover = [
+        f"{_plain(name[:200])}<br>{phase}: {format_ns(value)}" for name, value in zip(names, ns, strict=True)
+    ]
+    return {"name": phase, "marker_color": PHASE_COLOURS[phase][0], "hovertext": hover, "hoverinfo": "text"}
+
+
+def _figure(title: str, height: int) -> go.Figure:
+    legend = {
+        "orientation": "h",
+        "x": 1,
+        "xanchor": "right",
+        "y": 1,
+        "yanchor": "bottom",
+        "traceorder": "normal",
+    }
+    margin = {"l": 60, "r": 20, "t": 80, "b": 50}
+    return go.Figure(
+        layout={"title": title, "height": height, "template": "plotly_white", "barmode": "stack"}
+        | {"legend": legend, "showlegend": True, "margin": margin}
+    )
+
+
+def _sentence(text: str) -> go.Figure:
+    figure = _figure("", 160).update_xaxes(visible=False).update_yaxes(visible=False)
+    return figure.add_annotation(text=text, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5)
+
+
+def _unit(largest_ns: float) -> tuple[float, str]:
+    return next(((scale, unit) for scale, unit in _UNITS if largest_ns >= scale), _UNITS[-1])
+
+
+def _each(tables: Tables) -> str:
+    return ", per step" if len(tables.steps) else ""
+
+
+def _plain(text: str) -> str:
+    """plotly reads tags and TeX in its labels."""
+    return escape(text, quote=False).replace("$", "&#36;")

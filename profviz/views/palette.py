@@ -1,0 +1,39 @@
+"""The colours of every view, as (light theme, dark theme).
+
+The hues are Okabe and Ito's, which stay apart under the common kinds of colour blindness.
+"""
+
+_BLUE = ("#6cb4e8", "#3480bd")
+_ORANGE = ("#f2a93f", "#c0731a")
+_GREEN = ("#4fc2a0", "#1b8f6f")
+_PINK = ("#d995bb", "#a85586")
+_YELLOW = ("#ebdf5e", "#8f8524")
+_RED = ("#e8804a", "#bf5020")
+_GREY = ("#c3c9d2", "#5b6470")
+_PALE = ("#dfe3e8", "#434a54")
+
+PHASE_COLOURS = {
+    "data": _PINK,
+    "forward": _BLUE,
+    "backward": _ORANGE,
+    "optimizer": _GREEN,
+    "compile": _YELLOW,
+    "other": _GREY,
+}
+
+KIND_COLOURS = {
+    "op": _BLUE,
+    "annotation": _GREEN,
+    "python": _GREY,
+    "runtime": _YELLOW,
+    "kernel": _ORANGE,
+    "memcpy": _PINK,
+    "memset": _RED,
+    "device_wait": _PALE,
+    "device_annotation": ("#b5e4d5", "#28604f"),
+    "other": ("#b9c4e6", "#55629a"),
+}
+
+# A backward that takes this many times its forward is marked. Two to three times is usual.
+COSTLY_RATIO = 5
+COSTLY_COLOUR = ("#d6452b", "#f2694f")

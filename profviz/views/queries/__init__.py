@@ -1,0 +1,1 @@
+"""The explorer's data source. web/types.js describes each query's parameters and answer."""

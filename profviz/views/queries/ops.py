@@ -1,0 +1,61 @@
+"""The Ops tab's queries. With `device` they are about kernels."""
+
+import numpy as np
+
+from profviz.analysis.ops import kernels_frame, ops_frame
+from profviz.tables.arrays import Ints
+from profviz.tables.model import Tables
+from profviz.tables.schema import Kind
+from profviz.views.labels import short_label
+from profviz.views.wire import Answer, floats
+
+_BINS = 48
+
+
+def table(tables: Tables, device: bool, per_step: bool, top: int | None = None) -> Answer:
+    frame = kernels_frame(tables, per_step) if device else ops_frame(tables, per_step=per_step)
+    if top is not None and not device:
+        # An annotation's self time is the Python between its ops, which is no op to look into.
+        annotations = tables.events["key"][tables.of_kind(Kind.ANNOTATION)].unique()
+        frame = frame[~frame.index.isin(annotations)]
+    frame = frame.iloc[:top]
+    names = frame.index.tolist()
+    return {
+        "names": names,
+        "labels": [short_label(name, Kind.KERNEL if device else Kind.OP) for name in names],
+        "launchedBy": frame["op"].map(short_label, na_action="ignore").tolist() if device else None,
+        "columns": {name: floats(frame[name]) for name in frame.select_dtypes("number")},
+    }
+
+
+def rows(tables: Tables, key: str, device: bool) -> Ints:
+    counted = tables.is_work if device else tables.column("is_call")
+    return np.flatnonzero(counted & tables.where("name" if device else "key", key.__eq__))
+
+
+def spread(tables: Tables, selection: Ints, device: bool) -> Answer:
+    """The durations of all calls of the selected op, in bins of equal ratio."""
+    column = "name" if device else "key"
+    selected = selection[
+        (tables.is_work if device else tables.of_kind(Kind.OP, Kind.ANNOTATION, Kind.RUNTIME))[selection]
+    ]
+    names = tables.events[column].iloc[selected].unique().tolist()
+    calls = rows(tables, names[0], device) if len(names) == 1 else selected[:0]
+    answer: Answer = {"selected": names, "histogram": None}
+    if len(calls):
+        dur_ns = tables.column("dur_ns")[calls]
+        low, high = max(dur_ns.min(), 1), max(dur_ns.max(), 1)
+        edges = np.geomspace(low / 1.05, high * 1.05, _BINS + 1)
+        bins = np.searchsorted(edges, dur_ns.clip(low), "right") - 1
+        slowest = np.full(_BINS, -1, dtype=np.int32)
+        by_duration = np.argsort(dur_ns, kind="stable")
+        slowest[bins[by_duration]] = tables.ids_of(calls[by_duration])
+        answer["histogram"] = {
+            "label": short_label(names[0], Kind.KERNEL if device else Kind.OP),
+            "edgesNs": edges,
+            "counts": np.bincount(bins, minlength=_BINS).astype(np.int32),
+            "slowestId": slowest,
+            "medianNs": np.median(dur_ns),
+            "p95Ns": np.quantile(dur_ns, 0.95),
+        }
+    return answer

@@ -1,0 +1,98 @@
+"""What every tab needs to know of a trace, and the Overview tab."""
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.modules import NO_MODULE, modules_frame
+from profviz.analysis.steps import steps_frame, working_steps
+from profviz.analysis.visible import lane_names
+from profviz.tables.model import Tables
+from profviz.tables.notes import FAULTS, notes_frame
+from profviz.tables.schema import KINDS, PHASES, Kind, Phase
+from profviz.views import summary
+from profviz.views.labels import module_label
+from profviz.views.palette import COSTLY_COLOUR, COSTLY_RATIO, KIND_COLOURS, PHASE_COLOURS
+from profviz.views.queries import ops
+from profviz.views.wire import Answer, floats
+
+_TOP = 8
+
+
+def info(tables: Tables) -> Answer:
+    names = lane_names(tables)
+    with_ops = np.bincount(tables.lane[tables.of_kind(Kind.OP)], minlength=len(names))
+    host_lanes = sorted(np.unique(tables.lane[tables.is_nested]).tolist(), key=lambda lane: -with_ops[lane])
+    one_process = len({names[lane][0] for lane in host_lanes}) == 1
+    steps = tables.steps.assign(end_ns=tables.steps["start_ns"] + tables.steps["dur_ns"])
+    steps = steps.groupby("step").agg({"start_ns": "min", "end_ns": "max"}).sort_values("start_ns")
+    return {
+        "headline": summary.headline(tables),
+        "firstNs": tables.column("start_ns").min() if len(tables) else 0,
+        "lastNs": tables.end_ns.max(initial=0),
+        "steps": [{"step": step, "startNs": start, "endNs": end} for step, start, end in steps.itertuples()],
+        "typicalStep": typical_step(tables),
+        "threads": [{"lane": lane, "name": " · ".join(names[lane][one_process:])} for lane in host_lanes],
+        "hasPython": tables.of_kind(Kind.PYTHON).any(),
+        "hasDevice": tables.is_work.any(),
+        "hasModules": bool(tables.texts("module")),
+        "hasPhases": (tables.column("phase") != Phase.OTHER).any(),
+        "deviceMeasured": tables.device_measured,
+        "needsStacks": summary.NEEDS_STACKS,
+        "phases": [{"name": name, "colours": PHASE_COLOURS[name]} for name in PHASES],
+        "kinds": [{"name": name, "colours": KIND_COLOURS[name]} for name in KINDS],
+        "costly": {"ratio": COSTLY_RATIO, "colours": COSTLY_COLOUR},
+    }
+
+
+def typical_step(tables: Tables) -> int | None:
+    """The step of median length: the first is often a warm-up."""
+    steps = tables.steps[tables.steps["step"].isin(working_steps(tables))].sort_values("dur_ns")
+    return int(steps["step"].iloc[(len(steps) - 1) // 2]) if len(steps) else None
+
+
+def overview(tables: Tables) -> Answer:
+    steps = steps_frame(tables)
+    notes = notes_frame(tables.notes)
+    on_device = bool(tables.is_work.any())
+    return {
+        "sentences": summary.sentences(tables),
+        "steps": [
+            {
+                "step": step,
+                "durNs": row["dur_ns"],
+                "phaseNs": [row[f"{phase}_ns"] for phase in PHASES],
+                "markId": mark,
+            }
+            for (step, row), mark in zip(steps.iterrows(), _marks(tables, steps), strict=True)
+        ],
+        "modules": _top_modules(tables),
+        "ops": ops.table(tables, device=False, per_step=True, top=_TOP),
+        "kernels": ops.table(tables, device=True, per_step=True, top=_TOP) if on_device else None,
+        "notes": [
+            {"count": count, "message": message, "isFault": kind in FAULTS}
+            for kind, count, message in notes.itertuples(index=False)
+        ],
+    }
+
+
+def _marks(tables: Tables, steps: pd.DataFrame) -> list[int]:
+    marks = steps.reset_index().merge(tables.steps, on=["step", "worker"], how="left")
+    return marks.drop_duplicates("step")["mark_id"].tolist()
+
+
+def _top_modules(tables: Tables) -> Answer:
+    """By their own time: with submodules counted, the root and its containers would fill the list."""
+    modules = modules_frame(tables, per_step=True).drop(index=NO_MODULE, errors="ignore")
+    on_device = bool(floats(modules["forward_device_ns"] + modules["backward_device_ns"]).max(initial=0) > 0)
+    forward, backward = (
+        floats(modules[f"self_{phase}{'_device' * on_device}_ns"]) for phase in ("forward", "backward")
+    )
+    top = np.argsort(-(forward + backward), kind="stable")[:_TOP]
+    paths = modules.index[top].tolist()
+    return {
+        "onDevice": on_device,
+        "paths": paths,
+        "labels": [module_label(path, 2) for path in paths],
+        "forwardNs": forward[top],
+        "backwardNs": backward[top],
+    }

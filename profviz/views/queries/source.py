@@ -1,0 +1,58 @@
+"""One trace and one selection, answering the explorer's queries."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from profviz.analysis.relations import Relations
+from profviz.analysis.selecting import in_module
+from profviz.tables.arrays import Ints
+from profviz.tables.model import Tables
+from profviz.views.queries import details, links, ops, overview
+from profviz.views.queries.flame import FlameQueries
+from profviz.views.queries.timeline import TimelineQueries
+from profviz.views.wire import Answer
+
+
+class TraceSource:
+    """`selection` holds sorted rows. The front end says what was clicked, and never sends ids in bulk."""
+
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        self.selection: Ints = np.empty(0, dtype=np.int64)
+        self.relations = relations = Relations(tables)
+        self.flame = flame = FlameQueries(tables, relations)
+        timeline = TimelineQueries(tables, relations)
+        self._queries: dict[str, Callable[..., Answer]] = {
+            "info": lambda: overview.info(tables),
+            "overview": lambda: overview.overview(tables),
+            "flame": flame.tree,
+            "flame_marks": lambda **view: flame.marks(self.selection, **view),
+            "lanes": timeline.lanes,
+            "slices": lambda **window: timeline.slices(self.selection, **window),
+            "arrows": lambda python: timeline.arrows(self.selection, python),
+            "find": lambda **search: timeline.find(self.selection, **search),
+            "range": timeline.totals,
+            "links": lambda step: links.links(tables, step),
+            "link_marks": lambda: links.marks(tables, relations, self.selection),
+            "ops": lambda **options: ops.table(tables, **options),
+            "spread": lambda device: ops.spread(tables, self.selection, device),
+            "details": lambda: details.describe(tables, relations, self.selection),
+        }
+        self._pickers: dict[str, Callable[..., Ints]] = {
+            "events": lambda ids: tables.rows_of(np.array(ids)),
+            "frame": flame.rows,
+            "op": lambda key, device: ops.rows(tables, key, device),
+            "module": lambda path: relations.of_module(in_module(tables, path)),
+            "links": lambda **group: links.rows(tables, **group),
+            "related": lambda relation: details.follow(tables, relations, self.selection, relation),
+        }
+
+    def answer(self, query: str, params: dict[str, Any]) -> Answer:
+        return self._queries[query](**params)
+
+    def pick(self, by: str, **params: Any) -> Ints:
+        """The rows that a click means."""
+        rows = self._pickers[by](**params)
+        return np.unique(rows[rows >= 0])

@@ -1,0 +1,56 @@
+"""Frames in readable units."""
+
+from collections.abc import Callable
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from profviz.tables.units import format_bytes, format_ns
+from profviz.views.palette import PHASE_COLOURS
+
+if TYPE_CHECKING:
+    from pandas.io.formats.style import Styler
+
+_MAX_TEXT = 120
+
+
+def styled(frame: pd.DataFrame) -> "Styler":
+    numeric = frame.select_dtypes("number").columns
+    formats = {name: _format_of(str(name)) for name in numeric}
+    styler = frame.style.format(_text, na_rep="")
+    styler = styler.format(formats, subset=numeric, na_rep="")  # type: ignore[arg-type]
+    styler = styler.format_index(_text).format_index(_text, axis="columns")
+    for name in numeric:
+        if formats[name] in (format_ns, format_bytes) and name != "start_ns":
+            values = frame[name].to_numpy(dtype=float, na_value=0)
+            # Styler can't colour a frame whose labels repeat.
+            if values.any() and frame.index.is_unique:
+                styler = styler.apply(_bars, subset=[name])
+    return styler
+
+
+def _format_of(name: str) -> Callable[[Any], str]:
+    if name.endswith("_ns"):
+        return format_ns
+    if name.endswith("bytes"):
+        return format_bytes
+    if name.endswith(("_id", "_nr")) or name in ("step", "depth"):
+        return lambda value: "" if value == -1 else f"{value:.0f}"
+    return lambda value: f"{value:,.0f}" if value == round(value, 0) else f"{value:,.2f}"
+
+
+def _bars(column: pd.Series) -> list[str]:
+    """`Styler.bar` fails on NA, which our frames use for what was not measured."""
+    name, values = str(column.name), column.to_numpy(dtype=float, na_value=0)
+    colour = PHASE_COLOURS[next((phase for phase in PHASE_COLOURS if phase in name), "forward")][0] + "70"
+    shares = 100 * abs(values) / abs(values).max()
+    return [
+        f"background: linear-gradient(90deg, {colour} {share:.1f}%, transparent {share:.1f}%)"
+        for share in shares
+    ]
+
+
+def _text(value: object) -> str:
+    text = str(value)
+    return escape(text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 1] + "…")

@@ -1,0 +1,118 @@
+"""A trace in a few plain sentences."""
+
+import re
+
+import numpy as np
+
+from profviz.analysis.modules import NO_MODULE, modules_frame
+from profviz.analysis.ops import kernels_frame, ops_frame
+from profviz.analysis.steps import steps_frame, working_steps
+from profviz.tables.arrays import sum_by
+from profviz.tables.model import Tables
+from profviz.tables.notes import MESSAGES, describe_faults
+from profviz.tables.schema import PHASES, Kind
+from profviz.tables.units import counted, format_ns, format_share
+from profviz.views.labels import module_label, short_label
+
+NEEDS_STACKS = "To see modules and source lines, record with with_stack=True."
+
+
+class Summary(str):
+    """Text that displays without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def summarize(tables: Tables) -> Summary:
+    # Control characters in a name could move a terminal's cursor.
+    return Summary("\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in sentences(tables)))
+
+
+def headline(tables: Tables) -> str:
+    if len(tables) == 0:
+        return "no events"
+    span_ns = tables.end_ns.max() - tables.column("start_ns").min()
+    steps = tables.steps["step"].nunique()
+    return f"{counted(len(tables), 'event')} over {format_ns(span_ns)}" + (
+        f", {counted(steps, 'step')}" if steps else ""
+    )
+
+
+def sentences(tables: Tables) -> list[str]:
+    if len(tables) == 0:
+        return ["The trace has no events."]
+    each = " a step" if len(tables.steps) else ""
+    faults = describe_faults(tables.notes)
+    found = [
+        f"The trace has {headline(tables)}.",
+        _steps(tables),
+        _host(tables, each),
+        _module(tables, each),
+        _device(tables, each),
+        f"It needed repair or has gaps: {faults}. See trace.notes." if faults else "",
+    ]
+    return [sentence for sentence in found if sentence]
+
+
+def _steps(tables: Tables) -> str:
+    steps = steps_frame(tables)
+    steps = steps[steps.index.isin(working_steps(tables))]
+    if steps.empty:
+        return ""
+    whole = steps["dur_ns"].sum()
+    phases = sorted(((steps[f"{phase}_ns"].sum(), phase) for phase in PHASES), reverse=True)
+    parts = ", ".join(f"{phase} {format_share(ns, whole)}" for ns, phase in phases if ns >= 0.005 * whole)
+    spread = f" on average ({format_ns(steps['dur_ns'].min())} to {format_ns(steps['dur_ns'].max())})"
+    return f"A step takes {format_ns(whole / len(steps))}{spread if len(steps) > 1 else ''}: {parts}."
+
+
+def _host(tables: Tables, each: str) -> str:
+    ops = ops_frame(tables, ["kind"], per_step=True).reset_index()
+    ops = ops[ops["kind"] != "annotation"]
+    if not ops.empty:
+        top = ops.iloc[0]
+        return (
+            f"The costliest call on the host is {short_label(top['key'])}, with {format_ns(top['self_ns'])} "
+            f"of self time{each}, {format_share(top['self_ns'], ops['self_ns'].sum())} of all calls'."
+        )
+    keys = tables.texts("key")
+    self_ns = sum_by(tables.column("key"), np.where(tables.is_host, tables.column("self_ns"), 0), len(keys))
+    if not self_ns.any():
+        return ""
+    top_label = short_label(keys[self_ns.argmax()])
+    return f"It has no PyTorch ops. {top_label} has the most self time: {format_ns(self_ns.max())}."
+
+
+def _module(tables: Tables, each: str) -> str:
+    modules = modules_frame(tables, per_step=True).drop(index=NO_MODULE, errors="ignore")
+    if modules.empty:
+        wanted = tables.of_kind(Kind.OP).any() and not tables.of_kind(Kind.PYTHON).any()
+        return NEEDS_STACKS if wanted else ""
+    unit = (
+        "_device_ns"
+        if modules[["forward_device_ns", "backward_device_ns"]].to_numpy(float, na_value=0).any()
+        else "_ns"
+    )
+    path = str((modules[f"self_forward{unit}"] + modules[f"self_backward{unit}"]).idxmax())
+    forward, backward = (float(modules[f"{phase}{unit}"][path]) for phase in ("forward", "backward"))
+    times = f"{format_ns(forward)} forward" + (f" and {format_ns(backward)} backward" if backward else "")
+    where = "device time" if unit == "_device_ns" else "time"
+    return (
+        f"The module with the most {where} of its own is {short_label(module_label(path, 3))}: {times}{each}."
+    )
+
+
+def _device(tables: Tables, each: str) -> str:
+    if not tables.device_measured:
+        return MESSAGES["device_unmeasured"]
+    kernels = kernels_frame(tables, per_step=True)
+    if kernels.empty:
+        return ""
+    top, whole = kernels.iloc[0], kernels["total_ns"].sum()
+    origin = f", launched by {short_label(top['op'])}" if isinstance(top["op"], str) else ""
+    return (
+        f"Device work adds up to {format_ns(whole)}{each}. "
+        f"The largest part, {format_share(top['total_ns'], whole)}, "
+        f"is {short_label(str(top.name), Kind.KERNEL)}{origin}."
+    )

@@ -1,0 +1,57 @@
+"""A small static flame graph, for wherever no live front end runs."""
+
+import re
+from html import escape
+
+import numpy as np
+
+from profviz.tables.forest import depths, subtree_sums
+from profviz.tables.schema import PHASES
+from profviz.tables.units import format_ns
+from profviz.views.palette import PHASE_COLOURS
+from profviz.views.wire import Answer
+
+_WIDTH_PX, _ROW_PX, _LINE_PX, _CHARACTER_PX = 860, 18, 17, 6.4
+_MAX_ROWS, _MIN_WIDTH_PX = 14, 3
+# XML allows neither control characters nor lone surrogates, even escaped.
+_FORBIDDEN = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def flame_svg(flame: Answer, metric: str, caption: list[str]) -> str:
+    """`flame` is the answer to the `flame` query."""
+    parent = flame["parent"]
+    total, depth = subtree_sums(parent, flame["own"][metric]), depths(parent)
+    width_px = total * (_WIDTH_PX / max(total[0], 1))
+    drawn = np.flatnonzero((width_px >= _MIN_WIDTH_PX) & (depth < _MAX_ROWS)).tolist()
+    top_px = _LINE_PX * len(caption) + 8
+    parts = [_text(4, _LINE_PX * (line + 1) - 3, text, _WIDTH_PX) for line, text in enumerate(caption)]
+    next_px = {-1: 0.0}
+    for node in drawn:
+        x_px = next_px[node] = next_px[parent[node]]
+        next_px[parent[node]] += width_px[node]
+        y_px, label = top_px + depth[node] * _ROW_PX, flame["labels"][flame["label"][node]]
+        amount = f"{total[node]:,} calls" if metric == "calls" else format_ns(total[node])
+        parts.append(
+            f'<rect x="{x_px:.1f}" y="{y_px}" width="{width_px[node] - 1:.1f}" height="{_ROW_PX - 1}" '
+            f'fill="{PHASE_COLOURS[PHASES[flame["phase"][node]]][0]}"/>'
+            + _text(x_px + 4, y_px + 13, f"{label}  {amount}", width_px[node] - 8)
+        )
+    legend_px = top_px + (depth[drawn].max(initial=0) + 1) * _ROW_PX + 8
+    for place, code in enumerate(np.unique(flame["phase"][drawn])):
+        colour = PHASE_COLOURS[PHASES[code]][0]
+        swatch = f'<rect x="{4 + 90 * place}" y="{legend_px}" width="10" height="10" fill="{colour}"/>'
+        parts.append(swatch + _text(18 + 90 * place, legend_px + 9, PHASES[code], 80))
+    height_px = legend_px + 16
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH_PX}" height="{height_px}" '
+        f'viewBox="0 0 {_WIDTH_PX} {height_px}" font-family="sans-serif" font-size="11" fill="#1b2027">'
+        f'<rect width="100%" height="100%" fill="#fff"/>{"".join(parts)}</svg>'
+    )
+
+
+def _text(x_px: float, y_px: float, text: str, room_px: float) -> str:
+    room = int(room_px / _CHARACTER_PX)
+    if room < 4:
+        return ""
+    fitted = text if len(text) <= room else text[: room - 1] + "…"
+    return f'<text x="{x_px:.1f}" y="{y_px}">{escape(_FORBIDDEN.sub(" ", fitted))}</text>'
