@@ -11,7 +11,7 @@ import traitlets
 
 from profviz.tables.model import Tables
 from profviz.tables.schema import PUBLIC_COLUMNS
-from profviz.views.bundle import linked_module, web_file
+from profviz.views.bundle import linked_module, style_sheet
 from profviz.views.queries.source import TraceSource
 from profviz.views.summary import summarize
 from profviz.views.svg import flame_svg
@@ -46,8 +46,8 @@ class Explorer(anywidget.AnyWidget):
     3
     """
 
-    _esm = linked_module("widget.js")
-    _css = web_file("style.css")
+    _esm = linked_module("hosts/widget.js")
+    _css = style_sheet()
     _config = traitlets.Dict().tag(sync=True)
 
     # Not synced: a selection can hold a million ids, and synced state may be saved into the notebook.

@@ -1,6 +1,7 @@
 """The details pane: what is selected, and where one can go from it."""
 
 import json
+import os
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from profviz.tables.frames import is_module_frame, is_user_frame
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
 from profviz.tables.units import counted, format_ns
-from profviz.views.labels import short_label
+from profviz.views.labels import module_label, short_label
 from profviz.views.wire import Answer
 
 _MAX_STACK = 40
@@ -45,9 +46,9 @@ def follow(tables: Tables, relations: Relations, rows: Ints, relation: str) -> I
     return np.setdiff1d(found, rows)
 
 
-def describe(tables: Tables, relations: Relations, rows: Ints) -> Answer:
+def describe(tables: Tables, relations: Relations, rows: Ints) -> Answer | None:
     if len(rows) == 0:
-        return {"count": 0}
+        return None
     one = len(rows) == 1
     links = [
         {"relation": relation, "title": title, "label": _label(tables, found)}
@@ -56,7 +57,6 @@ def describe(tables: Tables, relations: Relations, rows: Ints) -> Answer:
     ]
     names = tables.events["name" if one else "key"].iloc[rows].unique()
     return {
-        "count": len(rows),
         "label": _label(tables, rows),
         "name": names[0] if len(names) == 1 else None,
         "times": _times(tables, rows, relations.outermost(rows)),
@@ -70,9 +70,18 @@ def describe(tables: Tables, relations: Relations, rows: Ints) -> Answer:
 def _label(tables: Tables, rows: Ints) -> str:
     names = tables.events["name" if len(rows) == 1 else "key"].iloc[rows].unique()
     if len(names) > 1:
-        return counted(len(rows), "event")
+        return " ".join(filter(None, (counted(len(rows), "event"), _of_module(tables, rows))))
     label = short_label(names[0], int(tables.column("kind")[rows[0]]))
     return label if len(rows) == 1 else f"{len(rows):,} × {label}"
+
+
+def _of_module(tables: Tables, rows: Ints) -> str:
+    """Names the module that holds all the events, if one does."""
+    paths = tables.events["module"].iloc[rows].unique()
+    if paths.isna().any():
+        return ""
+    shared = ".".join(os.path.commonprefix([path.split(".") for path in paths]))
+    return f"of {module_label(shared)}" if shared else ""
 
 
 def _times(tables: Tables, rows: Ints, outermost: Ints) -> list[tuple[str, str]]:
@@ -106,7 +115,9 @@ def _facts(tables: Tables, rows: Ints) -> list[tuple[str, str]]:
         if len(counts):
             others = f" and {counted(len(counts) - 1, 'other')}" if len(counts) > 1 else ""
             value = str(counts.index[0]) + others
-            if column == "step" and others:
+            if column in ("phase", "kind"):
+                value = ", ".join(map(str, counts.index))
+            elif column == "step" and others:
                 value = f"{counts.index.min()} to {counts.index.max()}"
             facts.append((column.capitalize(), value))
     if len(rows) == 1:

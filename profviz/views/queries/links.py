@@ -5,7 +5,8 @@ import pandas as pd
 
 from profviz.analysis.modules import module_parents
 from profviz.analysis.relations import Relations
-from profviz.tables.arrays import Ints
+from profviz.tables.arrays import Array, Ints, sum_by, take
+from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
 from profviz.views.labels import module_label, short_label
 from profviz.views.wire import Answer, floats
@@ -34,14 +35,20 @@ def links(tables: Tables, step: int | None) -> Answer:
             "names": names.tolist(),
         }
 
+    forward, backward = (
+        {"host": floats(frame[f"{side}_ns"]), "device": floats(frame[f"{side}_device_ns"])}
+        for side in ("forward", "backward")
+    )
     return {
         "forwardId": frame["forward_id"].to_numpy(np.int32),
         "backwardId": frame["backward_id"].to_numpy(np.int32),
         "isInferred": (frame["how"] == "inferred").to_numpy(),
         "forwardName": texts("forward_name"),
         "backwardName": texts("backward_name"),
-        "forwardNs": {"host": floats(frame["forward_ns"]), "device": floats(frame["forward_device_ns"])},
-        "backwardNs": {"host": floats(frame["backward_ns"]), "device": floats(frame["backward_device_ns"])},
+        "forwardNs": forward,
+        "backwardNs": backward,
+        "forwardOwnNs": _own(tables, frame["forward_id"].to_numpy(), forward),
+        "backwardOwnNs": _own(tables, _outer_ids(frame), backward),
         "module": module.astype(np.int32),
         "modulePaths": paths,
         "moduleLabels": [module_label(path) for path in paths],
@@ -49,24 +56,25 @@ def links(tables: Tables, step: int | None) -> Answer:
     }
 
 
-def rows(
-    tables: Tables, step: int | None, module: str | None, below: bool, node: str | None, linked: bool
-) -> Ints:
-    """Both ends of a group of links: those of a module (and `below` it), or of one kind of node there."""
-    frame = real_links(tables, step)
-    frame = frame[(frame["forward_id"] >= 0) == linked]
-    if linked:
-        paths = frame["module"].astype("str")
-        chosen = (
-            paths.isna()
-            if module is None
-            else (paths == module) | (below & paths.str.startswith(f"{module}."))
-        )
-        frame = frame[chosen]
-    if node is not None:
-        frame = frame[frame["backward_name"] == node]
-    outer = frame["wrapper_id"].where(frame["wrapper_id"] >= 0, frame["backward_id"])
-    return tables.rows_of(np.concatenate([frame["forward_id"], outer]))
+def _outer_ids(frame: pd.DataFrame) -> Ints:
+    return np.where(frame["wrapper_id"] >= 0, frame["wrapper_id"], frame["backward_id"])
+
+
+def _own(tables: Tables, ids: Ints, times: dict[str, Array]) -> dict[str, Array]:
+    """Times that can be summed: an op may own several nodes, and a checkpoint's node holds others."""
+    rows = tables.rows_of(ids)
+    is_first = ~pd.Index(rows).duplicated() & (rows >= 0)
+    position = np.full(len(tables), -1, dtype=np.int64)
+    position[rows[is_first]] = np.flatnonzero(is_first)
+    holder = take(position, take(nearest_above(tables.parent, position >= 0), rows))
+    counted = {metric: np.where(is_first, np.nan_to_num(ns), 0) for metric, ns in times.items()}
+    return {metric: (ns - sum_by(holder, ns, len(ns))).clip(0) for metric, ns in counted.items()}
+
+
+def rows(tables: Tables, ids: list[int]) -> Ints:
+    """Both ends of the links of some backward nodes."""
+    frame = tables.links[tables.links["backward_id"].isin(ids)]
+    return tables.rows_of(np.concatenate([frame["forward_id"], _outer_ids(frame)]))
 
 
 def marks(tables: Tables, relations: Relations, selection: Ints) -> Answer:

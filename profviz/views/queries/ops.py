@@ -1,31 +1,57 @@
 """The Ops tab's queries. With `device` they are about kernels."""
 
+from collections import Counter
+
 import numpy as np
 
 from profviz.analysis.ops import kernels_frame, ops_frame
-from profviz.tables.arrays import Ints
+from profviz.analysis.steps import mean_step
+from profviz.tables.arrays import Ints, sum_by
 from profviz.tables.model import Tables
-from profviz.tables.schema import Kind
+from profviz.tables.schema import Kind, Phase
 from profviz.views.labels import short_label
 from profviz.views.wire import Answer, floats
 
 _BINS = 48
 
 
-def table(tables: Tables, device: bool, per_step: bool, top: int | None = None) -> Answer:
+def table(tables: Tables, device: bool, per_step: bool) -> Answer:
     frame = kernels_frame(tables, per_step) if device else ops_frame(tables, per_step=per_step)
-    if top is not None and not device:
-        # An annotation's self time is the Python between its ops, which is no op to look into.
-        annotations = tables.events["key"][tables.of_kind(Kind.ANNOTATION)].unique()
-        frame = frame[~frame.index.isin(annotations)]
-    frame = frame.iloc[:top]
     names = frame.index.tolist()
     return {
         "names": names,
-        "labels": [short_label(name, Kind.KERNEL if device else Kind.OP) for name in names],
+        "labels": _labels(names, device),
         "launchedBy": frame["op"].map(short_label, na_action="ignore").tolist() if device else None,
         "columns": {name: floats(frame[name]) for name in frame.select_dtypes("number")},
     }
+
+
+def costliest(tables: Tables, device: bool, top: int) -> Answer:
+    """The names with the most time of their own in the mean step, and that time by phase."""
+    # An annotation's self time is the Python between its ops, which is no op to look into.
+    wanted = tables.is_work if device else tables.column("is_call") & ~tables.of_kind(Kind.ANNOTATION)
+    counted, steps = mean_step(tables, wanted, per_step=True)
+    column, time = ("name", "dur_ns") if device else ("key", "call_self_ns")
+    texts = tables.texts(column)
+    cell = tables.column(column)[counted].astype(np.int64) * len(Phase) + tables.column("phase")[counted]
+    ns = sum_by(cell, tables.column(time)[counted], len(texts) * len(Phase)).reshape(-1, len(Phase))
+    order = [code for code in np.argsort(-ns.sum(axis=1), kind="stable")[:top].tolist() if ns[code].any()]
+    return {
+        "names": [texts[code] for code in order],
+        "labels": _labels([texts[code] for code in order], device),
+        "phaseNs": (ns[order] / (steps or 1)).tolist(),
+    }
+
+
+def _labels(names: list[str], device: bool) -> list[str]:
+    """The instances of one C++ template shorten alike, so they are numbered."""
+    seen: Counter[str] = Counter()
+    labels = []
+    for name in names:
+        label = short_label(name, Kind.KERNEL if device else Kind.OP)
+        seen[label] += 1
+        labels.append(label if seen[label] == 1 else f"{label} #{seen[label]}")
+    return labels
 
 
 def rows(tables: Tables, key: str, device: bool) -> Ints:

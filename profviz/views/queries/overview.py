@@ -7,7 +7,7 @@ from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.steps import steps_frame, working_steps
 from profviz.analysis.visible import lane_names
 from profviz.tables.model import Tables
-from profviz.tables.notes import FAULTS, notes_frame
+from profviz.tables.notes import FAULTS, MESSAGES, notes_frame
 from profviz.tables.schema import KINDS, PHASES, Kind, Phase
 from profviz.views import summary
 from profviz.views.labels import module_label
@@ -36,7 +36,7 @@ def info(tables: Tables) -> Answer:
         "hasDevice": tables.is_work.any(),
         "hasModules": bool(tables.texts("module")),
         "hasPhases": (tables.column("phase") != Phase.OTHER).any(),
-        "deviceMeasured": tables.device_measured,
+        "caveat": None if tables.device_measured else MESSAGES["device_unmeasured"],
         "needsStacks": summary.NEEDS_STACKS,
         "phases": [{"name": name, "colours": PHASE_COLOURS[name]} for name in PHASES],
         "kinds": [{"name": name, "colours": KIND_COLOURS[name]} for name in KINDS],
@@ -52,6 +52,7 @@ def typical_step(tables: Tables) -> int | None:
 
 def overview(tables: Tables) -> Answer:
     steps = steps_frame(tables)
+    steps = steps[steps.index.isin(working_steps(tables))]
     notes = notes_frame(tables.notes)
     on_device = bool(tables.is_work.any())
     return {
@@ -66,8 +67,8 @@ def overview(tables: Tables) -> Answer:
             for (step, row), mark in zip(steps.iterrows(), _marks(tables, steps), strict=True)
         ],
         "modules": _top_modules(tables),
-        "ops": ops.table(tables, device=False, per_step=True, top=_TOP),
-        "kernels": ops.table(tables, device=True, per_step=True, top=_TOP) if on_device else None,
+        "ops": ops.costliest(tables, device=False, top=_TOP),
+        "kernels": ops.costliest(tables, device=True, top=_TOP) if on_device else None,
         "notes": [
             {"count": count, "message": message, "isFault": kind in FAULTS}
             for kind, count, message in notes.itertuples(index=False)

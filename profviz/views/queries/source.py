@@ -16,7 +16,7 @@ from profviz.views.wire import Answer
 
 
 class TraceSource:
-    """`selection` holds sorted rows. The front end says what was clicked, and never sends ids in bulk."""
+    """`selection` holds sorted rows. The front end says what was clicked, and this finds the events."""
 
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
@@ -38,14 +38,14 @@ class TraceSource:
             "link_marks": lambda: links.marks(tables, relations, self.selection),
             "ops": lambda **options: ops.table(tables, **options),
             "spread": lambda device: ops.spread(tables, self.selection, device),
-            "details": lambda: details.describe(tables, relations, self.selection),
+            "details": lambda: {"details": details.describe(tables, relations, self.selection)},
         }
         self._pickers: dict[str, Callable[..., Ints]] = {
             "events": lambda ids: tables.rows_of(np.array(ids)),
             "frame": flame.rows,
             "op": lambda key, device: ops.rows(tables, key, device),
             "module": lambda path: relations.of_module(in_module(tables, path)),
-            "links": lambda **group: links.rows(tables, **group),
+            "links": lambda ids: links.rows(tables, ids),
             "related": lambda relation: details.follow(tables, relations, self.selection, relation),
         }
 

@@ -94,6 +94,7 @@ class TimelineQueries:
                 "row": row_of[shown[0]],
                 "startNs": start_ns[shown[0]],
                 "endNs": tables.end_ns[shown].max(),
+                "count": len(shown),
             }
         return {
             "tailRow": row_of[tail[drawn]],

@@ -1,0 +1,121 @@
+import { el } from "../ui/dom.js";
+import { FONT } from "../ui/theme.js";
+
+/** @typedef {{ xPx: number, yPx: number }} Point In CSS pixels from the canvas's top left corner. */
+
+/**
+ * A sharp canvas that shows part of a taller picture.
+ *
+ * Its scrollbar is an element of its own, so the wheel over the picture still scrolls the notebook.
+ */
+export class Surface {
+  widthPx = 0;
+  heightPx = 0;
+  scrollPx = 0;
+  #contentPx = 0;
+  #frame = 0;
+  /** @type {(() => void)[]} */
+  #waiting = [];
+
+  /**
+   * @param {string} label What a screen reader calls it.
+   * @param {(pen: CanvasRenderingContext2D) => void} draw In CSS pixels.
+   * @param {AbortSignal} signal
+   */
+  constructor(label, draw, signal) {
+    this.draw = draw;
+    this.canvas = el("canvas", { tabIndex: 0, ariaLabel: label, role: "application" });
+    this.spacer = el("div");
+    this.scrollbar = el("div", { className: "pv-scrollbar", tabIndex: -1, hidden: true }, this.spacer);
+    this.element = el("div", "pv-surface", this.canvas, this.scrollbar);
+    this.scrollbar.onscroll = () => {
+      if (Math.abs(this.scrollbar.scrollTop - this.scrollPx) >= 1) this.scrollTo(this.scrollbar.scrollTop);
+    };
+    const observer = new ResizeObserver(() => this.#paint());
+    observer.observe(this.element);
+    signal.addEventListener("abort", () => observer.disconnect());
+  }
+
+  /**
+   * The surface is as tall as its picture, within limits. In full screen it takes the room there is.
+   * @param {number} contentPx
+   * @param {number} leastPx
+   * @param {number} mostPx
+   */
+  fit(contentPx, leastPx, mostPx) {
+    this.element.style.flexBasis = `${Math.min(Math.max(contentPx, leastPx), mostPx)}px`;
+    this.setContent(contentPx);
+  }
+
+  /** @param {number} contentPx */
+  setContent(contentPx) {
+    this.#contentPx = contentPx;
+    this.spacer.style.height = `${contentPx}px`;
+  }
+
+  /** @param {number} scrollPx */
+  scrollTo(scrollPx) {
+    this.scrollPx = scrollPx;
+    this.invalidate();
+  }
+
+  /**
+   * Scroll as little as shows a stretch of the picture.
+   * @param {number} topPx
+   * @param {number} bottomPx
+   */
+  reveal(topPx, bottomPx) {
+    this.scrollTo(Math.min(topPx, Math.max(this.scrollPx, bottomPx - this.element.clientHeight)));
+  }
+
+  invalidate() {
+    this.#frame ||= requestAnimationFrame(() => this.#paint());
+  }
+
+  /**
+   * Resolves after the next drawing. A widget is rendered before it is on the page, so that can take a while.
+   * @returns {Promise<void>}
+   */
+  drawn() {
+    this.invalidate();
+    return new Promise((resolve) => this.#waiting.push(resolve));
+  }
+
+  /**
+   * @param {MouseEvent} event
+   * @returns {Point}
+   */
+  pointOf(event) {
+    const box = this.canvas.getBoundingClientRect();
+    return { xPx: event.clientX - box.left, yPx: event.clientY - box.top };
+  }
+
+  #paint() {
+    cancelAnimationFrame(this.#frame);
+    this.#frame = 0;
+    const { clientWidth, clientHeight } = this.element;
+    const pen = this.canvas.getContext("2d");
+    // A hidden surface is painted when it comes back, since that changes its size.
+    if (clientWidth > 0 && clientHeight > 0 && pen) {
+      [this.widthPx, this.heightPx] = [clientWidth, clientHeight];
+      this.scrollPx = Math.round(Math.max(0, Math.min(this.scrollPx, this.#contentPx - clientHeight)));
+      const [width, height] = [clientWidth, clientHeight].map((px) => Math.round(px * devicePixelRatio));
+      if (this.canvas.width !== width || this.canvas.height !== height)
+        Object.assign(this.canvas, { width, height });
+      pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+      pen.clearRect(0, 0, clientWidth, clientHeight);
+      Object.assign(pen, { font: FONT, textBaseline: "middle" });
+      pen.save();
+      this.draw(pen);
+      pen.restore();
+      this.scrollbar.hidden = this.#contentPx <= clientHeight + 1;
+      if (!this.scrollbar.hidden) this.scrollbar.scrollTop = this.scrollPx;
+    } else if (
+      !this.element.isConnected ||
+      this.element.closest(".pv-view")?.hasAttribute("hidden") !== true
+    ) {
+      return;
+    }
+    for (const resolve of this.#waiting.splice(0)) resolve();
+  }
+}

@@ -1,0 +1,78 @@
+import { Memo } from "./shell.js";
+import { el, fill } from "./ui/dom.js";
+import { pairs } from "./ui/tooltip.js";
+
+/** @import { Shell } from "./shell.js" */
+/** @import { Details } from "./types.js" */
+
+// The relations that have an other end. A caller or a module is not one.
+const JUMPS = ["op", "forward", "backward", "kernels", "launch", "caused"];
+
+/** The pane about the selection. */
+export class DetailsPane {
+  element = el("section", { className: "pv-details", ariaLabel: "Selection" });
+  /** @type {[string, string][]} */
+  keys = [
+    ["J", "Jump to the other end: forward and backward, kernel and op"],
+    ["K", "Jump to the kernels that the selection launched"],
+    ["Esc", "Select nothing"],
+  ];
+  /** @type {Memo<Details | null>} */
+  #details = new Memo();
+  #showsMore = false;
+
+  /** @param {Shell} shell */
+  constructor(shell) {
+    this.shell = shell;
+  }
+
+  async sync() {
+    await this.#details.get(this.shell.selectionVersion, async () => {
+      const { details } = await this.shell.ask("details", {});
+      if (details) this.#draw(details);
+      else
+        fill(this.element, el("p", "pv-muted", "Click anything to see its times, module, source and links."));
+      return details;
+    });
+  }
+
+  /** @param {string} key */
+  key(key) {
+    if (key === "Escape") this.shell.select({ by: "events", ids: [] });
+    else if (/^[jk]$/i.test(key)) {
+      const wanted = /j/i.test(key) ? JUMPS : ["kernels"];
+      const link = this.#details.value?.links.find(({ relation }) => wanted.includes(relation));
+      if (link) this.shell.select({ by: "related", relation: link.relation });
+    } else return false;
+    return true;
+  }
+
+  /** @param {Details} details */
+  #draw({ label, name, times, facts, links, stack, args }) {
+    const buttons = links.map(({ relation, title, label: target }) => {
+      const onclick = () => this.shell.select({ by: "related", relation });
+      return el("button", { className: "pv-link", onclick, title: target }, el("b", {}, title), target);
+    });
+    const callers = stack.map(({ id, label: text, name: title }) =>
+      id === null
+        ? el("span", { title }, text)
+        : el("button", { title, onclick: () => this.shell.select({ by: "events", ids: [id] }) }, text),
+    );
+    const more = el(
+      "details",
+      { open: this.#showsMore, hidden: stack.length + args.length === 0 },
+      el("summary", {}, "Stack and arguments"),
+      el("div", "pv-columns", el("div", "pv-stack", ...callers), pairs(args)),
+    );
+    more.ontoggle = () => {
+      this.#showsMore = more.open;
+    };
+    fill(
+      this.element,
+      el("h4", {}, label),
+      name !== null && !label.endsWith(name) && el("div", "pv-name", name),
+      el("div", "pv-columns", pairs(times), pairs(facts), el("div", "pv-links", ...buttons)),
+      more,
+    );
+  }
+}

@@ -1,0 +1,15 @@
+// The notebook's host: anywidget calls `render` for each place where the widget is shown.
+
+import { Explorer } from "../explorer.js";
+import { TRACE_PARTS } from "../trace-parts.js";
+import { kernelSource } from "./kernel-source.js";
+
+export default {
+  /** @param {{ model: import("./kernel-source.js").Model, el: HTMLElement }} host */
+  render({ model, el }) {
+    const life = new AbortController();
+    const config = structuredClone(model.get("_config"));
+    el.append(new Explorer(kernelSource(model, life.signal), config, TRACE_PARTS, life.signal).root);
+    return () => life.abort();
+  },
+};

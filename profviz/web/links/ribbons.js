@@ -1,0 +1,325 @@
+import { fitted, textWidth } from "../canvas/bars.js";
+import { listen } from "../canvas/gestures.js";
+import { Surface } from "../canvas/surface.js";
+import { BACKWARD, FORWARD } from "../codes.js";
+import { formatNs, formatRatio } from "../ui/format.js";
+import { BOLD_FONT, FONT } from "../ui/theme.js";
+
+/** @import { Group } from "./link-groups.js" */
+/** @import { Shell } from "../shell.js" */
+/** @import { Point } from "../canvas/surface.js" */
+
+const SLOT_PX = 16;
+const GAP_PX = 3;
+const BRACKET_PX = 17;
+const END_PX = 7;
+const HEAD_PX = 22;
+const TIME_PX = 54;
+
+/**
+ * @typedef {{ topPx: number, bottomPx: number, thickPx: number }} End A slot, and the bar in its middle.
+ * @typedef {{ group: Group, first: number, last: number, depth: number }} Bracket An unfolded group.
+ *
+ * @typedef {object} RibbonStyle
+ * @property {(group: Group) => boolean} isCostly
+ * @property {(group: Group) => boolean} isMarked
+ * @property {(group: Group) => boolean} isFaded
+ * @property {(group: Group) => import("../ui/tooltip.js").Tip} tip
+ * @property {(group: Group) => void} pick
+ */
+
+/** Forward on the left, backward on the right, both on one scale: a costly backward is a flaring ribbon. */
+export class Ribbons {
+  /** @type {Set<string>} */
+  unfolded = new Set();
+  /** @type {Group[]} */
+  #roots = [];
+  /** @type {Group[]} */
+  #shown = [];
+  /** @type {Bracket[]} */
+  #brackets = [];
+  /** @type {[End[], End[]]} */
+  #ends = [[], []];
+  #leftPx = 0;
+  #rightPx = 0;
+  /** @type {Group | null} */
+  #cursor = null;
+
+  /**
+   * @param {Shell} shell
+   * @param {RibbonStyle} style
+   */
+  constructor(shell, style) {
+    this.shell = shell;
+    this.style = style;
+    this.surface = new Surface("Forward and backward, by module", (pen) => this.#draw(pen), shell.signal);
+    listen(this.surface, null, {
+      hover: (point, event) => {
+        this.#cursor = point && this.#hit(point);
+        shell.tooltip.show(this.#cursor && style.tip(this.#cursor), event);
+        this.surface.canvas.style.cursor = this.#cursor ? "pointer" : "";
+        this.surface.invalidate();
+      },
+      click: (point) => {
+        const group = this.#hit(point);
+        shell.tooltip.hide();
+        if (group?.children.length && point.xPx < this.#leftPx - TIME_PX) this.toggle(group);
+        else if (group) style.pick(group);
+      },
+      key: (key) => this.#onKey(key),
+    });
+  }
+
+  /** @param {Group[]} roots */
+  show(roots) {
+    [this.#roots, this.#shown, this.#brackets] = [roots, [], []];
+    /** @type {(groups: Group[], depth: number) => void} */
+    const add = (groups, depth) => {
+      for (const group of groups) {
+        if (!this.unfolded.has(group.key) || group.children.length === 0) {
+          this.#shown.push(group);
+          continue;
+        }
+        const first = this.#shown.length;
+        add(group.children, depth + 1);
+        this.#brackets.push({ group, first, last: this.#shown.length - 1, depth });
+      }
+    };
+    add(roots, 0);
+    this.surface.fit(this.#leastHeightPx(), 340, 480);
+    this.surface.invalidate();
+  }
+
+  /** @param {Group} group */
+  toggle(group) {
+    this.unfolded[this.unfolded.has(group.key) ? "delete" : "add"](group.key);
+    this.show(this.#roots);
+  }
+
+  #leastHeightPx() {
+    return HEAD_PX + this.#shown.length * SLOT_PX + 150;
+  }
+
+  /** @param {string} key */
+  #onKey(key) {
+    let index = this.#cursor ? this.#shown.indexOf(this.#cursor) : -1;
+    const group = this.#shown[index];
+    const around = this.#brackets.find(({ first, last }) => first <= index && index <= last);
+    if (key === "Enter" && group) this.style.pick(group);
+    else if (key === "ArrowRight" && group?.children.length) this.toggle(group);
+    else if (key === "ArrowLeft" && around) {
+      index = around.first;
+      this.toggle(around.group);
+    } else if (key === "ArrowDown" || key === "ArrowUp") index += key === "ArrowUp" ? -1 : 1;
+    else return key.startsWith("Arrow");
+    index = Math.max(0, Math.min(this.#shown.length - 1, index));
+    this.#cursor = this.#shown[index] ?? null;
+    const end = this.#ends[0][index];
+    if (end) this.surface.reveal(end.topPx - HEAD_PX, end.bottomPx);
+    return true;
+  }
+
+  /** @param {Point} point */
+  #hit({ xPx, yPx: viewPx }) {
+    const yPx = viewPx + this.surface.scrollPx;
+    const [left, right] = this.#ends;
+    const bracket = this.#brackets.find(
+      ({ first, last, depth }) =>
+        Math.floor(xPx / BRACKET_PX) === depth && left[first]?.topPx <= yPx && yPx < left[last]?.bottomPx,
+    );
+    if (bracket) return bracket.group;
+    const across = Math.max(0, Math.min(1, (xPx - this.#leftPx) / (this.#rightPx - this.#leftPx)));
+    const share = across * across * (3 - 2 * across);
+    const index = left.findIndex(
+      (end, at) => yPx < end.bottomPx + (right[at].bottomPx - end.bottomPx) * share,
+    );
+    return yPx < HEAD_PX ? null : (this.#shown[index] ?? null);
+  }
+
+  /** @param {CanvasRenderingContext2D} pen */
+  #draw(pen) {
+    const { widthPx, heightPx, scrollPx } = this.surface;
+    const { colours } = this.shell.theme;
+    const shown = this.#shown;
+    if (shown.length === 0) return;
+    const gutterPx = BRACKET_PX * Math.max(0, ...this.#brackets.map(({ depth }) => depth + 1));
+    this.#leftPx = gutterPx + Math.min(250, 0.27 * widthPx);
+    this.#rightPx = widthPx - Math.min(330, 0.36 * widthPx);
+    this.#ends = stack(shown, Math.max(heightPx, this.#leastHeightPx()) - 4);
+
+    pen.translate(0, -scrollPx);
+    pen.font = BOLD_FONT;
+    pen.fillStyle = colours.ink;
+    const [forward, backward] = sides(shown).map((times) => formatNs(times.reduce((sum, ns) => sum + ns, 0)));
+    pen.fillText(`Backward  ${backward}`, this.#rightPx, 10);
+    pen.textAlign = "right";
+    pen.fillText(`Forward  ${forward}`, this.#leftPx, 10);
+    for (const [index, group] of shown.entries()) {
+      const [from, to] = this.#ends.map((ends) => ends[index]);
+      if (
+        Math.max(from.bottomPx, to.bottomPx) < scrollPx ||
+        Math.min(from.topPx, to.topPx) > scrollPx + heightPx
+      )
+        continue;
+      pen.globalAlpha = this.style.isFaded(group) ? 0.25 : 1;
+      this.#drawRibbon(pen, group, from, to);
+      this.#drawLabels(pen, group, middle(from), middle(to), gutterPx);
+    }
+    Object.assign(pen, { globalAlpha: 1, font: FONT, textAlign: "center" });
+    for (const bracket of this.#brackets) this.#drawBracket(pen, bracket);
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} pen
+   * @param {Group} group
+   * @param {End} from
+   * @param {End} to
+   */
+  #drawRibbon(pen, group, from, to) {
+    const { theme, info } = this.shell;
+    const costly = this.style.isCostly(group);
+    const ahead = theme.pick(info.phases[FORWARD].colours);
+    const back = theme.pick(costly ? info.costly.colours : info.phases[BACKWARD].colours);
+    const [leftPx, rightPx] = [this.#leftPx, this.#rightPx];
+    const [fromPx, toPx] = [from, to].map((end) => middle(end) - end.thickPx / 2);
+    pen.fillStyle = back;
+    pen.fillRect(rightPx, toPx, END_PX, to.thickPx);
+    const path = new Path2D();
+    if (group.isLinked) {
+      pen.fillStyle = ahead;
+      pen.fillRect(leftPx - END_PX, fromPx, END_PX, from.thickPx);
+      const halfPx = (leftPx + rightPx) / 2;
+      path.moveTo(leftPx, fromPx);
+      path.bezierCurveTo(halfPx, fromPx, halfPx, toPx, rightPx, toPx);
+      path.lineTo(rightPx, toPx + to.thickPx);
+      path.bezierCurveTo(
+        halfPx,
+        toPx + to.thickPx,
+        halfPx,
+        fromPx + from.thickPx,
+        leftPx,
+        fromPx + from.thickPx,
+      );
+      path.closePath();
+      const strength = group === this.#cursor ? "e6" : costly ? "c0" : "8c";
+      pen.fillStyle = pen.createLinearGradient(leftPx, 0, rightPx, 0);
+      pen.fillStyle.addColorStop(0, ahead + strength);
+      pen.fillStyle.addColorStop(0.8, back + strength);
+      pen.fill(path);
+    } else path.rect(rightPx, toPx, END_PX, to.thickPx);
+    pen.strokeStyle = theme.colours.ink;
+    if (this.style.isMarked(group)) pen.stroke(path);
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} pen
+   * @param {Group} group
+   * @param {number} fromPx
+   * @param {number} toPx
+   * @param {number} gutterPx
+   */
+  #drawLabels(pen, group, fromPx, toPx, gutterPx) {
+    const { colours } = this.shell.theme;
+    const costly = this.style.isCostly(group);
+    const strong = group === this.#cursor ? colours.accent : costly ? colours.warning : colours.ink;
+    /** @type {(text: string, xPx: number, yPx: number, colour: string, align?: CanvasTextAlign) => void} */
+    const write = (text, xPx, yPx, fillStyle, textAlign = "left") =>
+      Object.assign(pen, { fillStyle, textAlign }).fillText(text, xPx, yPx);
+    pen.font = costly || this.style.isMarked(group) ? BOLD_FONT : FONT;
+    const count =
+      group.children.length === 0 && group.links.length > 1 && group.label ? ` (${group.links.length})` : "";
+    const label = fitted(pen, group.label + count, this.#leftPx - TIME_PX - gutterPx - 30);
+    if (group.children.length) write("▸", gutterPx + 5, fromPx, colours.muted);
+    write(
+      label,
+      gutterPx + 16,
+      fromPx,
+      group.isModule || costly || group === this.#cursor ? strong : colours.muted,
+    );
+    if (group.isLinked)
+      write(formatNs(group.forwardNs), this.#leftPx - END_PX - 5, fromPx, colours.muted, "right");
+
+    let xPx = this.#rightPx + END_PX + TIME_PX;
+    write(formatNs(group.backwardNs), xPx, toPx, strong, "right");
+    xPx += 46;
+    if (group.isLinked)
+      write(
+        formatRatio(group.backwardNs / group.forwardNs),
+        xPx,
+        toPx,
+        costly ? strong : colours.muted,
+        "right",
+      );
+    xPx += 10;
+    const title = fitted(
+      pen,
+      group.children.length && group.isLinked ? group.label : group.nodeLabel,
+      this.surface.widthPx - xPx - 12,
+    );
+    write(title, xPx, toPx, group.isModule || costly || group === this.#cursor ? strong : colours.muted);
+    xPx += textWidth(pen, title) + 6;
+    pen.font = FONT;
+    if (costly && group.children.length)
+      write(fitted(pen, group.nodeLabel, this.surface.widthPx - xPx - 4), xPx, toPx, strong);
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} pen
+   * @param {Bracket} bracket
+   */
+  #drawBracket(pen, { group, first, last, depth }) {
+    const { colours } = this.shell.theme;
+    const { scrollPx, heightPx } = this.surface;
+    const topPx = Math.max(scrollPx, this.#ends[0][first].topPx + 1);
+    const bottomPx = Math.min(scrollPx + heightPx, this.#ends[0][last].bottomPx - 1);
+    if (bottomPx <= topPx) return;
+    pen.fillStyle = group === this.#cursor ? colours.chosen : colours.panel;
+    pen.fillRect(depth * BRACKET_PX, topPx, BRACKET_PX - 2, bottomPx - topPx);
+    pen.save();
+    pen.translate(depth * BRACKET_PX + BRACKET_PX / 2 - 0.5, (topPx + bottomPx) / 2);
+    pen.rotate(-Math.PI / 2);
+    pen.fillStyle = colours.ink;
+    pen.fillText(fitted(pen, group.label, bottomPx - topPx - 4), 0, 0);
+    pen.restore();
+  }
+}
+
+/** @param {End} end */
+function middle({ topPx, bottomPx }) {
+  return (topPx + bottomPx) / 2;
+}
+
+/** @param {Group[]} groups */
+function sides(groups) {
+  return [groups.map((group) => group.forwardNs), groups.map((group) => group.backwardNs)];
+}
+
+/**
+ * Both sides on the largest scale at which they fit, with a slot for each label however thin its ribbon.
+ * @param {Group[]} groups
+ * @param {number} bottomPx
+ */
+function stack(groups, bottomPx) {
+  const roomPx = bottomPx - HEAD_PX;
+  const times = sides(groups);
+  /** @type {(side: number[], scale: number) => number[]} */
+  const slots = (side, scale) => side.map((ns) => Math.max(SLOT_PX, ns * scale + GAP_PX));
+  const sum = (/** @type {number[]} */ values) => values.reduce((total, value) => total + value, 0);
+  let [scale, tooLarge] = [0, roomPx / Math.max(1, ...times.map(sum))];
+  for (let round = 0; round < 20; round++) {
+    const tried = (scale + tooLarge) / 2;
+    if (times.every((side) => sum(slots(side, tried)) <= roomPx)) scale = tried;
+    else tooLarge = tried;
+  }
+  const ends = times.map((side) => {
+    const heights = slots(side, scale);
+    const sparePx = (roomPx - sum(heights)) / side.length;
+    let atPx = HEAD_PX;
+    return heights.map((slotPx, index) => {
+      const topPx = atPx;
+      atPx += slotPx + sparePx;
+      return { topPx, bottomPx: atPx, thickPx: Math.max(1, side[index] * scale) };
+    });
+  });
+  return /** @type {[End[], End[]]} */ (ends);
+}

@@ -1,0 +1,124 @@
+import { KERNEL, OP } from "./codes.js";
+import { Memo } from "./shell.js";
+import { segmented } from "./ui/controls.js";
+import { el, fill } from "./ui/dom.js";
+import { counted, formatCount, formatNs } from "./ui/format.js";
+import { histogramCard } from "./ui/histogram.js";
+import { Table } from "./ui/table.js";
+
+/** @import { Shell } from "./shell.js" */
+/** @import { Column } from "./ui/table.js" */
+/** @import { OpTable, Queries } from "./types.js" */
+
+/** The Ops tab. */
+export class OpsView {
+  /** @type {[string, string][]} */
+  keys = [["↑ ↓", "Select the row above or below"]];
+  options = { device: false, per_step: false };
+  spread = el("div", "pv-spread");
+  /** @type {Memo<OpTable>} */
+  #data = new Memo();
+  /** @type {Memo<Queries["spread"][1]>} */
+  #selected = new Memo();
+
+  /** @param {Shell} shell */
+  constructor(shell) {
+    this.shell = shell;
+    this.table = new Table("Ops", "Self", (row) => {
+      const { names, launchedBy } = /** @type {OpTable} */ (this.#data.value);
+      shell.select({ by: "op", key: names[row], device: launchedBy !== null }, this);
+    });
+    /** @type {(label: string, name: "device" | "per_step", no: string, yes: string) => HTMLElement} */
+    const choice = (label, name, no, yes) => {
+      /** @type {[boolean, string][]} */
+      const choices = [no, yes].map((text) => [text === yes, text]);
+      return segmented(label, choices, false, (value) => {
+        this.options = { ...this.options, [name]: value };
+        if (name === "device")
+          Object.assign(this.table, { sortedBy: value ? "Total" : "Self", isDescending: true });
+        shell.sync();
+      });
+    };
+    const toolbar = el(
+      "div",
+      "pv-toolbar",
+      shell.info.hasDevice && choice("Rows", "device", "Ops", "Kernels"),
+      shell.info.steps.length > 0 && choice("Sums", "per_step", "Whole trace", "Per step"),
+    );
+    this.element = el("div", "pv-view", toolbar, this.table.element, this.spread);
+  }
+
+  async sync() {
+    const { shell, options, table } = this;
+    const { device } = options;
+    const data = await this.#data.get(options, () => shell.ask("ops", options));
+    const previous = this.#selected.value;
+    const spread = await this.#selected.get([device, shell.selectionVersion], () =>
+      shell.ask("spread", { device }),
+    );
+    const selected = new Set(spread.selected);
+    const rows = [...data.names.keys()].filter((row) => shell.matches(data.names[row]));
+    table.isMarked = (row) => selected.has(data.names[row]);
+    table.show(
+      this.#columns(data, device),
+      rows,
+      shell.search ? "No name matches the search." : "The trace has no PyTorch ops.",
+    );
+    if (spread !== previous && shell.selectedIn !== this) table.revealMarked();
+    if (shell.search) {
+      const sumNs = rows.reduce((sum, row) => sum + data.columns[device ? "total_ns" : "self_ns"][row], 0);
+      shell.showMatches(rows.length ? `${counted(rows.length, "row")} · ${formatNs(sumNs)}` : "No match");
+    }
+    const colour = shell.theme.pick(shell.info.kinds[device ? KERNEL : OP].colours);
+    fill(
+      this.spread,
+      spread.histogram
+        ? histogramCard(spread.histogram, colour, (id) => shell.select({ by: "events", ids: [id] }, this))
+        : rows.length > 0 && el("p", "pv-note", "Select a row to see the spread of its durations."),
+    );
+  }
+
+  /** @param {number} direction */
+  nextMatch(direction) {
+    this.table.step(direction);
+  }
+
+  /**
+   * @param {OpTable} data
+   * @param {boolean} device
+   * @returns {Column[]}
+   */
+  #columns({ names, labels, launchedBy, columns }, device) {
+    const { theme, info } = this.shell;
+    const [onHost, onDevice] = [OP, KERNEL].map((kind) => theme.pick(info.kinds[kind].colours, 0.6));
+    /** @type {(title: string, name: string, help: string, colour?: string) => Column} */
+    const time = (title, name, help, colour) => ({
+      title,
+      help,
+      width: colour ? "minmax(72px, 1fr)" : "68px",
+      value: (row) => columns[name][row],
+      format: formatNs,
+      bar: colour ? () => colour : undefined,
+    });
+    /** @type {(Column | false)[]} */
+    const wanted = [
+      { title: "Name", width: "minmax(130px, 3fr)", value: (row) => labels[row], tip: (row) => names[row] },
+      launchedBy !== null && {
+        title: "Launched by",
+        width: "minmax(90px, 1.6fr)",
+        value: (row) => launchedBy[row] ?? "",
+      },
+      { title: "Calls", width: "60px", value: (row) => columns.calls[row], format: formatCount },
+      !device && time("Self", "self_ns", "Host time, without the calls inside", onHost),
+      time("Total", "total_ns", "Summed duration", device ? onDevice : onHost),
+      !device &&
+        info.hasDevice &&
+        time("Self device", "self_device_ns", "Device work that it launched itself", onDevice),
+      !device && info.hasDevice && time("Device", "device_ns", "Device work launched under it", onDevice),
+      time("Median", "median_ns", "The median duration of a call"),
+      time("p95", "p95_ns", "95% of the calls are shorter"),
+      time("Max", "max_ns", "The longest call"),
+    ];
+    return wanted.filter((column) => column !== false);
+  }
+}

@@ -1,0 +1,150 @@
+import { BACKWARD, FORWARD } from "./codes.js";
+import { Memo } from "./shell.js";
+import { legend } from "./ui/controls.js";
+import { el, fill, styled } from "./ui/dom.js";
+import { counted, formatCount, formatNs, formatShare } from "./ui/format.js";
+import { ranking } from "./ui/ranking.js";
+
+/** @import { Shell } from "./shell.js" */
+/** @import { Costliest, Overview, Pick } from "./types.js" */
+
+/** The Overview tab. */
+export class OverviewView {
+  element = el("div", "pv-view pv-overview");
+  /** @type {Memo<Overview>} */
+  #data = new Memo();
+  /** @type {Memo<void>} */
+  #drawing = new Memo();
+
+  /** @param {Shell} shell */
+  constructor(shell) {
+    this.shell = shell;
+  }
+
+  async sync() {
+    const { shell } = this;
+    const data = await this.#data.get(null, () => shell.ask("overview", {}));
+    await this.#drawing.get([shell.search, shell.theme.isDark], () => this.#draw(data));
+    if (!shell.search) return;
+    const names = [...data.modules.paths, ...data.ops.names, ...(data.kernels?.names ?? [])];
+    shell.showMatches(`${names.filter((name) => shell.matches(name)).length} of the top entries`);
+  }
+
+  /** @param {Overview} data */
+  #draw({ sentences, steps, modules, ops, kernels, notes }) {
+    const each = steps.length ? ", per step" : "";
+    const remarks = notes.map(({ count, message, isFault }) =>
+      el(
+        "li",
+        isFault ? "pv-alarm" : "",
+        message,
+        count > 1 && el("span", "pv-muted", ` (${formatCount(count)})`),
+      ),
+    );
+    fill(
+      this.element,
+      el("p", "pv-summary", sentences.join(" ")),
+      steps.length > 0 && this.#steps(steps),
+      el(
+        "div",
+        "pv-cards",
+        this.#modules(modules, each),
+        this.#ops(`Ops by self time${each}`, ops, false),
+        kernels && this.#ops(`Device work${each}`, kernels, true),
+      ),
+      remarks.length > 0 && el("section", "pv-card", el("h4", {}, "Notes"), el("ul", {}, ...remarks)),
+    );
+  }
+
+  /** @param {number} phase */
+  #colour(phase) {
+    return this.shell.theme.pick(this.shell.info.phases[phase].colours);
+  }
+
+  /** @param {Overview["steps"]} steps */
+  #steps(steps) {
+    const { shell } = this;
+    const meanNs = shell.info.phases.map((_, phase) => {
+      return steps.reduce((sum, { phaseNs }) => sum + phaseNs[phase], 0) / steps.length;
+    });
+    const wholeNs = meanNs.reduce((sum, ns) => sum + ns, 0);
+    const stack = (/** @type {number[]} */ times) =>
+      times.map((ns, phase) => styled(el("i"), { flex: `${ns} 0 0`, background: this.#colour(phase) }));
+    const keys = meanNs.flatMap((ns, phase) => {
+      const text = `${shell.info.phases[phase].name} ${formatNs(ns)} (${formatShare(ns, wholeNs)})`;
+      return ns > 0 ? legend([[text, this.#colour(phase)]]) : [];
+    });
+    const longestNs = steps.reduce((most, { durNs }) => Math.max(most, durNs), 0);
+    const columns = steps.map(({ step, durNs, phaseNs, markId }) => {
+      const title = `Step ${step}: ${formatNs(durNs)}`;
+      const onclick = () => this.#open({ by: "events", ids: [markId] }, "timeline");
+      const bar = styled(el("span", {}, ...stack(phaseNs)), { height: `${(100 * durNs) / longestNs}%` });
+      return el("button", { title, ariaLabel: title, onclick }, bar);
+    });
+    return el(
+      "div",
+      "pv-steps",
+      el(
+        "section",
+        "pv-card",
+        el("h4", {}, `Where ${steps.length > 1 ? "the mean" : "the"} step's ${formatNs(wholeNs)} go`),
+        el("div", "pv-phases", ...stack(meanNs)),
+        el("div", "pv-legend", ...keys),
+      ),
+      steps.length > 1 &&
+        el(
+          "section",
+          "pv-card",
+          el("h4", {}, counted(steps.length, "step")),
+          el("div", "pv-step-columns", ...columns),
+        ),
+    );
+  }
+
+  /**
+   * @param {Overview["modules"]} modules
+   * @param {string} each
+   */
+  #modules({ onDevice, paths, labels, forwardNs, backwardNs }, each) {
+    if (paths.length === 0) return null;
+    const entries = paths.map((path, row) => ({
+      ...this.#entry(labels[row], path, { by: "module", path }),
+      parts: /** @type {[number, string][]} */ ([
+        [forwardNs[row], this.#colour(FORWARD)],
+        [backwardNs[row], this.#colour(BACKWARD)],
+      ]),
+    }));
+    return ranking(`Modules by their own ${onDevice ? "device " : ""}time${each}`, entries);
+  }
+
+  /**
+   * @param {string} title
+   * @param {Costliest} table
+   * @param {boolean} device
+   */
+  #ops(title, { names, labels, phaseNs }, device) {
+    const entries = names.map((key, row) => ({
+      ...this.#entry(labels[row], key, { by: "op", key, device }),
+      parts: phaseNs[row].map((ns, phase) => /** @type {[number, string]} */ ([ns, this.#colour(phase)])),
+    }));
+    return entries.length ? ranking(title, entries) : null;
+  }
+
+  /**
+   * @param {string} label
+   * @param {string} name
+   * @param {Pick} pick
+   */
+  #entry(label, name, pick) {
+    return { label, name, isFaded: !this.shell.matches(name), onclick: () => this.shell.select(pick) };
+  }
+
+  /**
+   * @param {Pick} pick
+   * @param {string} tab
+   */
+  async #open(pick, tab) {
+    await this.shell.select(pick);
+    this.shell.showTab(tab);
+  }
+}

@@ -1,0 +1,145 @@
+import { fitted, paintRow, textWidth } from "../canvas/bars.js";
+import { listen } from "../canvas/gestures.js";
+import { Surface } from "../canvas/surface.js";
+import { Viewport } from "../canvas/viewport.js";
+import { formatNs, formatTick } from "../ui/format.js";
+
+/** @import { Tracks } from "./tracks.js" */
+
+const MINIMAP_PX = 26;
+const AXIS_PX = 20;
+const STEPS_PX = 17;
+
+/** Above the lanes: a minimap of the whole trace, the time axis, and the steps. */
+export class Ruler {
+  /** The minimap's bars, which don't change as one zooms. */
+  #minimap = { canvas: document.createElement("canvas"), widthPx: 0 };
+
+  /** @param {Tracks} tracks */
+  constructor(tracks) {
+    this.tracks = tracks;
+    const { viewport, shell } = tracks;
+    this.surface = new Surface("Minimap and time axis", (pen) => this.#draw(pen), shell.signal);
+    this.surface.canvas.tabIndex = -1;
+    this.surface.element.classList.add("pv-fixed");
+    this.surface.fit(0, MINIMAP_PX + AXIS_PX + (tracks.steps.length ? STEPS_PX : 0), 999);
+    viewport.listeners.push(() => this.surface.invalidate());
+    const onMap = (/** @type {number} */ xPx) =>
+      viewport.first + (xPx / this.surface.widthPx) * (viewport.last - viewport.first);
+    listen(this.surface, viewport, {
+      hover: (point) => {
+        const yPx = point?.yPx ?? 0;
+        this.surface.canvas.style.cursor =
+          yPx > MINIMAP_PX && yPx < MINIMAP_PX + AXIS_PX ? "col-resize" : "pointer";
+      },
+      click: ({ xPx, yPx }) => {
+        const at = viewport.at(xPx / this.surface.widthPx);
+        const step = tracks.steps.find(({ startNs, endNs }) => startNs <= at && at < endNs);
+        if (yPx < MINIMAP_PX)
+          viewport.glideTo(onMap(xPx) - viewport.span / 2, onMap(xPx) + viewport.span / 2);
+        else if (yPx >= MINIMAP_PX + AXIS_PX && step) viewport.glideTo(step.startNs, step.endNs);
+        else tracks.measure(null);
+      },
+      drag: (from) => {
+        if (from.yPx >= MINIMAP_PX) return tracks.measureFrom(from);
+        const [grabbed, { low, high }] = [onMap(from.xPx), viewport];
+        const movesWindow = grabbed >= low && grabbed <= high && high - low < viewport.last - viewport.first;
+        return ({ xPx }) => {
+          if (movesWindow) viewport.show(low + onMap(xPx) - grabbed, high + onMap(xPx) - grabbed);
+          else viewport.show(Math.min(grabbed, onMap(xPx)), Math.max(grabbed, onMap(xPx)));
+        };
+      },
+    });
+  }
+
+  /** Call when the bars or their colours change. */
+  renew() {
+    this.#minimap.widthPx = 0;
+    this.surface.invalidate();
+  }
+
+  /** @param {CanvasRenderingContext2D} pen */
+  #draw(pen) {
+    this.#drawMinimap(pen);
+    const { viewport, steps, shell, range } = this.tracks;
+    const { colours } = shell.theme;
+    const { widthPx } = this.surface;
+    const toPx = (/** @type {number} */ ns) =>
+      Math.max(-2, Math.min(widthPx + 2, viewport.shareOf(ns) * widthPx));
+
+    const stepNs = tickStep(viewport.span, widthPx, pen, viewport.high);
+    for (let tick = Math.ceil(viewport.low / stepNs); tick * stepNs <= viewport.high; tick++) {
+      const [xPx, text] = [Math.round(toPx(tick * stepNs)), formatTick(tick * stepNs, stepNs, viewport.high)];
+      pen.fillStyle = colours.muted;
+      pen.fillRect(xPx, MINIMAP_PX + 5, 1, AXIS_PX - 6);
+      if (xPx + 4 + textWidth(pen, text) < widthPx) pen.fillText(text, xPx + 4, MINIMAP_PX + 11);
+    }
+    for (const { step, startNs, endNs } of steps) {
+      const [leftPx, rightPx] = [Math.max(0, toPx(startNs)), Math.min(widthPx, toPx(endNs))];
+      if (rightPx <= leftPx) continue;
+      pen.fillStyle = colours.chosen;
+      pen.fillRect(leftPx, MINIMAP_PX + AXIS_PX, Math.max(1, rightPx - leftPx - 1), STEPS_PX - 2);
+      const texts = [`Step ${step} · ${formatNs(endNs - startNs)}`, `Step ${step}`, `${step}`];
+      const text = texts.find((one) => textWidth(pen, one) + 8 < rightPx - leftPx);
+      pen.fillStyle = colours.ink;
+      if (text) pen.fillText(text, leftPx + 4, MINIMAP_PX + AXIS_PX + 8);
+    }
+    if (range) {
+      const [leftPx, rightPx] = range.map(toPx);
+      const text = fitted(pen, formatNs(range[1] - range[0]), rightPx - leftPx - 4);
+      pen.fillStyle = colours.accent;
+      pen.fillRect(leftPx, MINIMAP_PX + 3, rightPx - leftPx, AXIS_PX - 4);
+      pen.fillStyle = colours.paper;
+      pen.fillText(text, (leftPx + rightPx - textWidth(pen, text)) / 2, MINIMAP_PX + 11);
+    }
+  }
+
+  /** @param {CanvasRenderingContext2D} pen */
+  #drawMinimap(pen) {
+    const { viewport, shell } = this.tracks;
+    const { widthPx } = this.surface;
+    if (this.#minimap.widthPx !== widthPx) this.#paintMinimap(widthPx);
+    pen.drawImage(this.#minimap.canvas, 0, 0, widthPx, MINIMAP_PX);
+    const whole = viewport.last - viewport.first;
+    const leftPx = ((viewport.low - viewport.first) / whole) * widthPx;
+    const windowPx = Math.max(3, (viewport.span / whole) * widthPx);
+    pen.fillStyle = `${shell.theme.colours.paper}a8`;
+    pen.fillRect(0, 0, leftPx, MINIMAP_PX);
+    pen.fillRect(leftPx + windowPx, 0, widthPx, MINIMAP_PX);
+    pen.strokeStyle = shell.theme.colours[viewport.span < whole ? "accent" : "line"];
+    pen.strokeRect(Math.round(leftPx) + 0.5, 0.5, Math.round(windowPx) - 1, MINIMAP_PX - 1);
+  }
+
+  /** @param {number} widthPx */
+  #paintMinimap(widthPx) {
+    const { viewport, all, colouring } = this.tracks;
+    const { canvas } = this.#minimap;
+    Object.assign(canvas, { width: widthPx * devicePixelRatio, height: MINIMAP_PX * devicePixelRatio });
+    const [pen, slices] = [canvas.getContext("2d"), all.whole];
+    if (!pen || !slices) return;
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    const everything = new Viewport();
+    everything.reset(viewport.first, viewport.last);
+    const rows = slices.rowStarts.length - 1;
+    const rowPx = Math.min(4, (MINIMAP_PX - 2) / rows);
+    for (let row = 0; row < rows; row++) {
+      const box = { widthPx, topPx: 1 + row * rowPx, heightPx: Math.max(1, rowPx) };
+      paintRow(pen, slices, row, everything, box, (bar) => colouring.of(slices.phase[bar], slices.kind[bar]));
+    }
+    this.#minimap.widthPx = widthPx;
+  }
+}
+
+/**
+ * A round distance between ticks that leaves room for their labels.
+ * @param {number} spanNs
+ * @param {number} widthPx
+ * @param {CanvasRenderingContext2D} pen
+ * @param {number} largestNs
+ */
+function tickStep(spanNs, widthPx, pen, largestNs) {
+  const roomPx = textWidth(pen, formatTick(0, spanNs / 20, largestNs)) + 56;
+  const least = Math.max(1, (spanNs * roomPx) / widthPx);
+  const decade = 10 ** Math.floor(Math.log10(least));
+  return decade * ([1, 2, 5].find((factor) => factor * decade >= least) ?? 10);
+}

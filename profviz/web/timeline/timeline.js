@@ -1,0 +1,184 @@
+import { NAVIGATION_KEYS } from "../canvas/gestures.js";
+import { Viewport } from "../canvas/viewport.js";
+import { Memo } from "../shell.js";
+import { Colouring } from "../ui/colouring.js";
+import { pythonMenu, segmented } from "../ui/controls.js";
+import { el, fill } from "../ui/dom.js";
+import { counted, formatCount, formatNs } from "../ui/format.js";
+import { ranking } from "../ui/ranking.js";
+import { Ruler } from "./ruler.js";
+import { Tracks } from "./tracks.js";
+
+/** @import { Shell } from "../shell.js" */
+/** @import { SliceLayer } from "./slice-layer.js" */
+/** @import { PythonFrames, TopTimes } from "../types.js" */
+
+// Detail is fetched once the view has rested this long.
+const REST_MS = 80;
+
+/** The Timeline tab. */
+export class TimelineView {
+  /** @type {[string, string][]} */
+  keys = [
+    ...NAVIGATION_KEYS,
+    ["← → ↑ ↓", "Select the event beside, above or below"],
+    ["F", "Zoom to the selection or the range. Also double-click"],
+    ["M", "Measure the selection's range. Also drag on the axis, or Shift + drag"],
+    ["C", "Fold the selection's lane. Also click its heading"],
+  ];
+  viewport = new Viewport();
+  totals = el("div", { className: "pv-range", hidden: true });
+  note = el("p", "pv-note");
+  /** @type {Record<string, Memo<void>>} */
+  #memos = { lanes: new Memo(), arrows: new Memo(), find: new Memo(), range: new Memo() };
+  #matchText = "";
+  #restTimer = 0;
+
+  /**
+   * @param {Shell} shell
+   * @param {{ python?: PythonFrames, step?: number | null }} options
+   */
+  constructor(shell, { python = "user", step = null }) {
+    const { info } = shell;
+    this.shell = shell;
+    this.python = python;
+    this.colouring = new Colouring(shell);
+    const tracks = new Tracks(shell, this.viewport, this.colouring, info.steps);
+    this.tracks = tracks;
+    this.ruler = new Ruler(tracks);
+    this.viewport.reset(info.firstNs, info.lastNs);
+    const first = info.steps.find((one) => one.step === step);
+    if (first) this.viewport.show(first.startNs, first.endNs);
+
+    tracks.onPick = (id, reveals) =>
+      shell.select({ by: "events", ids: id === null ? [] : [id] }, reveals ? null : this);
+    tracks.onMeasure = () => {
+      this.ruler.surface.invalidate();
+      this.#syncAtRest();
+    };
+    this.viewport.listeners.push(() => {
+      const layers = [tracks.all, tracks.selected, tracks.matching];
+      if (layers.some((layer) => layer.isCoarse(this.viewport, tracks.surface.widthPx))) this.#syncAtRest();
+    });
+    /** @type {[boolean, string, string][]} */
+    const drags = [
+      [false, "Pan", "Dragging moves the view"],
+      [true, "Measure", "Dragging gives the totals of a range"],
+    ];
+    const toolbar = el(
+      "div",
+      "pv-toolbar",
+      segmented("Dragging", drags, false, (measures) => {
+        tracks.dragMeasures = measures;
+      }),
+      pythonMenu(info, python, (chosen) => {
+        this.python = chosen;
+        shell.sync();
+      }),
+      this.colouring.menu,
+      this.colouring.legend,
+    );
+    this.element = el("div", "pv-view", toolbar, this.ruler.surface.element, tracks.surface.element);
+    this.element.append(this.note, this.totals);
+  }
+
+  async sync() {
+    const { shell, tracks, python } = this;
+    const { search, selectionVersion } = shell;
+    await this.#memos.lanes.get(python, async () => {
+      const { lanes } = await shell.ask("lanes", { python });
+      // Bars and arrows of the old rows must never be drawn on the new ones.
+      for (const layer of [tracks.all, tracks.selected, tracks.matching]) layer.clear();
+      tracks.arrows = null;
+      tracks.setLanes(lanes);
+    });
+    await Promise.all([
+      this.#fetch(tracks.all, "all", python, null),
+      this.#fetch(tracks.selected, "selection", python, selectionVersion),
+      search ? this.#fetch(tracks.matching, "search", python, search) : tracks.matching.clear(),
+      this.#memos.arrows.get([python, selectionVersion], () => this.#loadArrows(python)),
+      this.#memos.find.get([python, search], () => (search ? this.#find(0) : undefined)),
+      this.#memos.range.get([python, tracks.range], () => this.#loadTotals(python)),
+    ]);
+    if (search) shell.showMatches(this.#matchText);
+    this.colouring.update(tracks.all.whole?.phase ?? [], tracks.all.whole?.kind ?? []);
+    this.ruler.renew();
+    await tracks.surface.drawn();
+  }
+
+  /** @param {number} direction */
+  nextMatch(direction) {
+    this.shell.attempt(this.#find(direction));
+  }
+
+  #syncAtRest() {
+    clearTimeout(this.#restTimer);
+    this.#restTimer = setTimeout(() => this.shell.sync(), REST_MS);
+  }
+
+  /**
+   * @param {SliceLayer} slices
+   * @param {string} layer
+   * @param {PythonFrames} python
+   * @param {string | number | null} subject
+   */
+  #fetch(slices, layer, python, subject) {
+    const search = layer === "search" ? String(subject) : "";
+    return slices.update(subject, this.viewport, this.tracks.surface.widthPx || 1000, (window, pixels) =>
+      this.shell.ask("slices", { python, window, pixels, layer, search }),
+    );
+  }
+
+  /** @param {PythonFrames} python */
+  async #loadArrows(python) {
+    const arrows = await this.shell.ask("arrows", { python });
+    this.tracks.arrows = arrows;
+    const drawn = arrows.isLink.length;
+    this.note.textContent =
+      drawn < arrows.total
+        ? `Of ${counted(arrows.total, "arrow")}, those to the ${drawn} longest events are drawn.`
+        : "";
+    if (this.shell.selectedIn !== this) this.tracks.revealSelection();
+  }
+
+  /** @param {number} direction */
+  async #find(direction) {
+    const { shell, python } = this;
+    const { count, totalNs, index, id } = await shell.ask("find", {
+      python,
+      search: shell.search,
+      direction,
+    });
+    const place =
+      index === null ? counted(count, "match", "matches") : `${index + 1} of ${formatCount(count)}`;
+    this.#matchText = count ? `${place} · ${formatNs(totalNs)}` : "No match";
+    if (id !== null) await shell.select({ by: "events", ids: [id] });
+    if (direction) shell.showMatches(this.#matchText);
+  }
+
+  /** @param {PythonFrames} python */
+  async #loadTotals(python) {
+    const { range } = this.tracks;
+    this.totals.hidden = range === null;
+    if (range === null) return;
+    const { events, host, device } = await this.shell.ask("range", { python, window: range });
+    /** @type {(title: string, top: TopTimes) => HTMLElement | false} */
+    const list = (title, { totalNs, names, labels, ns }) =>
+      totalNs > 0 &&
+      ranking(
+        `${title}: ${formatNs(totalNs)}`,
+        labels.map((label, row) => ({ label, name: names[row], parts: [[ns[row], "var(--pv-accent)"]] })),
+      );
+    fill(
+      this.totals,
+      el(
+        "div",
+        "pv-toolbar",
+        el("strong", {}, `Range of ${formatNs(range[1] - range[0])}, ${counted(events, "event")}`),
+        el("button", { className: "pv-link", onclick: () => this.tracks.zoomTo(...range) }, "Zoom to it"),
+        el("button", { className: "pv-link", onclick: () => this.tracks.measure(null) }, "Clear"),
+      ),
+      el("div", "pv-cards", list("Self time on the host", host), list("Device work", device)),
+    );
+  }
+}

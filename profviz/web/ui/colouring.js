@@ -1,0 +1,61 @@
+import { dropdown, legend } from "./controls.js";
+import { el, fill } from "./dom.js";
+
+/** @import { Shell } from "../shell.js" */
+
+/** Colour by phase or by kind, with its menu and its legend. */
+export class Colouring {
+  legend = el("div", "pv-legend");
+  /** @type {string[]} */
+  #solid = [];
+  /** @type {string[]} */
+  #pale = [];
+  /** @type {boolean[]} */
+  #isWrapper = [];
+
+  /** @param {Shell} shell */
+  constructor(shell) {
+    this.shell = shell;
+    this.byPhase = shell.info.hasPhases;
+    this.menu = dropdown(
+      "Colour",
+      [
+        [true, "Colour: phase"],
+        [false, "Colour: kind"],
+      ],
+      this.byPhase,
+      (byPhase) => {
+        this.byPhase = byPhase;
+        shell.sync();
+      },
+    );
+  }
+
+  /**
+   * Take up the theme, and list the colours that are in use.
+   * @param {Iterable<number>} phases
+   * @param {Iterable<number>} kinds
+   */
+  update(phases, kinds) {
+    const { info, theme } = this.shell;
+    const swatches = this.byPhase ? info.phases : info.kinds;
+    this.#solid = swatches.map(({ colours }) => theme.pick(colours));
+    this.#pale = swatches.map(({ colours }) => theme.pick(colours, 0.55));
+    this.#isWrapper = info.kinds.map(({ name }) => /python|annotation/.test(name));
+    const used = new Set(this.byPhase ? phases : kinds);
+    const entries = swatches.flatMap(({ name }, code) =>
+      used.has(code) ? [/** @type {[string, string]} */ ([name.replace("_", " "), this.#solid[code]])] : [],
+    );
+    fill(this.legend, ...legend(entries));
+  }
+
+  /**
+   * By phase, Python frames and annotations are paler, so that the work stands out from what wraps it.
+   * @param {number} phase
+   * @param {number} kind Negative for a group.
+   */
+  of(phase, kind) {
+    if (this.byPhase) return kind < 0 || this.#isWrapper[kind] ? this.#pale[phase] : this.#solid[phase];
+    return kind < 0 ? this.shell.theme.colours.line : this.#solid[kind];
+  }
+}

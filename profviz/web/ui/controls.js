@@ -1,0 +1,81 @@
+import { el, icon, styled } from "./dom.js";
+
+/** @import { Info, PythonFrames } from "../types.js" */
+
+/**
+ * Buttons of which one is pressed.
+ * @template T
+ * @param {string} label
+ * @param {[value: T, text: string, title?: string][]} choices
+ * @param {T} value
+ * @param {(value: T) => void} onChange
+ */
+export function segmented(label, choices, value, onChange) {
+  const buttons = choices.map(([choice, text, title]) => {
+    const button = el("button", { ariaPressed: String(choice === value), title: title ?? "" }, text);
+    button.onclick = () => {
+      for (const other of buttons) other.ariaPressed = String(other === button);
+      onChange(choice);
+    };
+    return button;
+  });
+  return el("div", { className: "pv-segmented", role: "group", ariaLabel: label }, ...buttons);
+}
+
+/**
+ * @template T
+ * @param {string} label
+ * @param {[value: T, text: string][]} choices
+ * @param {T} value
+ * @param {(value: T) => void} onChange
+ */
+export function dropdown(label, choices, value, onChange) {
+  const options = choices.map(([choice, text]) => el("option", { selected: choice === value }, text));
+  const select = el("select", { ariaLabel: label, title: label }, ...options);
+  select.onchange = () => onChange(choices[select.selectedIndex][0]);
+  return select;
+}
+
+/**
+ * @param {Info} info
+ * @param {number | null} step
+ * @param {(step: number | null) => void} onChange
+ */
+export function stepMenu(info, step, onChange) {
+  /** @type {[number | null, string][]} */
+  const choices = info.steps.map((one) => [one.step, `Step ${one.step}`]);
+  const menu = dropdown("Step", [[null, "All steps"], ...choices], step, onChange);
+  menu.hidden = choices.length === 0;
+  return menu;
+}
+
+/**
+ * @param {Info} info
+ * @param {PythonFrames} python
+ * @param {(python: PythonFrames) => void} onChange
+ */
+export function pythonMenu(info, python, onChange) {
+  /** @type {[PythonFrames, string][]} */
+  const choices = [
+    ["user", "Your Python"],
+    ["all", "All Python"],
+    ["none", "No Python"],
+  ];
+  const menu = dropdown("Python frames", choices, python, onChange);
+  menu.hidden = !info.hasPython;
+  return menu;
+}
+
+/**
+ * @param {string} title
+ * @param {string} path
+ * @param {() => void} onclick
+ */
+export function iconButton(title, path, onclick) {
+  return el("button", { className: "pv-icon", title, ariaLabel: title, onclick }, icon(path));
+}
+
+/** @param {[text: string, colour: string][]} entries */
+export function legend(entries) {
+  return entries.map(([text, background]) => el("span", "pv-key", styled(el("i"), { background }), text));
+}

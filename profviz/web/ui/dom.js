@@ -1,0 +1,60 @@
+/** @typedef {Node | string | null | undefined | false} Child */
+
+/**
+ * Make an element. Strings become text nodes, so text from a trace is never read as markup.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {string | Partial<Omit<HTMLElementTagNameMap[Tag], "style">>} [properties] Or just the class.
+ * @param {Child[]} children
+ */
+export function el(tag, properties = {}, ...children) {
+  const element = document.createElement(tag);
+  Object.assign(element, typeof properties === "string" ? { className: properties } : properties);
+  fill(element, ...children);
+  return element;
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {Child[]} children
+ */
+export function fill(element, ...children) {
+  // Focus that falls to the page's body would send the next key to the notebook.
+  const focused = document.activeElement;
+  const holdsFocus = focused !== element && element.contains(focused);
+  if (holdsFocus) /** @type {HTMLElement | null} */ (element.closest(".pv"))?.focus({ preventScroll: true });
+  element.replaceChildren(...children.filter((child) => child != null && child !== false));
+}
+
+/**
+ * @template {HTMLElement} E
+ * @param {E} element
+ * @param {Partial<CSSStyleDeclaration>} style
+ */
+export function styled(element, style) {
+  Object.assign(element.style, style);
+  return element;
+}
+
+/**
+ * A 16 px line icon.
+ * @param {string} path
+ */
+export function icon(path) {
+  const namespace = "http://www.w3.org/2000/svg";
+  const svg = document.createElementNS(namespace, "svg");
+  svg.setAttribute("viewBox", "0 0 16 16");
+  svg.setAttribute("aria-hidden", "true");
+  svg.appendChild(document.createElementNS(namespace, "path")).setAttribute("d", path);
+  return svg;
+}
+
+/**
+ * @param {Blob} blob
+ * @param {string} name
+ */
+export function download(blob, name) {
+  const href = URL.createObjectURL(blob);
+  el("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

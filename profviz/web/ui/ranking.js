@@ -1,0 +1,34 @@
+import { el, styled } from "./dom.js";
+import { formatNs } from "./format.js";
+
+/**
+ * @typedef {object} Entry
+ * @property {string} label
+ * @property {string} name
+ * @property {[value: number, colour: string][]} parts
+ * @property {() => void} [onclick]
+ * @property {boolean} [isFaded]
+ */
+
+/**
+ * A titled list with a stacked bar for each entry.
+ * @param {string} title
+ * @param {Entry[]} entries
+ */
+export function ranking(title, entries, format = formatNs) {
+  const sums = entries.map(({ parts }) => parts.reduce((sum, [value]) => sum + (value || 0), 0));
+  const largest = Math.max(...sums);
+  const rows = entries.map(({ label, name, parts, onclick, isFaded }, row) => {
+    const bars = parts.map(([value, background]) =>
+      styled(el("i"), { width: `${(100 * value) / largest || 0}%`, background }),
+    );
+    const className = `pv-entry${isFaded ? " pv-faded" : ""}`;
+    const cells = [
+      el("span", {}, label),
+      el("span", "pv-bar", ...bars),
+      el("span", "pv-number", format(sums[row])),
+    ];
+    return el(onclick ? "button" : "div", { className, title: name, onclick: onclick ?? null }, ...cells);
+  });
+  return el("section", "pv-card", el("h4", {}, title), ...rows);
+}

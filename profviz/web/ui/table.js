@@ -1,0 +1,171 @@
+import { el, fill, styled } from "./dom.js";
+
+const ROW_PX = 23;
+const SPARE_ROWS = 40;
+
+/**
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {string} width A CSS grid track.
+ * @property {(row: number) => number | string} value What it sorts by. NaN sorts last.
+ * @property {(value: number, row: number) => string} [format] Set on columns of numbers.
+ * @property {(row: number) => string} [tip]
+ * @property {(row: number) => string} [bar] The colour of a bar behind the number.
+ * @property {(row: number) => boolean} [isAlarming]
+ * @property {string} [help]
+ */
+
+/** A sortable table. Only the rows near the scroll position exist, so it can be of any length. */
+export class Table {
+  /** @type {Column[]} */
+  columns = [];
+  /** @type {number[]} */
+  rows = [];
+  /** @type {(row: number) => boolean} */
+  isMarked = () => false;
+  /** @type {number[]} */
+  #largest = [];
+  #cursor = -1;
+  #firstShown = -1;
+
+  /**
+   * @param {string} label
+   * @param {string} sortedBy A column's title.
+   * @param {(row: number) => void} onPick
+   */
+  constructor(label, sortedBy, onPick) {
+    this.sortedBy = sortedBy;
+    this.isDescending = true;
+    this.onPick = onPick;
+    this.head = el("div", { className: "pv-row pv-head", role: "row" });
+    this.body = el("div", { className: "pv-rows", role: "rowgroup" });
+    this.element = el("div", { className: "pv-table", role: "grid", ariaLabel: label, tabIndex: 0 });
+    this.element.append(this.head, this.body);
+    this.element.onscroll = () => {
+      if (this.#firstWanted() !== this.#firstShown) this.#drawRows();
+    };
+    this.element.onkeydown = (event) => {
+      const page = Math.floor(this.element.clientHeight / ROW_PX) - 1;
+      const by = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page }[event.key];
+      if (by === undefined) return;
+      event.preventDefault();
+      this.#pick(Math.max(0, Math.min(this.rows.length - 1, this.#cursor + by)));
+    };
+  }
+
+  /**
+   * @param {Column[]} columns
+   * @param {number[]} rows
+   * @param {string} whenEmpty
+   */
+  show(columns, rows, whenEmpty) {
+    this.columns = columns;
+    this.rows = rows;
+    this.whenEmpty = whenEmpty;
+    this.#largest = columns.map(({ bar, value }) =>
+      bar ? rows.reduce((most, row) => Math.max(most, Math.abs(Number(value(row))) || 0), 0) : 0,
+    );
+    this.element.style.setProperty("--pv-columns", columns.map(({ width }) => width).join(" "));
+    fill(this.head, ...columns.map((column) => this.#heading(column)));
+    this.#sort();
+  }
+
+  /**
+   * Pick the row after or before the last one picked, wrapping round.
+   * @param {number} direction
+   */
+  step(direction) {
+    const from = this.#cursor < 0 && direction < 0 ? 0 : this.#cursor;
+    this.#pick((from + direction + this.rows.length) % this.rows.length);
+  }
+
+  /** Scroll to the first marked row, unless one is in view. */
+  revealMarked() {
+    const { scrollTop, clientHeight } = this.element;
+    const inView = this.rows.slice(Math.ceil(scrollTop / ROW_PX), (scrollTop + clientHeight) / ROW_PX - 1);
+    if (!inView.some(this.isMarked)) this.#reveal(this.rows.findIndex(this.isMarked));
+  }
+
+  /** @param {Column} column */
+  #heading({ title, format, help }) {
+    const onclick = () => {
+      this.isDescending = title === this.sortedBy ? !this.isDescending : format !== undefined;
+      this.sortedBy = title;
+      this.element.scrollTop = 0;
+      this.#sort();
+    };
+    const button = el("button", { onclick, title: help ?? "" }, title);
+    return el("div", { className: format ? "pv-number" : "", role: "columnheader" }, button);
+  }
+
+  #sort() {
+    const sorted = this.columns.find(({ title }) => title === this.sortedBy);
+    for (const [index, heading] of [...this.head.children].entries()) {
+      const order = this.isDescending ? "descending" : "ascending";
+      heading.ariaSort = this.columns[index] === sorted ? order : null;
+    }
+    if (sorted) {
+      const sign = this.isDescending ? -1 : 1;
+      const keyed = this.rows.map((row) => ({ row, key: sorted.value(row) }));
+      keyed.sort((one, other) => {
+        const missing = Number(Number.isNaN(one.key)) - Number(Number.isNaN(other.key));
+        return (
+          missing || sign * (one.key < other.key ? -1 : Number(one.key > other.key)) || one.row - other.row
+        );
+      });
+      this.rows = keyed.map(({ row }) => row);
+    }
+    if (!this.isMarked(this.rows[this.#cursor] ?? -1)) this.#cursor = this.rows.findIndex(this.isMarked);
+    this.#drawRows();
+  }
+
+  #firstWanted() {
+    const block = Math.floor(this.element.scrollTop / ROW_PX / SPARE_ROWS);
+    return Math.max(0, Math.min(block * SPARE_ROWS, this.rows.length - SPARE_ROWS));
+  }
+
+  #drawRows() {
+    this.#firstShown = this.#firstWanted();
+    const count = Math.ceil(screen.height / ROW_PX) + SPARE_ROWS;
+    const shown = this.rows.slice(this.#firstShown, this.#firstShown + count);
+    const lines = shown.map((row, index) => this.#line(row, this.#firstShown + index));
+    this.body.style.height = shown.length ? `${this.rows.length * ROW_PX}px` : "";
+    this.element.ariaRowCount = String(this.rows.length);
+    fill(this.body, ...lines, shown.length === 0 && el("p", "pv-empty", this.whenEmpty));
+  }
+
+  /**
+   * @param {number} row
+   * @param {number} position
+   */
+  #line(row, position) {
+    const cells = this.columns.map(({ value, format, tip, bar, isAlarming }, index) => {
+      const text = format ? format(Number(value(row)), row) : String(value(row));
+      const cell = el("div", { className: format ? "pv-number" : "", role: "gridcell" }, text);
+      if (tip) cell.title = tip(row);
+      cell.classList.toggle("pv-alarm", isAlarming?.(row) ?? false);
+      const share = bar ? (100 * Math.abs(Number(value(row)))) / this.#largest[index] : 0;
+      if (bar && share > 0) cell.prepend(styled(el("i"), { width: `${share}%`, background: bar(row) }));
+      return cell;
+    });
+    const properties = { className: "pv-row", role: "row", ariaSelected: String(this.isMarked(row)) };
+    const line = el("div", { ...properties, onclick: () => this.#pick(position) }, ...cells);
+    return styled(line, { top: `${position * ROW_PX}px` });
+  }
+
+  /** @param {number} position */
+  #pick(position) {
+    if (!(position in this.rows)) return;
+    this.#cursor = position;
+    this.#reveal(position);
+    this.onPick(this.rows[position]);
+  }
+
+  /** @param {number} position */
+  #reveal(position) {
+    if (position < 0) return;
+    const { scrollTop, clientHeight } = this.element;
+    const lowestPx = (position + 2) * ROW_PX + 2 - clientHeight;
+    this.element.scrollTop = Math.min(position * ROW_PX, Math.max(scrollTop, lowestPx));
+  }
+}
