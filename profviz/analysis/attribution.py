@@ -5,6 +5,7 @@ node its forward op. The answer is the first module call, or user frame, on the 
 """
 
 import re
+from collections import defaultdict
 
 import numpy as np
 
@@ -25,11 +26,11 @@ def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables
     parent = (
         tables.nest(tables.is_nested, tables.of_kind(Kind.ANNOTATION)) if is_python.any() else tables.parent
     )
-    in_backward = backward.spans(len(tables))
+    in_backward = backward.spans
     up = _responsible(tables, parent, backward, links)
 
     is_module = is_python & tables.where("name", is_module_frame)
-    path, paths = _module_paths(tables, parent, is_module, in_backward)
+    path, paths = _module_paths(tables, parent, up, is_module, in_backward)
     call = nearest(up, is_module)
     classes = [re.sub(r"_\d+$", "", name.removeprefix(MODULE_PREFIX)) for name in tables.texts("name")]
 
@@ -68,7 +69,9 @@ def _responsible(tables: Tables, parent: Ints, backward: Backward, links: Links)
     return up
 
 
-def _module_paths(tables: Tables, parent: Ints, is_module: Mask, in_backward: Mask) -> tuple[Ints, list[str]]:
+def _module_paths(
+    tables: Tables, parent: Ints, up: Ints, is_module: Mask, in_backward: Mask
+) -> tuple[Ints, list[str]]:
     """The path number of each module call, and the paths."""
     path = np.full(len(tables), -1, dtype=np.int64)
     calls = np.flatnonzero(is_module)
@@ -77,27 +80,33 @@ def _module_paths(tables: Tables, parent: Ints, is_module: Mask, in_backward: Ma
     name, names = tables.column("name"), tables.texts("name")
     above = nearest_above(parent, is_module | in_backward)
     caller = np.where(take(is_module, above, False), above, -1)
-    recomputed = nearest(parent, in_backward) >= 0
+    # A recomputed module runs without its callers, so it takes a path that it had in the forward.
+    resumes = take(in_backward, above, False)
+    context = np.where(resumes, nearest_above(up, is_module), caller) if resumes.any() else caller
     numbers: dict[str, int] = {}
-    home: dict[int, str] = {}
-    by_depth = [
-        calls[level]
-        for level in levels(np.where(caller[calls] >= 0, np.searchsorted(calls, caller[calls]), -1))
-    ]
-    # A recomputed module runs without its callers, so it takes the path that it had in the forward.
-    for again in (False, True):
-        for rows in by_depth:
-            rows = rows[recomputed[rows] == again]
-            outer, known = take(path, caller[rows]), list(numbers)
-            group, first = group_numbers(outer, name[rows])
-            found = []
-            for prefix, code in zip(outer[first].tolist(), name[rows[first]].tolist(), strict=True):
-                own = names[code].removeprefix(MODULE_PREFIX)
-                text = f"{known[prefix]}.{own}" if prefix >= 0 else home.get(code, own) if again else own
-                home.setdefault(code, text)
-                found.append(numbers.setdefault(text, len(numbers)))
-            path[rows] = np.array(found, dtype=np.int64)[group]
+    homes: dict[int, list[str]] = defaultdict(list)
+    # Modules called in the forward are named first, whatever their depth.
+    recomputed = nearest(parent, in_backward)[calls] >= 0
+    by_depth = levels(np.where(context[calls] >= 0, np.searchsorted(calls, context[calls]), -1))
+    for rows in [calls[level[recomputed[level] == again]] for again in (False, True) for level in by_depth]:
+        outer, known = take(path, context[rows]), [*numbers, ""]
+        group, first = group_numbers(outer, name[rows], resumes[rows])
+        found = []
+        for prefix, row in zip(outer[first].tolist(), rows[first].tolist(), strict=True):
+            text = f"{known[prefix]}.{names[name[row]].removeprefix(MODULE_PREFIX)}".removeprefix(".")
+            if resumes[row]:
+                text = _closest(text, homes[name[row]])
+            else:
+                homes[name[row]].append(text)
+            found.append(numbers.setdefault(text, len(numbers)))
+        path[rows] = np.array(found, dtype=np.int64)[group]
     return path, list(numbers)
+
+
+def _closest(path: str, choices: list[str]) -> str:
+    """Of the paths of a module that has several callers, the one that starts most like `path`."""
+    parts = path.split(".")
+    return max(choices, key=lambda choice: [*map(str.__eq__, parts, choice.split("."))], default=path)
 
 
 def _user_frame_in(call_stack: str) -> str | None:

@@ -5,22 +5,40 @@ So of the ops that carry a node's number on its forward thread, the last to star
 link is worse than none, so without an arrow from torch the two names must agree as well.
 """
 
+from collections import defaultdict
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.backward import Backward, names_agree
-from profviz.tables.arrays import Ints, Mask, group_numbers, latest_match, mask_of, split_by, take
+from profviz.analysis.backward import WRAPPER_PREFIX, Backward, names_agree
+from profviz.tables.arrays import (
+    Ints,
+    Mask,
+    categorical,
+    group_numbers,
+    latest_match,
+    mask_of,
+    split_by,
+    take,
+)
 from profviz.tables.model import Tables
 from profviz.tables.schema import HOW_DTYPE, Kind
 
 _ARROW, _SEQUENCE_NR, _INFERRED, _NONE = range(4)
 # Writing to a view makes these beside the op's own node, under numbers that no op carries.
 _VIEW_NODE = r"(?:.*: )?(?:torch::autograd::CopySlices|AsStridedBackward0?)$"
-_MAX_INFERRED_GAP = 2
-# Numbers alone match by chance, since every thread counts from 0. Most names must agree too.
-_MIN_AGREEMENT = 0.75
+# Nodes that C++ code names freely, and those of ops without a derivative.
+_FREELY_NAMED = r"(?:.*: )?(?:torch::autograd::CppNode<|(?:torch::autograd::)?(?:Warn)?NotImplemented$)"
+_NAMED_AFTER_OP = r"(?:.*: )?(?:torch::autograd::)?\w+Backward\w*$"
+_IN_PLACE = r"aten::\w+_(?:\.\w+)?$"
+_FOREACH = "aten::_foreach_"
+# How far above its op's number a view node can lie: a node between them may never have run.
+_MAX_GAP = 2
+# Numbers alone match by chance, since every thread counts from 0. On the right thread all names
+# agree, except where sampling dropped the op that made a node.
+_MIN_AGREEMENT = 0.9
 
 
 class Links(NamedTuple):
@@ -41,39 +59,68 @@ def find_links(tables: Tables, backward: Backward) -> Links:
     node = backward.node
     number, start_ns = tables.column("sequence_nr"), tables.column("start_ns")
     ops = _numbered_ops(tables, backward)
+    run = _forward_runs(tables, ops, node)
+    keys, wanted = [ops.run, number[ops.rows]], [run, number[node]]
+    last = take(ops.rows, latest_match(keys, start_ns[ops.rows], wanted, start_ns[node]))
     arrow = _trusted_arrows(tables, node)
-    is_view_node = tables.named(_VIEW_NODE)[node]
-    run = _forward_runs(tables, ops, node, arrow, ~is_view_node)
 
-    def holder(nodes: Ints, below: int = 0) -> Ints:
-        keys, wanted = [ops.run, number[ops.rows]], [run[nodes], number[node[nodes]] - below]
-        return take(ops.rows, latest_match(keys, start_ns[ops.rows], wanted, start_ns[node[nodes]]))
+    # A C++ Function has no span of its own. An aten op with its number is a bystander; a library's op
+    # is most likely the one that applied it.
+    unnamed = tables.named(_FREELY_NAMED)[node] & take(tables.named(r"(?!aten::)\w+::"), last, False)
+    found = [arrow >= 0, _agree(tables, last, node), unnamed]
+    forward = np.select(found, [arrow, last, last], -1)
+    inferred = _makers_of_extra_nodes(tables, ops, node, run, forward)
+    how = np.select([*found, inferred >= 0], [_ARROW, _SEQUENCE_NR, _INFERRED, _INFERRED], _NONE)
+    return Links(np.where(forward >= 0, forward, inferred), how)
 
-    last = holder(np.arange(len(node)))
-    agreed = _agree(tables, last, node)
-    forward = np.where(agreed, last, -1)
-    how = np.where(agreed, _SEQUENCE_NR, _NONE)
-    forward[arrow >= 0], how[arrow >= 0] = arrow[arrow >= 0], _ARROW
 
+def _makers_of_extra_nodes(tables: Tables, ops: _Ops, node: Ints, run: Ints, forward: Ints) -> Ints:
+    """An op that makes several nodes carries the number of the first only.
+
+    The others were made after the last op with a lower number began, and before the next one did.
+    """
+    number, start_ns = tables.column("sequence_nr"), tables.column("start_ns")
+    makers = np.full(len(node), -1, dtype=np.int64)
+    pending = np.flatnonzero((forward < 0) & (run >= 0))
+    if len(pending) == 0:
+        return makers
+    node, run = node[pending], run[pending]
+    op = take(ops.rows, latest_match([ops.run], number[ops.rows], [run], number[node]))
+    op[take(start_ns, op) > start_ns[node]] = -1
+    is_view = tables.named(_VIEW_NODE)[node]
+    gap = _below_views(run, number[node], is_view) - take(number, op)
+
+    # An in-place op saves its input with a clone, before it makes the view nodes.
+    in_place, above = tables.named(_IN_PLACE), take(tables.parent, op)
+    op = np.where(take(tables.named("aten::clone"), op, False) & take(in_place, above, False), above, op)
+
+    is_foreach = take(tables.named(_FOREACH), op, False)
+    owns_node = mask_of(forward, len(tables))
     # Rebuilding a stale view for a custom Function takes the Function's number, and shifts its node up.
-    is_function = ~tables.named("aten::")
-    displaced = is_view_node & (forward < 0) & take(is_function, last, False)
-    forward[displaced], how[displaced] = last[displaced], _INFERRED
-    shifted = mask_of(last[displaced], len(tables))
-    unclaimed = (last < 0) & (forward < 0) & (run >= 0)
-    for gap in range(1, _MAX_INFERRED_GAP + 1):
-        nodes = np.flatnonzero(unclaimed)
-        below = holder(nodes, gap)
-        fits = (below >= 0) & (is_view_node[nodes] | (shifted[below] & _agree(tables, below, node[nodes])))
-        forward[nodes[fits]], how[nodes[fits]] = below[fits], _INFERRED
-        unclaimed[nodes[below >= 0]] = False
-    return Links(forward, how)
+    shifted = ~take(tables.named("aten::") | owns_node, op, True) & (gap <= 1)
+    named = ~is_view & (is_foreach | shifted) & _agree(tables, op, node)
+    # Reading `grad_fn` rebuilds a stale view too, so the op before is only believed if it had a backward.
+    believed = take(in_place | owns_node | mask_of(op[named], len(tables)), op, False)
+    makers[pending] = np.where(named | (is_view & believed & (is_foreach | (gap <= _MAX_GAP))), op, -1)
+    return makers
+
+
+def _below_views(run: Ints, number: Ints, is_view: Mask) -> Ints:
+    """Each number, lowered past the view nodes right under it: an op rebuilds all its stale inputs."""
+    stride = int(number.max()) + 2
+    key = run * stride + number
+    views = np.unique(key[is_view])
+    if len(views) == 0:
+        return number
+    first_of_streak = np.maximum.accumulate(np.where(np.diff(views, prepend=-2) > 1, views, 0))
+    under = np.searchsorted(views, key - 1).clip(max=len(views) - 1)
+    return np.where(views[under] == key - 1, first_of_streak[under], key) - run * stride
 
 
 def _numbered_ops(tables: Tables, backward: Backward) -> _Ops:
     number = tables.column("sequence_nr")
-    numbered = tables.of_kind(Kind.OP) & (number >= 0) & ~backward.spans(len(tables))
-    rows = np.flatnonzero(numbered)
+    numbered = tables.of_kind(Kind.OP) & (number >= 0) & ~backward.spans
+    rows = np.flatnonzero(numbered & (tables.column("forward_thread") <= 0))
     # In a microsecond trace, sorting puts a short op after a longer one that started later.
     rows = rows[np.lexsort((tables.column("order")[rows], number[rows], tables.column("start_ns")[rows]))]
     rows = rows[np.argsort(tables.lane[rows], kind="stable")]
@@ -87,50 +134,88 @@ def _trusted_arrows(tables: Tables, node: Ints) -> Ints:
     """torch draws its arrow from the last op with the number, also where that op made no node."""
     arrow = tables.column("arrow_id")[node]
     from_aten = take(tables.named("aten::"), arrow, False)
-    doubtful = tables.named(_VIEW_NODE)[node] | (from_aten & ~tables.named(r"\w+Backwards?\d*$")[node])
+    doubtful = tables.named(_VIEW_NODE)[node] | (from_aten & ~tables.named(_NAMED_AFTER_OP)[node])
     return np.where(doubtful & ~_agree(tables, arrow, node), -1, arrow)
 
 
-def _forward_runs(tables: Tables, ops: _Ops, node: Ints, arrow: Ints, named_after_op: Mask) -> Ints:
+def _forward_runs(tables: Tables, ops: _Ops, node: Ints) -> Ints:
     """The run of each node's forward thread, which files give only as a number of torch's own."""
     number, thread = tables.column("sequence_nr"), tables.column("forward_thread")
+    torch_thread = tables.column("torch_thread")
     process, _ = group_numbers(tables.column("worker"), tables.column("process"))
     run_of_row = np.full(len(tables), -1, dtype=np.int64)
     run_of_row[ops.rows] = ops.run
-    runs = split_by(run_of_row, ops.rows)
-    firsts = np.array([rows[0] for rows in runs], dtype=np.int64)
+    runs = {int(run_of_row[rows[0]]): rows for rows in split_by(run_of_row, ops.rows)}
+    firsts = np.array([rows[0] for rows in runs.values()], dtype=np.int64)
+    # Even an arrow from the wrong op starts on the right thread.
+    drawn = take(run_of_row, tables.column("arrow_id")[node])
+
     found = np.full(len(node), -1, dtype=np.int64)
+    unknown: dict[int, list[Ints]] = defaultdict(list)
     group, _ = group_numbers(process[node], thread[node])
     for nodes in split_by(group, np.flatnonzero(number[node] >= 0)):
         first = node[nodes[0]]
-        candidates = np.flatnonzero(process[firsts] == process[first])
-        known = tables.column("torch_thread")[firsts[candidates]]
-        if (drawn := arrow[nodes][arrow[nodes] >= 0]).size:
-            found[nodes] = np.bincount(run_of_row[drawn].clip(0)).argmax()
-        elif thread[first] > 0 and (known >= 0).any():
-            found[nodes] = run_of_row[firsts[candidates[known == thread[first]]]].max(initial=-1)
+        local = firsts[process[firsts] == process[first]]
+        if (drawn[nodes] >= 0).any():
+            found[nodes] = np.bincount(drawn[nodes][drawn[nodes] >= 0]).argmax()
+        elif thread[first] > 0 and (torch_thread[local] >= 0).any():
+            found[nodes] = run_of_row[local[torch_thread[local] == thread[first]]].max(initial=-1)
         else:
-            witnesses = node[nodes[named_after_op[nodes]]]
-            best = _fitting_run(tables, [runs[index] for index in candidates], witnesses)
-            found[nodes] = -1 if best is None else run_of_row[best]
+            unknown[process[first]].append(nodes)
+
+    taken = set(np.unique(found).tolist())
+    for code, groups in unknown.items():
+        free = {run: rows for run, rows in runs.items() if process[rows[0]] == code and run not in taken}
+        for index, run in _pair_off(tables, [node[nodes] for nodes in groups], free).items():
+            found[groups[index]] = run
     return found
 
 
-def _fitting_run(tables: Tables, runs: list[Ints], nodes: Ints) -> int | None:
-    """A row of the one run whose numbers and names fit the nodes."""
+def _pair_off(tables: Tables, groups: list[Ints], runs: dict[int, Ints]) -> dict[int, int]:
+    """The run of each forward thread's nodes, where numbers and names leave no doubt.
+
+    A run is one thread, so each pair that is settled narrows the choice for the rest.
+    """
     number, start_ns = tables.column("sequence_nr"), tables.column("start_ns")
-    fitting: list[tuple[int, int]] = []
-    for rows in runs:
-        if len(nodes) == 0 or start_ns[rows[0]] > start_ns[nodes[-1]]:
-            continue
+    can_object = tables.named(_NAMED_AFTER_OP) & ~tables.named(_VIEW_NODE)
+
+    @cache
+    def fit(index: int, run: int) -> int:
+        nodes, rows = groups[index], runs[run]
         last = take(rows, latest_match([number[rows]], start_ns[rows], [number[nodes]], start_ns[nodes]))
-        agreeing = int(_agree(tables, last, nodes).sum())
-        if agreeing and agreeing >= _MIN_AGREEMENT * np.count_nonzero(last >= 0):
-            fitting.append((agreeing, int(rows[0])))
-    fitting.sort(reverse=True)
-    if not fitting or (len(fitting) > 1 and fitting[0][0] == fitting[1][0]):
-        return None
-    return fitting[0][1]
+        agrees = _agree(tables, last, nodes)
+        votes = np.count_nonzero(agrees | (can_object[nodes] & (last >= 0)))
+        return int(agrees.sum()) if agrees.sum() >= _MIN_AGREEMENT * votes else 0
+
+    def best_run(index: int) -> int | None:
+        scores: dict[int, list[int]] = defaultdict(list)
+        perfect = np.count_nonzero(can_object[groups[index]])
+        for run in free:
+            if runs[run][0] < groups[index][-1] and (score := fit(index, run)):
+                scores[score].append(run)
+                # DataParallel starts identical threads in every step. Two of them are enough to give up.
+                if score >= perfect and len(scores[score]) > 1:
+                    return None
+        best = scores[max(scores, default=0)]
+        return best[0] if len(best) == 1 else None
+
+    free = sorted(runs, key=lambda run: -runs[run][0])
+    paired: dict[int, int] = {}
+    waiting = set(range(len(groups)))
+    while True:
+        bids: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for index in sorted(waiting):
+            if (run := best_run(index)) is not None:
+                waiting.remove(index)
+                bids[run].append((fit(index, run), index))
+        if not bids:
+            return paired
+        for run, rivals in bids.items():
+            free.remove(run)
+            (score, index), *others = sorted(rivals, reverse=True)
+            # A rival is a thread that was not recorded. Unless it fits by mere chance, either may be.
+            if not others or score > 2 * others[0][0]:
+                paired[index] = run
 
 
 def _agree(tables: Tables, forward: Ints, node: Ints) -> Mask:
@@ -148,6 +233,7 @@ def links_frame(tables: Tables, backward: Backward, links: Links) -> pd.DataFram
         return picked.remove_unused_categories() if isinstance(picked, pd.Categorical) else picked
 
     node, outer, forward = backward.node, backward.outer, links.forward
+    node_names = [name.removeprefix(WRAPPER_PREFIX) for name in tables.texts("name")]
     return pd.DataFrame(
         {
             "forward_id": forward,
@@ -155,7 +241,7 @@ def links_frame(tables: Tables, backward: Backward, links: Links) -> pd.DataFram
             "sequence_nr": tables.column("sequence_nr")[node],
             "how": pd.Categorical.from_codes(links.how, dtype=HOW_DTYPE),
             "forward_name": at("name", forward),
-            "backward_name": at("name", node),
+            "backward_name": categorical(tables.column("name")[node], node_names),
             "forward_ns": at("dur_ns", forward),
             "backward_ns": tables.column("dur_ns")[outer],
             "forward_device_ns": at("device_ns", forward),

@@ -46,7 +46,8 @@ def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     columns = {name: subtree_sums(parent, values) for name, values in sums.items()}
     columns |= {f"self_{name}": values for name, values in sums.items()}
     unmeasured = np.full(len(paths), not tables.device_measured)
-    is_called = tables.column("is_module") & (phase != Phase.BACKWARD)
+    # Recomputing a checkpoint and tracing for the compiler call modules too.
+    is_called = tables.column("is_module") & ~np.isin(phase, (Phase.BACKWARD, Phase.COMPILE))
     frame = pd.DataFrame(
         {
             "calls": own(is_called, np.ones(len(tables), dtype=np.int8)),
@@ -59,7 +60,8 @@ def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     )
     if steps is not None:
         frame = frame / steps
-    first = tables.events[["module", "module_class"]].dropna().drop_duplicates("module").astype("str")
+    ran = tables.events.loc[phase != Phase.COMPILE, ["module", "module_class"]]
+    first = ran.dropna().drop_duplicates("module").astype("str")
     frame["module_class"] = first.set_index("module")["module_class"]
     has_rest = len(first) > 0 and any(values[-1] for values in sums.values())
     return frame.loc[[*first["module"], *[NO_MODULE] * has_rest]]

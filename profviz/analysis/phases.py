@@ -16,11 +16,12 @@ from profviz.tables.model import Tables
 from profviz.tables.schema import PHASE_DTYPE, Kind, Phase
 
 _UNSET = -1
+_REDUCER = r"torch\.distributed\.ddp\.reducer::"
 _MARKS = {
     Phase.DATA: r"enumerate\(Data|.*torch[/\\]utils[/\\]data[/\\]dataloader\.py\(\d+\): __(?:next|iter)__",
     Phase.OPTIMIZER: r"Optimizer\.\w+#|.*torch[/\\]optim[/\\]optimizer\.py\(\d+\): (?:wrapper|zero_grad)",
     Phase.BACKWARD: (
-        r"torch\.distributed\.ddp\.reducer::|<built-in method run_backward"
+        rf"{_REDUCER}|<built-in method run_backward"
         r"|.*torch[/\\](?:_tensor|autograd[/\\]__init__)\.py\(\d+\): (?:backward|grad)$"
     ),
     Phase.COMPILE: (
@@ -36,7 +37,7 @@ def with_phases(tables: Tables, backward: Backward, links: Links) -> Tables:
     mark = np.full(size, _UNSET, dtype=np.int8)
     for code, pattern in _MARKS.items():
         mark[tables.named(pattern) & tables.is_host] = code
-    is_node = backward.spans(size)
+    is_node = backward.spans
     mark[is_node] = Phase.BACKWARD
     mark[nearest(parent, mark == Phase.COMPILE) >= 0] = Phase.COMPILE
     around = take(mark, nearest(parent, mark != _UNSET))
@@ -51,7 +52,9 @@ def with_phases(tables: Tables, backward: Backward, links: Links) -> Tables:
     is_anchor &= mark == _UNSET
     mark[is_anchor] = Phase.FORWARD
     loose = is_top & (nearest(parent, mark != _UNSET) < 0)
-    is_barrier = (is_node & (around == Phase.BACKWARD)) | (tables.named(OPTIMIZER_STEP) & tables.is_host)
+    # After the last node, DDP still waits for its buckets and copies them out.
+    is_barrier = (is_node | tables.named(_REDUCER)) & (around == Phase.BACKWARD)
+    is_barrier |= tables.named(OPTIMIZER_STEP) & tables.is_host
     for rows in split_by(tables.column("worker"), np.flatnonzero(loose | is_anchor | is_barrier)):
         mark[rows[loose[rows]]] = _by_position(tables, rows, mark[rows], is_anchor[rows], is_barrier[rows])
 
@@ -79,15 +82,15 @@ def _by_position(tables: Tables, rows: Ints, mark: Ints, is_anchor: Mask, is_bar
     outside_steps = (step < 0) & (step.max() >= 0)
     numbered = tables.column("sequence_nr")[rows] >= 0
 
+    # The autograd engine's own threads run nothing but backward.
+    engine_lanes = np.setdiff1d(lane[mark == Phase.BACKWARD], lane[is_anchor | (mark == Phase.OPTIMIZER)])
+    backward = (before == Phase.BACKWARD) & np.isin(lane, engine_lanes) & (lane != lane[0])
     if is_anchor.any():
         # A hand-written update, after backward and under no_grad, is not the next forward's start.
         leads_up = (after == Phase.FORWARD) & (numbered | (before != Phase.BACKWARD))
         forward = leads_up & np.isin(lane, lane[is_anchor])
-        backward = (before == Phase.BACKWARD) & (after == Phase.BACKWARD)
+        backward |= (before == Phase.BACKWARD) & (after == Phase.BACKWARD)
     else:
-        # The autograd engine's own threads run nothing but backward.
-        engine_lanes = np.setdiff1d(lane[mark == Phase.BACKWARD], lane[mark == Phase.OPTIMIZER])
-        backward = np.isin(lane, engine_lanes) & (before == Phase.BACKWARD) & (lane != lane[0])
         forward = after == Phase.BACKWARD
     forward |= ~trains & ~outside_steps
     # `backward()` starts by making the gradient of the loss.
