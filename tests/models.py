@@ -1,11 +1,15 @@
 """Small real models, and a training step, for tests that run torch's profiler."""
 
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import nn
 from torch.profiler import ProfilerActivity, profile, record_function
+
+import profviz as pv
 
 VOCABULARY, WIDTH, CLASSES = 32, 16, 4
 
@@ -127,3 +131,11 @@ def profiled(work: Callable[[], object], *, steps=None, **options) -> profile:
             with record_function(f"ProfilerStep#{step}"):
                 work()
     return profiler
+
+
+def exported(profiler: profile) -> pv.Trace:
+    """The trace of the file that a profiler writes."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "trace.json")
+        profiler.export_chrome_trace(str(path))
+        return pv.load(path, progress=False)
