@@ -51,7 +51,8 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables
     kind = np.array([lane.kind for lane in lanes], dtype=np.int8)[spans["track"]]
     spans["kind"] = refine_kinds(kind, spans["name"], names, mixed)
     spans["args_row"] = np.arange(len(kind))
-    order = _event_order(spans, kept, names, lanes)
+    shapes = [_shapes_text(text) for text in records.shapes.values()]
+    order = _event_order(spans, kept, names, shapes, lanes)
     for column in spans:
         spans[column] = spans[column][order]
     notes["unfinished"] += int(np.count_nonzero(~spans["finished"]))
@@ -64,7 +65,7 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables
     _demote_legacy_ranges(spans, tracks, notes)
     worker = _worker_of(meta)
     tables = Tables(
-        events=_events_frame(spans, records, tracks, lanes, names, worker),
+        events=_events_frame(spans, records, tracks, lanes, names, shapes, worker),
         args=ArgsStore(records.blocks),
         meta=meta | {"origin_ns": _integer(meta.get("baseTimeNanoseconds"), 0) + origin_ns},
         notes=+notes,
@@ -103,7 +104,9 @@ def _sound_rows(spans: dict[str, Array], whole: Mask, notes: Notes) -> Mask:
     return sound
 
 
-def _event_order(spans: dict[str, Array], rows: Ints, names: list[str], lanes: list[Lane]) -> Ints:
+def _event_order(
+    spans: dict[str, Array], rows: Ints, names: list[str], shapes: list[str | None], lanes: list[Lane]
+) -> Ints:
     """By start, longer first. Ties are settled by content, so the file's order never matters."""
     rows = rows[np.argsort(spans["start_ns"][rows], kind="stable")]
     same_start = np.diff(spans["start_ns"][rows]) == 0
@@ -122,6 +125,9 @@ def _event_order(spans: dict[str, Array], rows: Ints, names: list[str], lanes: l
         spans["sequence_nr"][tied] < 0,  # Of nested calls of one op, only the outer is numbered.
         spans["sequence_nr"][tied],
         categorical(name, names).codes,
+        # An op that calls another overload of itself passes it more arguments.
+        np.array([len(text or "") for text in shapes])[spans["shapes"][tied]],
+        categorical(spans["shapes"][tied], shapes).codes,
         spans["correlation"][tied],
     ]
     rows[is_tied] = tied[np.lexsort(keys[::-1])]
@@ -145,6 +151,7 @@ def _events_frame(
     tracks: list[Track],
     lanes: list[Lane],
     names: list[str],
+    shapes: list[str | None],
     worker: str,
 ) -> pd.DataFrame:
     name, track = spans["name"], spans["track"]
@@ -158,7 +165,7 @@ def _events_frame(
         **{field: categorical(track, [getattr(lane, field) for lane in lanes]) for field in Lane._fields[1:]},
         "is_async": is_async | spans.get("is_async", False),
         "sequence_nr": np.maximum(spans["sequence_nr"], -1),
-        "shapes": categorical(spans["shapes"], [_shapes_text(text) for text in records.shapes.values()]),
+        "shapes": categorical(spans["shapes"], shapes),
         "call_stack": categorical(
             spans["call_stack"], [text or None for text in records.call_stacks.values()]
         ),

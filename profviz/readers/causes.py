@@ -36,6 +36,7 @@ def link_causes(tables: Tables, correlation: Ints, place: Ints, arrows: dict[str
     arrow[backward] = forward
 
     lost = tables.of_kind(Kind.RUNTIME) & tables.named(_LAUNCH) & ~mask_of(cause[tables.is_work], len(tables))
+    lost &= ~_is_captured(tables)
     notes = Counter(
         lost_kernel=int(lost.sum()),
         unlaunched_work=int((tables.is_work & (cause < 0)).sum()),
@@ -80,6 +81,13 @@ def _arrow_ends(
     source, target = take(span_at(tails, sources), tail), span_at(heads, targets)
     whole = (source >= 0) & (target >= 0)
     return source[whole], target[whole]
+
+
+def _is_captured(tables: Tables) -> Mask:
+    """While a graph is being captured, a launch adds a node to it and runs no kernel."""
+    begins = tables.named(r"(?:cuda|cu|hip)StreamBeginCapture")
+    switches = begins | tables.named(r"(?:cuda|cu|hip)StreamEndCapture")
+    return take(begins, np.maximum.accumulate(np.where(switches, np.arange(len(tables)), -1)), False)
 
 
 def _count_overruns(tables: Tables) -> int:

@@ -5,8 +5,10 @@ import re
 
 from profviz.tables.errors import TraceError
 
-_CYCLE = re.compile(r"(?P<worker>.*?)(?:\.(?P<time>\d+))?\.pt\.trace\.json(?:\.\w+)?")
-_ANY_TRACE = re.compile(r"[^.].*\.json(?:\.(?:gz|zst|bz2|xz))?")
+# Hidden files are never traces: macOS puts a `._` twin beside each file that it copies.
+_JSON = r"\.json(?:\.(?:gz|zst|bz2|xz))?"
+_CYCLE = re.compile(r"(?P<worker>[^.].*?)(?:\.(?P<time>\d+))?\.pt\.trace" + _JSON)
+_ANY_TRACE = re.compile(r"[^.].*" + _JSON)
 
 
 def trace_files(path: str) -> list[str]:
@@ -14,8 +16,9 @@ def trace_files(path: str) -> list[str]:
     paths = _listing(path)
     if paths is None:
         return [path]
-    named = {file: _CYCLE.fullmatch(os.path.basename(file)) for file in paths}
-    cycles = {file: match for file, match in named.items() if match and not file.endswith(".tmp")}
+    named = {file: _CYCLE.fullmatch(os.path.basename(file)) for file in sorted(paths, reverse=True)}
+    # A cycle that was unpacked beside its archive counts once.
+    cycles = {(match["worker"], int(match["time"] or 0)): file for file, match in named.items() if match}
     if not cycles:
         others = sorted(file for file in paths if _ANY_TRACE.fullmatch(os.path.basename(file)))
         if len(others) == 1:
@@ -24,13 +27,13 @@ def trace_files(path: str) -> list[str]:
             f"but {len(others)} other JSON files, such as {others[0]}" if others else "nor other JSON files"
         )
         raise TraceError(f"{path} is a folder with no *.pt.trace.json files, {found}. Pass one trace file.")
-    workers = sorted({match["worker"] for match in cycles.values()})
+    workers = sorted({worker for worker, _ in cycles})
     if len(workers) > 1:
         raise TraceError(
             f"{path} holds traces of {len(workers)} workers ({', '.join(workers[:3])}"
             f"{', ...' if len(workers) > 3 else ''}). Load one file, or join several with pv.merge."
         )
-    return sorted(cycles, key=lambda file: int(cycles[file]["time"] or 0))
+    return [cycles[cycle] for cycle in sorted(cycles)]
 
 
 def _listing(path: str) -> list[str] | None:

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from profviz.readers.assemble import assemble
-from profviz.readers.records import Records
+from profviz.readers.records import Records, signed
 from profviz.readers.repair import mend_members
 from profviz.tables.arrays import Array, Ints, latest_match, take
 from profviz.tables.errors import TraceError
@@ -42,7 +42,8 @@ def read_profiler(profiler: Any) -> Tables:
     with _collector_paused():
         if getattr(inner, "kineto_results", None) is not None:
             add_results(records, inner.kineto_results)
-            records.notes["earlier_cycles"] += bool(getattr(inner, "_old_function_events", None))
+            _refuse_warm_up(profiler, records)
+            records.notes["earlier_cycles"] += _has_earlier_cycles(inner)
         elif not hasattr(inner, "kineto_results") and getattr(inner, "function_events", None) is not None:
             _add_legacy_events(records, inner.function_events)
         else:
@@ -54,6 +55,26 @@ def read_profiler(profiler: Any) -> Tables:
     for key, text in getattr(profiler, "_trace_metadata", {}).items():
         meta[key] = _json_or_text(text)
     return assemble(records, meta, "The profiler")
+
+
+def _refuse_warm_up(profiler: Any, records: Records) -> None:
+    """A schedule that stops in a warm-up step replaces the last cycle by an empty one."""
+    # Inside `on_trace_ready` the action is already the next step's, so the marks have to tell.
+    warming_up = getattr(getattr(profiler, "current_action", None), "name", None) == "WARMUP"
+    marked = any(name.startswith("ProfilerStep#") for name in records.names.values())
+    if warming_up and profiler.profiler.use_cpu and not marked:
+        raise TraceError(
+            "The profiler stopped in a warm-up step, and torch keeps no timeline of earlier cycles. "
+            "Run more steps, give the schedule repeat=1, or call pv.load in on_trace_ready."
+        )
+
+
+def _has_earlier_cycles(inner: Any) -> bool:
+    """With `acc_events`, torch appends earlier cycles to its own events, but not to its raw results."""
+    accumulated = getattr(inner, "_function_events", None)
+    if accumulated is None:
+        return bool(getattr(inner, "_old_function_events", None))
+    return bool(inner.acc_events and len(accumulated) > inner._stats.number_of_events)
 
 
 def add_results(records: Records, results: Any) -> None:
@@ -214,7 +235,8 @@ def _values(objects: list[Any], method: str) -> list[Any]:
 
 
 def _numbers(objects: list[Any], method: str) -> Ints:
-    return np.array(_values(objects, method), dtype=np.int64)
+    """The frames of a thread that slept through the recording have the thread id 2**64 - 1."""
+    return signed(_values(objects, method))
 
 
 def _texts(objects: list[Any], method: str) -> list[str]:

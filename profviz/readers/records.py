@@ -149,9 +149,12 @@ def _parse_odd_args(text: msgspec.Raw, struct: Any) -> Any:
 
 
 def _integers(parsed: list[Any], field: str) -> Ints:
+    return signed(list(map(attrgetter(field), parsed)))
+
+
+def signed(values: list[int]) -> Ints:
+    """An int64 column. torch gives -1 and high addresses as unsigned."""
     try:
-        return np.fromiter(map(attrgetter(field), parsed), dtype=np.int64, count=len(parsed))
+        return np.fromiter(values, dtype=np.int64, count=len(values))
     except OverflowError:
-        # Writers print -1 and high addresses as unsigned.
-        wrapped = [value % 2**64 for value in map(attrgetter(field), parsed)]
-        return np.array(wrapped, dtype=np.uint64).view(np.int64)
+        return np.array([value % 2**64 for value in values], dtype=np.uint64).view(np.int64)

@@ -19,6 +19,7 @@ from profviz.tables.errors import TraceError
 
 _PROGRESS_AFTER_S = 1.0
 _PIECE_BYTES = 1 << 18
+_MAGIC_BYTES = 8
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
@@ -44,6 +45,9 @@ class _Metered(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             data = self._file.read(len(buffer))
+            # A pipe may hand over less than the signature that tells the compression.
+            while data and self._done + len(data) < _MAGIC_BYTES and (more := self._file.read(1)):
+                data += more
         except OSError as error:
             self.failure = error
             raise
@@ -81,7 +85,7 @@ class ByteStream:
         self.cut_short = False
         self._metered = metered
         buffered = io.BufferedReader(metered)
-        magic = buffered.peek(8)
+        magic = buffered.peek(_MAGIC_BYTES)
         opener = next((open_ for start, open_ in _DECOMPRESSORS.items() if magic.startswith(start)), None)
         self._file = opener(buffered) if opener else buffered
         self._decoder: codecs.IncrementalDecoder | None = None
