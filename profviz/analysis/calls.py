@@ -8,7 +8,7 @@ import json
 
 import numpy as np
 
-from profviz.tables.arrays import Ints, Mask, nullable, split_by, sum_by, take
+from profviz.tables.arrays import Ints, Mask, latest_match, nullable, split_by, sum_by, take
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
@@ -61,14 +61,33 @@ def _merged_into(tables: Tables, parent: Ints, counted: Mask) -> tuple[Ints, Mas
     folded = same_name & ~on_edge & (take(children, parent) == 1)
     into = parent.copy()
 
-    doubtful = np.flatnonzero(same_name & on_edge & (take(children, parent) == 0))
-    folded[doubtful] = _is_redispatch(tables, parent[doubtful], doubtful)
+    # Such a span also loses its own children to its parent, so only lasting ones rule it out.
+    inner = np.flatnonzero(instant & counted & tables.is_nested & ~folded)
+    outer = _called_just_before(tables, parent, inner)
+    lasting_children = sum_by(parent, ~instant, len(tables))
+    doubtful = (take(name, outer) == name[inner]) & (take(lasting_children, outer) == 0)
+    outer, inner = outer[doubtful], inner[doubtful]
+    nested = (start_ns[inner] <= tables.end_ns[outer]) & _is_redispatch(tables, outer, inner)
+    folded[inner[nested]], into[inner[nested]] = True, outer[nested]
+
     for rows in split_by(tables.lane, np.flatnonzero(instant & counted & tables.is_nested)):
         twins = (np.diff(start_ns[rows]) == 0) & (np.diff(name[rows]) == 0)
         outer, inner = rows[:-1][twins], rows[1:][twins]
         nested = _is_redispatch(tables, outer, inner)
         folded[inner[nested]], into[inner[nested]] = True, outer[nested]
     return into, ~folded
+
+
+def _called_just_before(tables: Tables, parent: Ints, rows: Ints) -> Ints:
+    """The op with the previous `External id`, which is torch's count of calls; without ids, the parent."""
+    if len(rows) == 0:
+        return rows
+    order, start_ns, lane = tables.column("order"), tables.column("start_ns"), tables.lane
+    ops = np.flatnonzero(tables.of_kind(Kind.OP) & (order > 0))
+    found = latest_match(
+        [lane[ops], order[ops]], start_ns[ops], [lane[rows], order[rows] - 1], start_ns[rows]
+    )
+    return np.where(order[rows] > 0, take(ops, found), parent[rows])
 
 
 def _is_redispatch(tables: Tables, outer: Ints, inner: Ints) -> Mask:

@@ -31,7 +31,8 @@ def ops_frame(tables: Tables, by: Sequence[str] = (), per_step: bool = False) ->
         copy=False,
     )[rows]
     frame = _aggregate(calls, [events[name][rows] for name in dict.fromkeys(["key", *by])], steps)
-    return frame.sort_values("self_ns", ascending=False, kind="stable")
+    # By position, since `by` may have put a level of the same name in the index.
+    return frame.iloc[np.argsort(-frame["self_ns"].to_numpy(), kind="stable")]
 
 
 def kernels_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
