@@ -1,6 +1,6 @@
 """Frames in readable units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +17,10 @@ _MAX_TEXT = 120
 
 def styled(frame: pd.DataFrame) -> "Styler":
     numeric = frame.select_dtypes("number").columns
-    formats = {name: _format_of(str(name)) for name in numeric}
+    formats = {name: _format_of(_quantity(name)) for name in numeric}
     styler = frame.style.format(_text, na_rep="")
     styler = styler.format(formats, subset=numeric, na_rep="")  # type: ignore[arg-type]
-    styler = styler.format_index(_text).format_index(_text, axis="columns")
+    styler = styler.format_index(_text, na_rep="").format_index(_text, axis="columns")
     for name in numeric:
         if formats[name] in (format_ns, format_bytes) and name != "start_ns":
             values = frame[name].to_numpy(dtype=float, na_value=0)
@@ -28,6 +28,12 @@ def styled(frame: pd.DataFrame) -> "Styler":
             if values.any() and frame.index.is_unique:
                 styler = styler.apply(_bars, subset=[name])
     return styler
+
+
+def _quantity(label: Hashable) -> str:
+    """The name that gives a column's unit. `groupby().agg()` labels it ("dur_ns", "sum")."""
+    parts = [str(part) for part in label] if isinstance(label, tuple) else [str(label)]
+    return "count" if parts[-1] in ("count", "size", "nunique", "var") else parts[0]
 
 
 def _format_of(name: str) -> Callable[[Any], str]:

@@ -74,7 +74,7 @@ def _host(tables: Tables, each: str) -> str:
         top = ops.iloc[0]
         return (
             f"The costliest call on the host is {short_label(top['key'])}, with {format_ns(top['self_ns'])} "
-            f"of self time{each}, {format_share(top['self_ns'], ops['self_ns'].sum())} of all calls'."
+            f"of self time{each}, {format_share(top['self_ns'], ops['self_ns'].sum())} of the total."
         )
     keys = tables.texts("key")
     self_ns = sum_by(tables.column("key"), np.where(tables.is_host, tables.column("self_ns"), 0), len(keys))
@@ -95,8 +95,10 @@ def _module(tables: Tables, each: str) -> str:
         else "_ns"
     )
     path = str((modules[f"self_forward{unit}"] + modules[f"self_backward{unit}"]).idxmax())
-    forward, backward = (float(modules[f"{phase}{unit}"][path]) for phase in ("forward", "backward"))
-    times = f"{format_ns(forward)} forward" + (f" and {format_ns(backward)} backward" if backward else "")
+    own = {phase: float(modules[f"self_{phase}{unit}"][path]) for phase in ("forward", "backward")}
+    times = " and ".join(f"{format_ns(ns)} {phase}" for phase, ns in own.items() if ns)
+    if not times:
+        return ""
     where = "device time" if unit == "_device_ns" else "time"
     return (
         f"The module with the most {where} of its own is {short_label(module_label(path, 3))}: {times}{each}."

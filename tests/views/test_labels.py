@@ -1,0 +1,61 @@
+"""Short labels."""
+
+import pytest
+
+from profviz.tables.calltree import MODULE
+from profviz.tables.schema import Kind
+from profviz.views.labels import module_label, short_label
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("ampere_sgemm_128x64_nn", "ampere_sgemm_128x64_nn"),
+        ("void cudnn::bn_bw_1C11_kernel_new<float, 512, true>(float, float const*)", "bn_bw_1C11_kernel_new"),
+        ("void (anonymous namespace)::softmax_warp_forward<float, 7>(float*, int)", "softmax_warp_forward"),
+        ("ncclDevKernel_AllReduce_Sum_f32(ncclDevComm*, unsigned long)", "ncclDevKernel_AllReduce_Sum_f32"),
+        ("void cutlass::Kernel2<cutlass_80_gemm>(cutlass_80_gemm::Params)", "cutlass_80_gemm"),
+        (
+            "void at::native::vectorized_elementwise_kernel<4, at::native::BinaryFunctor<float, "
+            "at::native::MulFunctor<float> >, at::detail::Array<char*, 3> >(int)",
+            "MulFunctor (vectorized_elementwise_kernel)",
+        ),
+        ("Memcpy HtoD (Pageable -> Device)", "Memcpy HtoD (Pageable -> Device)"),
+    ],
+)
+def test_a_kernel_is_labelled_by_what_it_computes(name, label):
+    assert short_label(name, Kind.KERNEL) == label
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("nn.Module: Linear_3", "Linear_3"),
+        ("torch/nn/modules/linear.py(124): forward", "forward (linear.py:124)"),
+        ("<built-in function linear>", "linear"),
+        ("<built-in method sum of Tensor object at 0x7f00>", "Tensor.sum"),
+        ("<built-in method relu of type object at 0x7f00>", "relu"),
+    ],
+)
+def test_a_frame_is_labelled_by_its_function(name, label):
+    assert short_label(name, Kind.PYTHON) == label
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("aten::mm", "aten::mm"),
+        ("autograd::engine::evaluate_function: torch::autograd::AccumulateGrad", "evaluate AccumulateGrad"),
+        ("Optimizer.step#AdamW.step", "AdamW.step"),
+        ("two\n lines", "two lines"),
+        ("", "(unnamed)"),
+        ("x" * 200, "x" * 79 + "…"),
+    ],
+)
+def test_an_op_loses_its_boilerplate_and_fits_one_line(name, label):
+    assert short_label(name) == label
+
+
+def test_an_index_stays_with_the_name_of_its_list():
+    assert short_label("model.blocks.2", MODULE) == "blocks.2"
+    assert module_label("model.blocks.2.mlp", 2) == "blocks.2.mlp"

@@ -1,0 +1,80 @@
+"""`pv.style`."""
+
+import re
+
+import pandas as pd
+import pytest
+
+import profviz as pv
+from tests.builders import build, span
+
+
+def cells(frame, tag="td"):
+    return re.findall(rf"<{tag} id=[^>]*>(.*?)</{tag}>", pv.style(frame).to_html())
+
+
+def bars(frame):
+    return sorted(map(float, re.findall(r"transparent ([\d.]+)%", pv.style(frame).to_html())))
+
+
+def test_each_column_is_shown_in_the_unit_that_its_name_gives():
+    row = {
+        "self_ns": 1_250_000,
+        "bytes": 2048,
+        "calls": 12_000,
+        "ratio": 1.5,
+        "forward_id": 12_000,
+        "step": -1,
+    }
+
+    assert cells(pd.DataFrame([row])) == ["1.25 ms", "2.05 kB", "12,000", "1.50", "12000", ""]
+
+
+def test_what_was_not_measured_is_blank_and_has_no_bar():
+    frame = pd.DataFrame({"device_ns": pd.array([4000, None, 1000], dtype="Int64")})
+
+    assert cells(frame) == ["4.00 µs", "", "1.00 µs"]
+    assert bars(frame) == [0, 25, 100]
+
+
+def test_a_start_time_has_no_bar():
+    assert bars(pd.DataFrame({"start_ns": [1, 2]})) == []
+
+
+def test_names_are_escaped_in_cells_and_in_the_index():
+    trace = build([span("<b>&", 0, 1)])
+
+    for frame in (trace.events, trace.ops()):
+        assert "&lt;b&gt;&amp;" in pv.style(frame).to_html()
+        assert "<b>" not in pv.style(frame).to_html()
+
+
+def test_a_very_long_name_is_cut():
+    assert cells(pd.DataFrame({"name": ["k" * 5000]})) == ["k" * 119 + "…"]
+
+
+def test_a_missing_label_is_blank():
+    assert cells(build("a 0 1").ops(by="shapes")[["calls"]], "th") == ["calls", "a", ""]
+
+
+def test_a_series_and_a_frame_with_repeated_labels_are_styled():
+    assert cells(pd.Series([1000, 2000], index=["a", "a"], name="dur_ns")) == ["1.00 µs", "2.00 µs"]
+
+
+def test_aggregated_columns_keep_their_unit_unless_they_count():
+    frame = build("a 0 1 \n a 5 2").events.groupby("name").agg({"dur_ns": ["sum", "count"]})
+
+    assert cells(frame) == ["3.00 µs", "2"]
+
+
+@pytest.mark.parametrize("name", ["ops", "kernels", "steps", "links", "modules"])
+def test_every_frame_is_styled_whole_and_keeps_its_numbers(example, name):
+    frame = getattr(example, name)().head()
+
+    assert len(cells(frame)) == frame.size
+    assert pv.style(frame).data.equals(frame)
+
+
+def test_a_trace_is_refused_with_advice(example):
+    with pytest.raises(TypeError, match=r"such as trace.ops\(\), not Trace"):
+        pv.style(example)
