@@ -1,15 +1,17 @@
 """Smaller and larger traces from finished ones. Every event keeps the figures that it had."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, count
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
 from profviz.tables.args import ArgsStore
-from profviz.tables.arrays import Ints, Mask, take
+from profviz.tables.arrays import Ints, Mask, categorical, take
 from profviz.tables.forest import depths, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.notes import Notes
@@ -18,6 +20,19 @@ from profviz.tables.schema import HOW_DTYPE, KIND_DTYPE, PHASE_DTYPE
 _FIXED_DTYPES = {"kind": KIND_DTYPE, "phase": PHASE_DTYPE, "how": HOW_DTYPE}
 # A clock that reads earlier than 1980 counts from the start of profiling, or of the machine.
 _WALL_CLOCK_NS = 10 * 365 * 24 * 3600 * 10**9
+
+
+class _Extent(NamedTuple):
+    """A worker's host processes, and when their first span starts and last one ends."""
+
+    processes: set[str]
+    start_ns: int
+    end_ns: int
+
+    def can_share_worker(self, other: "_Extent") -> bool:
+        """Whether the two are one process at different times, or this one has no host at all."""
+        overlap = self.start_ns < other.end_ns and other.start_ns < self.end_ns
+        return not self.processes or (bool(self.processes & other.processes) and not overlap)
 
 
 def narrow(tables: Tables, keep: Mask) -> Tables:
@@ -91,43 +106,50 @@ def join(parts: Sequence[Tables]) -> Tables:
 def _tell_apart(parts: Sequence[Tables], shifts: list[int], notes: Notes) -> list[Tables]:
     """Two runs must not share a worker, nor two recordings of one process a step number."""
     done: list[Tables] = []
+    runs: defaultdict[str, list[_Extent]] = defaultdict(list)
+    used: set[tuple[str, int]] = set()
     for part, shift in zip(parts, shifts, strict=True):
+        names = {}
         for worker in part.texts("worker"):
             mine = _host_extent(part, worker, shift)
-            others = [_host_extent(other, worker, by) for other, by in zip(done, shifts, strict=False)]
-            if mine and any(
-                other and (not mine[0] & other[0] or (mine[1] < other[2] and other[1] < mine[2]))
-                for other in others
-            ):
-                part = _replace_values(part, "worker", {worker: f"{worker}#{len(done) + 1}"})
-                notes["worker_renamed"] += 1
-        used = {
-            pair for other in done for pair in zip(other.steps["worker"], other.steps["step"], strict=True)
-        }
+            for name in chain([worker], (f"{worker}#{number}" for number in count(2))):
+                is_free = name == worker or name not in part.texts("worker")
+                if is_free and all(map(mine.can_share_worker, runs[name])):
+                    break
+            runs[name] += [mine] if mine.processes else []
+            if name != worker:
+                names[worker] = name
+        if names:
+            part = _replace_values(part, "worker", names)
+            notes["worker_renamed"] += len(names)
         if not used.isdisjoint(zip(part.steps["worker"], part.steps["step"], strict=True)):
             offset = max(step for _, step in used) + 1 - part.steps["step"].min()
             part = _replace_values(part, "step", {step: step + offset for step in part.steps["step"]})
             notes["steps_renumbered"] += 1
+        used.update(zip(part.steps["worker"], part.steps["step"], strict=True))
         done.append(part)
     return done
 
 
-def _host_extent(tables: Tables, worker: str, shift: int) -> tuple[set[str], int, int] | None:
-    """A worker's host processes, and when their first span starts and last one ends."""
+def _host_extent(tables: Tables, worker: str, shift: int) -> _Extent:
     rows = tables.is_host & tables.where("worker", worker.__eq__)
     if not rows.any():
-        return None
+        return _Extent(set(), 0, 0)
     processes = set(tables.events["process"][rows].unique())
-    return processes, tables.column("start_ns")[rows].min() + shift, tables.end_ns[rows].max() + shift
+    return _Extent(
+        processes, tables.column("start_ns")[rows].min() + shift, tables.end_ns[rows].max() + shift
+    )
 
 
-def _replace_values(tables: Tables, column: str, new: dict[str, str] | dict[int, int]) -> Tables:
+def _replace_values(tables: Tables, column: str, new: dict[Any, Any]) -> Tables:
     def changed(frame: pd.DataFrame) -> pd.DataFrame:
         if column not in frame:
             return frame
-        values = frame[column].map(lambda value: new.get(value, value))
-        is_category = isinstance(frame[column].dtype, pd.CategoricalDtype)
-        return frame.assign(**{column: values if is_category else values.astype(frame[column].dtype)})
+        codes, distinct = pd.factorize(frame[column])
+        values = [new.get(value, value) for value in distinct.tolist()]
+        if isinstance(frame[column].dtype, pd.CategoricalDtype):
+            return frame.assign(**{column: categorical(codes, values)})
+        return frame.assign(**{column: pd.Index(values, dtype=frame[column].dtype).take(codes)})
 
     frames = {name: changed(getattr(tables, name)) for name in ("events", "steps", "links", "memory")}
     return replace(tables, **frames)  # type: ignore[arg-type]
