@@ -51,7 +51,7 @@ export class DetailsPane {
   #draw({ label, name, times, facts, links, stack, args }) {
     const buttons = links.map(({ relation, title, label: target }) => {
       const onclick = () => this.shell.select({ by: "related", relation });
-      return el("button", { className: "pv-link", onclick, title: target }, el("b", {}, title), target);
+      return el("button", { className: "pv-link", onclick, title: target }, el("b", {}, title), " ", target);
     });
     const callers = stack.map(({ id, label: text, name: title }) =>
       id === null

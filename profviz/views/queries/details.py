@@ -1,7 +1,7 @@
 """The details pane: what is selected, and where one can go from it."""
 
 import json
-import os
+from itertools import takewhile
 
 import numpy as np
 
@@ -80,7 +80,8 @@ def _of_module(tables: Tables, rows: Ints) -> str:
     paths = tables.events["module"].iloc[rows].unique()
     if paths.isna().any():
         return ""
-    shared = ".".join(os.path.commonprefix([path.split(".") for path in paths]))
+    levels = zip(*(path.split(".") for path in paths), strict=False)
+    shared = ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
     return f"of {module_label(shared)}" if shared else ""
 
 

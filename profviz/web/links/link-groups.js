@@ -139,9 +139,11 @@ export function isCostly({ isLinked, forwardNs, backwardNs }, wholeNs, ratio) {
  */
 export function firstUnfolded(roots, costly) {
   /** @type {(group: Group) => boolean} */
-  const hidesCostly = ({ children }) =>
-    children.some((child) => (child.isModule && costly(child)) || hidesCostly(child));
-  const whole = roots.reduce((sum, root) => sum + weight(root), 0);
+  const hidesCostly = ({ children, backwardNs }) =>
+    children.some(
+      (child) => (child.isModule && costly(child) && child.backwardNs > backwardNs / 4) || hidesCostly(child),
+    );
+  const whole = roots.reduce((sum, root) => sum + (root.isLinked ? weight(root) : 0), 0);
   /** @type {Set<string>} */
   const unfolded = new Set();
   const shown = [...roots];
@@ -150,7 +152,8 @@ export function firstUnfolded(roots, costly) {
   while (waiting.length) {
     const group = /** @type {Group} */ (waiting.sort((one, other) => priority(one) - priority(other)).pop());
     const fits = shown.length + group.children.length - 1 <= FIRST_RIBBONS;
-    const isWanted = group.children.some((child) => child.isModule) && weight(group) > whole / 12 && fits;
+    const isWanted =
+      !costly(group) && group.children.some((child) => child.isModule) && weight(group) > whole / 12 && fits;
     // One ribbon for nearly everything says nothing, and nor does a costly layer that is folded away.
     const isNeeded =
       (weight(group) > 0.8 * whole && !costly(group)) || (hidesCostly(group) && weight(group) > whole / 8);

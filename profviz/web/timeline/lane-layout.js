@@ -2,59 +2,65 @@
 
 export const ROW_PX = 16;
 export const HEADING_PX = 19;
-const FOLDED_PX = 7;
+const STRIP_PX = 7;
 const GAP_PX = 4;
+const LEAST_OPEN_ROWS = 5;
 
-/** Where each lane and row of the timeline is, from the top of the picture. */
+/**
+ * Where each lane and row of the timeline is, from the top of the picture.
+ * A lane's folded rows lie on top of each other in one thin strip.
+ */
 export class LaneLayout {
   /** @type {Lane[]} */
   lanes = [];
   /** @type {number[]} */
   topPx = [];
   heightPx = 0;
-  /** By name, which outlasts a change of the frames shown. @type {Set<string>} */
-  #folded = new Set();
+  /** Whether a lane was opened or folded by hand. Its name outlasts a change of the frames shown. */
+  #isOpen = /** @type {Map<string, boolean>} */ (new Map());
+  #mostHostRows = Infinity;
 
-  /** @param {Lane[]} lanes */
-  set(lanes) {
+  /**
+   * Deep stacks start partly folded where they would push the devices out of sight.
+   * @param {Lane[]} lanes
+   * @param {number} roomPx
+   */
+  set(lanes, roomPx) {
     this.lanes = lanes;
-    this.heightPx = 0;
-    this.topPx = lanes.map((lane) => {
-      const topPx = this.heightPx;
-      this.heightPx += HEADING_PX + (this.isFolded(lane) ? FOLDED_PX : lane.rows * ROW_PX) + GAP_PX;
-      return topPx;
-    });
+    this.#mostHostRows = Math.min(60, Math.max(0, ...lanes.map(({ rows }) => rows)));
+    if (!lanes.some(({ isDevice }) => isDevice)) this.#mostHostRows = Infinity;
+    else while (this.#stack() > roomPx && this.#mostHostRows > LEAST_OPEN_ROWS) this.#mostHostRows -= 1;
+    this.#stack();
   }
 
   /** @param {Lane} lane */
-  isFolded(lane) {
-    return this.#folded.has(`${lane.group}/${lane.name}`);
+  openRows(lane) {
+    const isOpen = this.#isOpen.get(`${lane.group}/${lane.name}`);
+    if (isOpen === undefined && !lane.isDevice) return Math.min(lane.rows, this.#mostHostRows);
+    return isOpen === false ? 0 : lane.rows;
   }
 
   /** @param {Lane} lane */
   toggle(lane) {
-    this.#folded[this.isFolded(lane) ? "delete" : "add"](`${lane.group}/${lane.name}`);
-    this.set(this.lanes);
+    this.#isOpen.set(`${lane.group}/${lane.name}`, this.openRows(lane) < lane.rows);
+    this.#stack();
   }
 
   /** @param {number} row */
   laneOf(row) {
-    return this.lanes.findLastIndex((lane) => lane.firstRow <= row);
+    return this.lanes[this.#indexOf(row)];
   }
 
-  /**
-   * The rows of a folded lane lie on top of each other.
-   * @param {number} row
-   */
-  box(row, index = this.laneOf(row)) {
+  /** @param {number} row */
+  box(row, index = this.#indexOf(row)) {
     const lane = this.lanes[index];
-    const topPx = this.topPx[index] + HEADING_PX;
-    if (this.isFolded(lane)) return { topPx, heightPx: FOLDED_PX };
-    return { topPx: topPx + (row - lane.firstRow) * ROW_PX, heightPx: ROW_PX - 1 };
+    const [offset, open] = [row - lane.firstRow, this.openRows(lane)];
+    const topPx = this.topPx[index] + HEADING_PX + Math.min(offset, open) * ROW_PX;
+    return { topPx, heightPx: offset < open ? ROW_PX - 1 : STRIP_PX };
   }
 
   /**
-   * The row at a height. On a heading or a folded lane, `folds` is the lane that a click would toggle.
+   * The row at a height. On a heading or a strip, `folds` is the lane that a click would toggle.
    * @param {number} yPx
    * @returns {{ row: number, folds: Lane | null }}
    */
@@ -63,7 +69,23 @@ export class LaneLayout {
     if (index < 0 || yPx >= this.heightPx) return { row: -1, folds: null };
     const lane = this.lanes[index];
     const offset = Math.floor((yPx - this.topPx[index] - HEADING_PX) / ROW_PX);
-    if (offset < 0 || this.isFolded(lane)) return { row: -1, folds: lane };
-    return { row: offset < lane.rows ? lane.firstRow + offset : -1, folds: null };
+    if (offset >= lane.rows) return { row: -1, folds: null };
+    const isRow = offset >= 0 && offset < this.openRows(lane);
+    return isRow ? { row: lane.firstRow + offset, folds: null } : { row: -1, folds: lane };
+  }
+
+  /** @param {number} row */
+  #indexOf(row) {
+    return this.lanes.findLastIndex((lane) => lane.firstRow <= row);
+  }
+
+  #stack() {
+    this.heightPx = 0;
+    this.topPx = this.lanes.map((lane) => {
+      const [topPx, open] = [this.heightPx, this.openRows(lane)];
+      this.heightPx += HEADING_PX + open * ROW_PX + (open < lane.rows ? STRIP_PX : 0) + GAP_PX;
+      return topPx;
+    });
+    return this.heightPx;
   }
 }

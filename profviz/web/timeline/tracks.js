@@ -13,6 +13,9 @@ import { SliceLayer } from "./slice-layer.js";
 /** @import { Arrows, Lane, Slices, Step } from "../types.js" */
 /** @import { Viewport } from "../canvas/viewport.js" */
 
+// Deeper rows add nothing that shows in a folded lane's strip.
+const STRIP_ROWS = 8;
+
 /** The lanes of a timeline: what is drawn, and what the pointer and the arrow keys do there. */
 export class Tracks {
   layout = new LaneLayout();
@@ -69,7 +72,7 @@ export class Tracks {
 
   /** @param {Lane[]} lanes */
   setLanes(lanes, mostPx = 520) {
-    this.layout.set(lanes);
+    this.layout.set(lanes, mostPx);
     this.surface.fit(this.layout.heightPx, 140, mostPx);
   }
 
@@ -109,8 +112,8 @@ export class Tracks {
     const { viewport, layout } = this;
     if (!this.arrows?.place) return;
     const { row, startNs, endNs, count } = this.arrows.place;
-    const lane = layout.lanes[layout.laneOf(row)];
-    if (layout.isFolded(lane)) this.fold(lane);
+    const lane = layout.laneOf(row);
+    if (row - lane.firstRow >= layout.openRows(lane)) this.fold(lane);
     const { topPx } = layout.box(row);
     this.surface.reveal(topPx - HEADING_PX - ROW_PX, topPx + 3 * ROW_PX);
     const share = (endNs - startNs) / viewport.span;
@@ -160,7 +163,7 @@ export class Tracks {
     if (key === "f" && this.range) this.zoomTo(...this.range);
     else if (key === "f" && place) this.zoomTo(place.startNs, place.endNs);
     else if (key === "m" && place) this.measure([place.startNs, place.endNs]);
-    else if (key === "c" && place) this.fold(layout.lanes[layout.laneOf(place.row)]);
+    else if (key === "c" && place) this.fold(layout.laneOf(place.row));
     else if (key === "Escape" && this.range) this.measure(null);
     else if (key.startsWith("Arrow") && slices) {
       const { rowStarts, start, end, id } = slices;
@@ -192,7 +195,7 @@ export class Tracks {
     for (const [index, lane] of layout.lanes.entries()) {
       if (layout.topPx[index] > scrollPx + heightPx) break;
       this.#drawHeading(pen, lane, layout.topPx[index]);
-      const rows = layout.isFolded(lane) ? Math.min(lane.rows, 12) : lane.rows;
+      const rows = Math.min(lane.rows, layout.openRows(lane) + STRIP_ROWS);
       for (let row = lane.firstRow; row < lane.firstRow + rows; row++) {
         const box = { widthPx, ...layout.box(row, index) };
         if (box.topPx + ROW_PX > scrollPx && box.topPx < scrollPx + heightPx) this.#drawRow(pen, row, box);
@@ -222,7 +225,8 @@ export class Tracks {
     pen.fillRect(0, topPx, this.surface.widthPx, HEADING_PX - 2);
     pen.fillStyle = colours.muted;
     pen.beginPath();
-    const corners = this.layout.isFolded(lane) ? [6, -4, 11, 0, 6, 4] : [4, -2, 12, -2, 8, 3];
+    const folded = lane.rows - this.layout.openRows(lane);
+    const corners = folded ? [6, -4, 11, 0, 6, 4] : [4, -2, 12, -2, 8, 3];
     for (let at = 0; at < 6; at += 2) pen.lineTo(corners[at], middlePx + corners[at + 1]);
     pen.fill();
     const [title, rest] = lane.isDevice ? [lane.group, lane.name] : [lane.name, lane.group];
@@ -232,7 +236,7 @@ export class Tracks {
     pen.fillText(title, 18, middlePx);
     pen.font = FONT;
     pen.fillStyle = colours.muted;
-    pen.fillText(rest, 26 + titlePx, middlePx);
+    pen.fillText(folded ? `${rest} · ${counted(folded, "row")} folded` : rest, 26 + titlePx, middlePx);
   }
 
   /**

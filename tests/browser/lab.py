@@ -1,0 +1,238 @@
+"""A real JupyterLab on loopback, and a notebook in it that Chromium drives."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+TIMEOUT_MS = 90_000
+expect.set_options(timeout=TIMEOUT_MS // 3)
+
+_EXECUTE = """async (code) => {
+  const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({ code });
+  let text = "";
+  future.onIOPub = ({ content }) => { if (content.name === "stdout") text += content.text; };
+  const { content } = await future.done;
+  if (content.status !== "ok") throw new Error(`${content.ename}: ${content.evalue}`);
+  return text;
+}"""
+_KERNEL_IS_IDLE = """() => {
+  const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
+  return kernel?.connectionStatus === "connected" && kernel.status === "idle";
+}"""
+
+
+@contextmanager
+def chromium():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, ignore_default_args=["--hide-scrollbars"])
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@contextmanager
+def jupyter_lab(folder: Path):
+    """Serve `folder`, with none of the user's Jupyter settings. Gives each notebook's URL."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    token, home = secrets.token_hex(8), folder / ".jupyter"
+    names = (
+        "JUPYTER_CONFIG",
+        "JUPYTER_DATA",
+        "JUPYTER_RUNTIME",
+        "JUPYTERLAB_SETTINGS",
+        "JUPYTERLAB_WORKSPACES",
+    )
+    folders = {f"{name}_DIR": str(home / name) for name in names} | {"IPYTHONDIR": str(home / "ipython")}
+    for plugin, settings in {
+        "apputils-extension/notification": {"fetchNews": "false"},
+        "notebook-extension/tracker": {"windowingMode": "none"},
+    }.items():
+        file = home / "JUPYTERLAB_SETTINGS" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(settings))
+    command = [
+        *(
+            sys.executable,
+            "-m",
+            "jupyterlab",
+            "--no-browser",
+            "--allow-root",
+            "--ip=127.0.0.1",
+            f"--port={port}",
+        ),
+        *("--ServerApp.port_retries=0", f"--IdentityProvider.token={token}"),
+        *(
+            "--LabApp.expose_app_in_browser=True",
+            "--LabApp.news_url=None",
+            "--LabApp.extension_manager=readonly",
+        ),
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    base, log = f"http://127.0.0.1:{port}", home / "server.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(command, cwd=folder, env=os.environ | folders, stdout=output, stderr=output)
+    try:
+        _wait_for(f"{base}/api/status?token={token}", server, log)
+        yield lambda name: f"{base}/lab/workspaces/{Path(name).stem}/tree/{name}?token={token}"
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+def _wait_for(url, server, log):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + TIMEOUT_MS / 1000
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            return opener.open(url, timeout=5).close()
+        except OSError:
+            time.sleep(0.2)
+    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+
+
+class Notebook:
+    """An open notebook with a running kernel. Its first cell is the one that `show` runs."""
+
+    def __init__(self, browser, folder, url_of, *, width=1000, scale=1):
+        name = f"test-{secrets.token_hex(4)}.ipynb"
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+        cells = [nbformat.v4.new_code_cell(), nbformat.v4.new_code_cell()]
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / name)
+        self.path = folder / name
+        self.page = browser.new_page(viewport={"width": width, "height": 1200}, device_scale_factor=scale)
+        self.page.set_default_timeout(TIMEOUT_MS)
+        self.page.emulate_media(reduced_motion="reduce")
+        self.page.route(
+            lambda url: url.startswith("http") and "//127.0.0.1:" not in url, lambda route: route.abort()
+        )
+        self.errors = []
+        self.page.on("pageerror", lambda error: self.errors.append(error.stack))
+        self.page.goto(url_of(name))
+        self.wait_for_kernel()
+        self.page.evaluate("jupyterapp.shell.collapseLeft()")
+        self.run("import profviz as pv")
+        self.page.set_default_timeout(TIMEOUT_MS // 3)
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(_KERNEL_IS_IDLE)
+
+    def command(self, name, **arguments):
+        self.page.evaluate(
+            "async ([name, args]) => void await jupyterapp.commands.execute(name, args)", [name, arguments]
+        )
+
+    def run(self, code):
+        return self.page.evaluate(_EXECUTE, code)
+
+    def value(self, expression):
+        return json.loads(self.run(f"print(__import__('json').dumps({expression}, default=int))"))
+
+    def run_cell(self, code, cell=0):
+        self.page.evaluate(
+            """([code, cell]) => {
+              const notebook = jupyterapp.shell.currentWidget.content;
+              notebook.activeCellIndex = cell;
+              notebook.activeCell.model.sharedModel.setSource(code);
+            }""",
+            [code, cell],
+        )
+        self.command("notebook:run-cell")
+        return self.page.locator(".jp-CodeCell").nth(cell)
+
+    def show(self, expression, cell=0):
+        """Display a widget, which the kernel then knows as `view`."""
+        return View(self.run_cell(f"view = {expression}\nview", cell).locator(".pv")).settle()
+
+    def set_theme(self, name):
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {name}")
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+class View:
+    """One explorer on a page, used as a person would use it."""
+
+    def __init__(self, root):
+        self.root, self.page = root, root.page
+        self.stage = root.locator(".pv-view:visible")
+        self.canvas = self.stage.locator("canvas[tabindex='0']")
+        self.details, self.tooltip = root.locator(".pv-details"), root.locator(".pv-tooltip")
+        self.matches, self.rows = root.locator(".pv-matches"), self.stage.locator(".pv-rows .pv-row")
+
+    def settle(self):
+        self.root.and_(
+            self.page.locator("[data-profviz-painted][aria-busy=false], :has(.pv-problem:visible)")
+        ).wait_for()
+        problem = self.root.locator(".pv-problem")
+        assert problem.is_hidden(), problem.text_content()
+        return self
+
+    def tab(self, title):
+        self.root.get_by_role("tab", name=title).click()
+        return self.settle()
+
+    def button(self, name):
+        self.root.get_by_role("button", name=name).first.click()
+        return self.settle()
+
+    def choose(self, menu, option):
+        self.stage.get_by_label(menu, exact=True).select_option(label=option)
+        return self.settle()
+
+    def search(self, text):
+        self.root.get_by_label("Search").fill(text)
+        return self.settle()
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+            self.settle()
+        return self
+
+    def find(self, title, canvas=None, step_px=(24, 8)):
+        """Sweep the pointer over the canvas until the tooltip has this title. Gives the place."""
+        place = (canvas or self.canvas).evaluate(
+            """(canvas, [title, [acrossPx, downPx]]) => {
+              const box = canvas.getBoundingClientRect();
+              const tip = canvas.closest(".pv").querySelector(".pv-tooltip");
+              for (let y = 5; y < box.height; y += downPx) {
+                for (let x = box.width - 12; x > 0; x -= acrossPx) {
+                  const place = { clientX: box.x + x, clientY: box.y + y };
+                  canvas.dispatchEvent(new PointerEvent("pointermove", place));
+                  if (!tip.hidden && tip.firstChild.textContent === title) return { x, y };
+                }
+              }
+            }""",
+            [title, step_px],
+        )
+        assert place, f"nothing called {title} is drawn"
+        return place
+
+    def click(self, title, canvas=None, **options):
+        (canvas or self.canvas).click(position=self.find(title, canvas), **options)
+        return self.settle()
+
+    def picture(self, canvas=None):
+        """The canvas's pixels, once what is pending has been drawn."""
+        return (canvas or self.canvas).evaluate(
+            "async (canvas) => { await new Promise(requestAnimationFrame); return canvas.toDataURL(); }"
+        )
+
+    def screenshot(self, path):
+        self.page.mouse.move(0, 0)
+        self.root.screenshot(path=path)

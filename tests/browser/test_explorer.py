@@ -1,0 +1,158 @@
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from profviz.tables import units
+from profviz.views.bundle import linked_module
+from tests.browser.lab import View
+from tests.views.gpu_trace import HOSTILE
+
+TABS = ["Overview", "Flame", "Timeline", "Links", "Ops"]
+
+
+def test_a_bare_trace_is_the_explorer_and_one_selection_runs_through_its_tabs(notebook):
+    view = View(notebook.run_cell("trace").locator(".pv")).settle()
+    plain = {tab: view.tab(tab).picture() for tab in ("Flame", "Timeline")}
+
+    view.tab("Overview").button("aten::fill_")
+
+    expect(view.details.locator("h4")).to_contain_text("aten::fill_")
+    assert all(view.tab(tab).picture() != picture for tab, picture in plain.items())
+    expect(view.tab("Links").stage.locator("[aria-selected=true]").first).to_contain_text("Backward")
+    expect(view.tab("Ops").stage.locator("[aria-selected=true]")).to_contain_text("aten::fill_")
+
+
+def test_one_search_runs_through_the_tabs(gpu_notebook):
+    view = gpu_notebook.show("gpu.show()").search("aten::addmm")
+    found = [view.tab(tab).matches.text_content() for tab in TABS]
+    assert [text.partition(" · ")[0] for text in found] == [
+        *("1 of the top entries", "400 µs", "2 matches", "1 pair", "1 row")
+    ]
+
+
+def test_details_lead_from_a_kernel_to_its_module_and_source(gpu_notebook):
+    view = gpu_notebook.show("gpu.show('timeline')").click("gemm_backward")
+    for link, title in (("Op aten::mm", "aten::mm"), ("Forward aten::addmm", "aten::addmm")):
+        expect(view.details).to_contain_text("ModuleLinear_0Sourcetrain.py(7): train")
+        expect(view.button(link).details.locator("h4")).to_have_text(title)
+    expect(view.details).to_contain_text("[[8], [4, 8], [8, 8]]")
+    expect(view.button("Module Linear_0").details.locator("h4")).to_have_text("Linear_0")
+
+
+def test_the_op_table_sorts_and_shows_a_spread(notebook, example):
+    view = notebook.show("trace.show.ops()")
+    ops = example.ops()
+    expect(view.rows.first).to_contain_text(ops["self_ns"].idxmax())
+    expect(view.button("Calls").rows.first).to_contain_text(f"{ops['calls'].max():,}")
+
+    view.search("aten::gelu_backward").rows.first.click()
+    expect(view.stage).to_contain_text(
+        f"median {units.format_ns(ops.loc['aten::gelu_backward', 'median_ns'])}"
+    )
+    view.stage.locator(".pv-histogram button").last.click()
+    view.settle()
+    assert notebook.value("view.selected['dur_ns'].tolist()") == [ops.loc["aten::gelu_backward", "max_ns"]]
+
+
+def test_names_stay_text(gpu_notebook):
+    view = gpu_notebook.show("gpu.show('timeline')").click(HOSTILE)
+    expect(view.details.locator("h4")).to_have_text(HOSTILE)
+    expect(view.tab("Ops").stage).to_contain_text(HOSTILE)
+    expect(view.root.locator("img")).to_have_count(0)
+
+
+def test_no_key_reaches_the_notebook_but_the_wheel_does(notebook):
+    view = notebook.show("trace.show('flame')")
+    cells = notebook.page.locator(".jp-Cell")
+    count = cells.count()
+    view.click("all").press("d", "d", "a", "b", "x", "m")
+    view.tab("Ops").press("d", "d", "?")
+    expect(view.root.get_by_role("dialog")).to_contain_text("Jump to the other end")
+    assert cells.count() == count
+    expect(view.press("Escape", "2").root).to_have_attribute("data-profviz-painted", "flame")
+
+    turn = (
+        "(c, ctrlKey) => c.dispatchEvent(new WheelEvent('wheel', { deltaY: 99, ctrlKey, cancelable: true }))"
+    )
+    assert [view.canvas.evaluate(turn, ctrl) for ctrl in (False, True)] == [True, False]
+
+
+def test_the_theme_follows_jupyterlab(notebook):
+    view = notebook.show("trace.show.flame()")
+    light = view.picture()
+    notebook.set_theme("Dark")
+    try:
+        expect(view.root).to_have_attribute("data-theme", "dark")
+        assert view.settle().picture() != light
+    finally:
+        notebook.set_theme("Light")
+
+
+@pytest.mark.parametrize("tab", ["flame", "ops"])
+def test_the_picture_is_saved_with_its_colours(notebook, tab):
+    view = notebook.show(f"trace.show.{tab}()")
+    with notebook.page.expect_download() as download:
+        view.button("Save the picture")
+    content = download.value.path().read_bytes()
+    assert content.startswith(b"\x89PNG")
+    assert len(content) > 30_000  # A blank one of this size takes a few kB.
+
+
+def test_full_screen_gives_the_view_the_room(notebook):
+    view = notebook.show("trace.show.timeline()")
+    height = view.canvas.bounding_box()["height"]
+    view.button("Full screen")
+    expect(view.root).to_contain_class("pv-fills")
+    assert view.canvas.bounding_box()["height"] > height + 300
+    expect(view.button("Full screen").root).not_to_contain_class("pv-fills")
+
+
+def test_two_explorers_keep_apart_survive_a_reload_and_save_small(open_notebook):
+    notebook = open_notebook(scale=2)
+    first = notebook.show("one = pv.example().show.flame()")
+    second = notebook.show("pv.example('transformer_fixed').show.flame()", cell=1)
+    assert first.canvas.evaluate("(canvas) => canvas.width / canvas.clientWidth") == 2
+    first.click("aten::select_backward")
+    assert notebook.value("[len(one.selection) > 0, len(view.selection)]") == [True, 0]
+
+    notebook.command("docmanager:save")
+    output = json.loads(notebook.path.read_text())["cells"][0]["outputs"][0]["data"]
+    assert {"image/svg+xml", "text/plain"} < set(output)
+    assert notebook.path.stat().st_size < 100_000
+
+    notebook.page.reload()
+    expect(first.settle().details).to_contain_text("aten::select_backward")
+    expect(second.settle().details).to_contain_text("Click anything")
+    notebook.page.close()
+
+
+def test_javascript_writes_numbers_as_python_does(browser):
+    values = [
+        0,
+        1,
+        2.5,
+        999,
+        999.5,
+        1125,
+        9994,
+        9995,
+        12250,
+        99_950,
+        114_200_000,
+        -1500,
+        62 * 10**9,
+        5 * 10**12,
+    ]
+    module = linked_module("ui/format.js").replace("export default entry.default", "export default entry")
+    written = browser.new_page().evaluate(
+        """async ([module, values]) => {
+          const url = URL.createObjectURL(new Blob([module], { type: "text/javascript" }));
+          const { formatNs, formatBytes, formatShare } = (await import(url)).default;
+          return values.map((value) => [formatNs(value), formatBytes(value), formatShare(value, 20000)]);
+        }""",
+        [module, values],
+    )
+    assert written == [
+        [units.format_ns(v), units.format_bytes(v), units.format_share(v, 20000)] for v in values
+    ]
