@@ -9,6 +9,7 @@ import pandas as pd
 
 from profviz.analysis.modules import modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
+from profviz.analysis.rpc import rpc_frame
 from profviz.analysis.selecting import selected_rows
 from profviz.analysis.steps import steps_frame
 from profviz.api.plot import Plot
@@ -149,6 +150,14 @@ class Trace:
         'Net_0.Block_1.MLP_1'
         """
         return modules_frame(self._tables, per_step)
+
+    def rpc(self) -> pd.DataFrame:
+        """Each RPC call, with the work that it caused on the callee and its callback.
+
+        >>> trace.rpc().empty  # The example ran in one process.
+        True
+        """
+        return rpc_frame(self._tables)
 
     def summary(self) -> str:
         """The trace in a few sentences.

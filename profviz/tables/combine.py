@@ -13,7 +13,7 @@ from pandas.api.types import union_categoricals
 from profviz.tables.args import ArgsStore
 from profviz.tables.arrays import Ints, Mask, categorical, take
 from profviz.tables.forest import depths, nearest_above
-from profviz.tables.model import Tables
+from profviz.tables.model import FRAMES, Tables
 from profviz.tables.notes import Notes
 from profviz.tables.schema import HOW_DTYPE, KIND_DTYPE, PHASE_DTYPE
 
@@ -47,20 +47,23 @@ def narrow(tables: Tables, keep: Mask) -> Tables:
     ).events[keep]
     for name in events.select_dtypes("category").columns.difference(list(_FIXED_DTYPES)):
         events[name] = events[name].cat.remove_unused_categories()
-    steps, memory = tables.steps, tables.memory
+    steps = tables.steps
     steps = steps[
         steps["step"].isin(events["step"].unique()) & steps["worker"].isin(events["worker"].unique())
     ]
     first, last = events["start_ns"].min(), (events["start_ns"] + events["dur_ns"]).max()
-    memory = memory[
-        memory["worker"].isin(events["worker"].unique()) & memory["start_ns"].between(first, last)
-    ]
+
+    def within(frame: pd.DataFrame) -> pd.DataFrame:
+        kept = frame["worker"].isin(events["worker"].unique()) & frame["start_ns"].between(first, last)
+        return frame[kept].reset_index(drop=True)
+
     return replace(
         tables,
         events=events,
         steps=steps.reset_index(drop=True),
         links=tables.links[tables.links["backward_id"].isin(events.index)].reset_index(drop=True),
-        memory=memory.reset_index(drop=True),
+        memory=within(tables.memory),
+        samples=within(tables.samples),
     )
 
 
@@ -100,6 +103,7 @@ def join(parts: Sequence[Tables]) -> Tables:
         steps=stacked("steps").sort_values("start_ns", kind="stable", ignore_index=True),
         links=stacked("links").sort_values("backward_id", ignore_index=True),
         memory=stacked("memory").sort_values("start_ns", kind="stable", ignore_index=True),
+        samples=stacked("samples").sort_values("start_ns", kind="stable", ignore_index=True),
     )
 
 
@@ -151,7 +155,7 @@ def _replace_values(tables: Tables, column: str, new: dict[Any, Any]) -> Tables:
             return frame.assign(**{column: categorical(codes, values)})
         return frame.assign(**{column: pd.Index(values, dtype=frame[column].dtype).take(codes)})
 
-    frames = {name: changed(getattr(tables, name)) for name in ("events", "steps", "links", "memory")}
+    frames = {name: changed(getattr(tables, name)) for name in FRAMES}
     return replace(tables, **frames)  # type: ignore[arg-type]
 
 

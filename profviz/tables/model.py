@@ -18,10 +18,13 @@ from profviz.tables.schema import (
     DEVICE_WORK,
     LANE_COLUMNS,
     MEMORY_COLUMNS,
+    SAMPLE_COLUMNS,
     STEP_COLUMNS,
     Kind,
     empty_frame,
 )
+
+FRAMES = ("events", "steps", "links", "memory", "samples")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,7 @@ class Tables:
     steps: pd.DataFrame = field(default_factory=lambda: empty_frame(STEP_COLUMNS))
     links: pd.DataFrame = field(default_factory=pd.DataFrame)
     memory: pd.DataFrame = field(default_factory=lambda: empty_frame(MEMORY_COLUMNS))
+    samples: pd.DataFrame = field(default_factory=lambda: empty_frame(SAMPLE_COLUMNS))
 
     def __len__(self) -> int:
         return len(self.events)

@@ -83,6 +83,9 @@ MEMORY_COLUMNS = {
     **dict.fromkeys(("start_ns", "bytes", "address", "allocated_bytes", "reserved_bytes"), "int64"),
 }
 
+# One row per sample of a quantity in bytes, such as a device's allocated memory, in time order.
+SAMPLE_COLUMNS = {"worker": "str", "device": "str", "name": "str", "start_ns": "int64", "bytes": "int64"}
+
 
 def empty_frame(columns: dict[str, str]) -> pd.DataFrame:
     """A table with these columns and no rows."""

@@ -98,7 +98,7 @@ def test_every_column_is_documented(full, name):
 
 
 def test_every_kind_of_note_is_documented():
-    page = (DOCS / "formats.md").read_text()
+    page = "".join(path.read_text() for path in DOCS.glob("*.md"))
 
     assert [kind for kind in MESSAGES if f"`{kind}`" not in page] == []
 

@@ -1,15 +1,5 @@
-"""Everything that profviz repairs, leaves out or assumes, and the words it says it in."""
+"""The notes of loading and merging."""
 
-from collections import Counter
-from collections.abc import Mapping
-from typing import TypeAlias
-
-import pandas as pd
-
-Notes: TypeAlias = Counter[str]
-"""How often each kind of note applies."""
-
-# The input was damaged or has gaps: these raise a TraceWarning.
 FAULTS = {
     "unescaped_quote": "Text with unescaped quotes was read as it stands.",
     "unescaped_backslash": "Text with unescaped backslashes was read as it stands.",
@@ -39,7 +29,6 @@ FAULTS = {
     ),
 }
 
-# Nothing is wrong with the input, but its reader should know.
 REMARKS = {
     "unfinished": "Spans had not ended when the recording did. Their durations are lower bounds.",
     "not_spans": "Instants, counters and samples have no duration and are not in the events.",
@@ -61,22 +50,3 @@ REMARKS = {
     "worker_renamed": "Merged traces of different runs had the same worker name. Later ones got a suffix.",
     "clock_assumed": "Merged traces had no wall clock, and were moved to start with the others.",
 }
-
-MESSAGES = FAULTS | REMARKS
-
-
-def notes_frame(notes: Mapping[str, int]) -> pd.DataFrame:
-    """The public form: one row per kind, faults first."""
-    kinds = [kind for kind in MESSAGES if notes.get(kind, 0) > 0]
-    return pd.DataFrame(
-        {
-            "kind": pd.Series(kinds, dtype="str"),
-            "count": pd.Series([notes[kind] for kind in kinds], dtype="int64"),
-            "message": pd.Series([MESSAGES[kind] for kind in kinds], dtype="str"),
-        }
-    )
-
-
-def describe_faults(notes: Mapping[str, int]) -> str:
-    """The faults in a few words, such as "truncated (1), bare word (3)"; empty if there are none."""
-    return ", ".join(f"{kind.replace('_', ' ')} ({notes[kind]:,})" for kind in FAULTS if notes.get(kind))

@@ -1,0 +1,1 @@
+"""Recording. The only package that imports torch."""

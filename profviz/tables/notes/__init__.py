@@ -1,0 +1,36 @@
+"""Everything that profviz repairs, leaves out or assumes, and the words it says it in."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import pandas as pd
+
+from profviz.tables.notes import mps, reading, recording, rpc
+
+Notes: TypeAlias = Counter[str]
+"""How often each kind of note applies."""
+
+_AREAS = (reading, recording, rpc, mps)
+# The input was damaged or has gaps: these raise a TraceWarning.
+FAULTS: dict[str, str] = {kind: text for area in _AREAS for kind, text in area.FAULTS.items()}
+# Nothing is wrong with the input, but its reader should know.
+REMARKS: dict[str, str] = {kind: text for area in _AREAS for kind, text in area.REMARKS.items()}
+MESSAGES = FAULTS | REMARKS
+
+
+def notes_frame(notes: Mapping[str, int]) -> pd.DataFrame:
+    """The public form: one row per kind, faults first."""
+    kinds = [kind for kind in MESSAGES if notes.get(kind, 0) > 0]
+    return pd.DataFrame(
+        {
+            "kind": pd.Series(kinds, dtype="str"),
+            "count": pd.Series([notes[kind] for kind in kinds], dtype="int64"),
+            "message": pd.Series([MESSAGES[kind] for kind in kinds], dtype="str"),
+        }
+    )
+
+
+def describe_faults(notes: Mapping[str, int]) -> str:
+    """The faults in a few words, such as "truncated (1), bare word (3)"; empty if there are none."""
+    return ", ".join(f"{kind.replace('_', ' ')} ({notes[kind]:,})" for kind in FAULTS if notes.get(kind))
