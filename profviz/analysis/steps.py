@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.rpc import is_rpc_call
 from profviz.tables.arrays import Ints, Mask, split_by, sum_by, take
-from profviz.tables.forest import nearest_above
+from profviz.tables.forest import nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
+from profviz.tables.rpc_names import REGISTRATION
 from profviz.tables.schema import PHASES, STEP_COLUMNS, Kind, Phase, empty_frame
 
 _STEP_NUMBER = re.compile(r"ProfilerStep#(\d{1,9})$")
@@ -21,19 +23,40 @@ _WAITED_FOR = (Phase.COMPILE, Phase.BACKWARD, Phase.OPTIMIZER, Phase.FORWARD, Ph
 def with_steps(tables: Tables) -> Tables:
     numbers = [int(match[1]) if (match := _STEP_NUMBER.match(name)) else -1 for name in tables.texts("name")]
     marked = np.array(numbers, dtype=np.int32)[tables.column("name")]
-    step = np.full(len(tables), -1, dtype=np.int32)
-    found, inferred = [empty_frame(STEP_COLUMNS)], 0
-    for rows in split_by(tables.column("worker"), np.arange(len(tables))):
-        steps = _marked_steps(tables, rows[(marked[rows] >= 0) & tables.is_host[rows]], marked)
-        if steps.empty:
-            steps = _optimizer_steps(tables, rows)
-            inferred += len(steps)
-        step[rows] = _step_by_time(steps, tables.column("start_ns")[rows], tables.end_ns[rows])
+    is_mark = tables.is_host & (marked >= 0)
+    workers = split_by(tables.column("worker"), np.arange(len(tables)))
+    own, inferred = [_marked_steps(tables, rows[is_mark[rows]], marked) for rows in workers], False
+    is_call = is_rpc_call(tables)
+    # Of the workers of one recording, the first to make a call runs the loop, if it has steps.
+    leaders = np.argsort([rows[is_call[rows]].min(initial=len(tables)) for rows in workers], kind="stable")
+    if all(steps.empty for steps in own):
+        own, inferred = [_optimizer_steps(tables, rows) for rows in workers], True
+    loop = next((own[index] for index in leaders if not own[index].empty), empty_frame(STEP_COLUMNS))
+
+    step, found = np.full(len(tables), -1, dtype=np.int32), [empty_frame(STEP_COLUMNS)]
+    # A call belongs to the step that made it, however long the answer takes.
+    start_ns = tables.column("start_ns")
+    end_ns = np.where(is_call, start_ns, tables.end_ns)
+    for rows, steps in zip(workers, own, strict=True):
+        if steps is not loop and (steps.empty or inferred):
+            steps = loop.assign(mark_id=-1)
+        step[rows] = _step_by_time(steps, start_ns[rows], end_ns[rows])
         found.append(steps.assign(worker=tables.events["worker"].iloc[rows[0]]))
-    step = np.where(np.isin(marked, step[step >= 0]) | (tables.is_host & (marked >= 0)), marked, step)
-    step = np.where(tables.cause >= 0, step[tables.cause], step)
+    step = np.where(np.isin(marked, step[step >= 0]) | is_mark, marked, step)
+    step = np.where(is_mark, step, step[_origins(tables)])
     steps = pd.concat(found, ignore_index=True).astype(STEP_COLUMNS)
-    return replace(tables, steps=steps).noting(steps_inferred=inferred).with_columns(step=step)
+    return replace(tables, steps=steps).noting(steps_inferred=inferred * len(loop)).with_columns(step=step)
+
+
+def _origins(tables: Tables) -> Ints:
+    """The row whose time decides each row's step: for all that has a cause, the first cause in the chain."""
+    rows = np.arange(len(tables))
+    caused = tables.cause >= 0
+    if not (caused & tables.is_host).any():
+        return np.where(caused, tables.cause, rows)
+    # A callback may be registered steps after the call that it waits for.
+    up = take(tables.cause, nearest(tables.parent, caused & ~tables.named(REGISTRATION)))
+    return nearest(up, up < 0)
 
 
 def _marked_steps(tables: Tables, rows: Ints, marked: Ints) -> pd.DataFrame:
@@ -93,9 +116,8 @@ def mean_step(tables: Tables, rows: Mask, per_step: bool) -> tuple[Mask, int | N
 
 def steps_frame(tables: Tables) -> pd.DataFrame:
     """One row per step. Of several workers, the one that took longest stands for the step."""
-    steps = (
-        tables.steps.sort_values("dur_ns", kind="stable").drop_duplicates("step", keep="last").sort_index()
-    )
+    # A worker that only follows another's steps has no mark, so it loses the tie.
+    steps = tables.steps.sort_values(["dur_ns", "mark_id"]).drop_duplicates("step", keep="last").sort_index()
     times = np.zeros((len(steps), len(Phase)), dtype=np.int64)
     for worker, positions in steps.groupby("worker").indices.items():
         times[positions] = phase_times(tables, str(worker), steps.iloc[positions])

@@ -1,7 +1,6 @@
 """From gathered records to tables: one clock, one order, lanes as text."""
 
 import json
-import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from profviz.readers.causes import link_causes
 from profviz.readers.dialects import LEGACY_DEVICE, Lane, id_text, lanes_of, memory_device, refine_kinds
 from profviz.readers.pairs import join_halves
 from profviz.readers.records import Interner, Records, Track
+from profviz.readers.remote_ops import link_legacy_rpc
 from profviz.tables.args import ArgsStore
 from profviz.tables.arrays import Array, Ints, Mask, categorical, group_numbers, mask_of
 from profviz.tables.errors import TraceError
@@ -24,7 +24,6 @@ from profviz.tables.schema import KIND_DTYPE, MEMORY_COLUMNS, Kind
 # Of spans with one interval, these are outermost first: a frame calls an op, which calls the runtime.
 _OUTER_FIRST = (Kind.PYTHON, Kind.ANNOTATION, Kind.OTHER, Kind.DEVICE_ANNOTATION, Kind.OP)
 _TIE_RANK = np.array([_OUTER_FIRST.index(k) if k in _OUTER_FIRST else len(_OUTER_FIRST) for k in Kind])
-_LEGACY_RPC_CALL = re.compile(r"rpc_(?:sync|async|async_jit|remote)#(?!.*#remote_op: )")
 _DAY_NS = 24 * 3600 * 10**9
 _ESCAPED = str.maketrans({"\n": r"\n", "\t": r"\t", "\r": r"\r", "\b": r"\b", "\f": r"\f"})
 
@@ -75,7 +74,7 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables
     arrows["place"] = place[arrows["track"]]
     arrows["cat"] = np.array([str(track.cat) for track in tracks], dtype=object)[arrows["track"]]
     arrows["is_tail"] = np.array([track.ph == "s" for track in tracks])[arrows["track"]]
-    return link_causes(tables, spans["correlation"], place[spans["track"]], arrows)
+    return link_legacy_rpc(link_causes(tables, spans["correlation"], place[spans["track"]], arrows))
 
 
 def _restore_padding(spans: dict[str, Array], arrows: dict[str, Array], notes: Notes) -> None:
@@ -156,7 +155,6 @@ def _events_frame(
 ) -> pd.DataFrame:
     name, track = spans["name"], spans["track"]
     is_async = np.array([track.ph in ("b", "S") for track in tracks])[track]
-    is_async |= np.array([bool(_LEGACY_RPC_CALL.match(text)) for text in names])[name]
     columns = {
         "name": categorical(name, names),
         "key": categorical(name, [key_of(text) for text in names]),

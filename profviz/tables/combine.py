@@ -93,6 +93,7 @@ def join(parts: Sequence[Tables]) -> Tables:
         moves = zip(parts, new_ids, shifts, args_offsets.tolist(), strict=False)
         return _stack([_moved(getattr(move[0], table), *move) for move in moves])
 
+    links = stacked("links")  # It has no columns until the parts are derived.
     metas = [part.meta for part in parts]
     agreed = {key: value for key, value in metas[0].items() if all(meta.get(key) == value for meta in metas)}
     return Tables(
@@ -101,7 +102,7 @@ def join(parts: Sequence[Tables]) -> Tables:
         meta=agreed | {"origin_ns": min(origins), "sources": metas},
         notes=+notes,
         steps=stacked("steps").sort_values("start_ns", kind="stable", ignore_index=True),
-        links=stacked("links").sort_values("backward_id", ignore_index=True),
+        links=links.sort_values("backward_id", ignore_index=True) if len(links) else links,
         memory=stacked("memory").sort_values("start_ns", kind="stable", ignore_index=True),
         samples=stacked("samples").sort_values("start_ns", kind="stable", ignore_index=True),
     )

@@ -2,6 +2,8 @@
 
 import re
 
+from profviz.tables.rpc_names import OUTCOME
+
 _RULES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -14,6 +16,7 @@ _RULES = [
         (r"\bipykernel_\d+[/\\]\d+\.py", "ipykernel_*/*.py"),
         (r"<ipython-input-\d+-[0-9a-f]+>", "<ipython-input-*>"),
         (r"<eval_with_key>\.\d+", "<eval_with_key>"),
+        (rf"^((?:rpc_\w+|callback)#.*){OUTCOME}$", r"\1"),
     ]
 ]
 

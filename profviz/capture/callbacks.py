@@ -1,0 +1,95 @@
+"""Give each callback of a torch Future a span, whose cause is the place that registered it."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+
+from profviz.capture import private
+from profviz.capture.ledger import Ledger, Patches, name_of, never_compiled
+from profviz.tables.notes import Notes
+from profviz.tables.rpc_names import CALLBACK, ERROR, REGISTRATION
+
+_PLUMBING = ("torch.distributed.rpc.", "profviz.capture.")
+
+
+class _Origin(NamedTuple):
+    """The RPC call that a future comes from, and where and when that was made."""
+
+    tag: int
+    thread: int
+    step: int
+
+
+def is_plumbing(function: object) -> bool:
+    """Whether a function is RPC's own or ours, and so not the user's work."""
+    return str(getattr(function, "__module__", "")).startswith(_PLUMBING)
+
+
+private.never_compile(is_plumbing)
+
+
+@never_compiled
+class Callbacks:
+    """An instrument."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._patches = ledger, Patches()
+        self._origins: WeakKeyDictionary[Any, _Origin] = WeakKeyDictionary()
+        self._answers: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+
+    def install(self) -> None:
+        # RPC and collectives return this base class, and `torch.futures.Future` calls up to it.
+        base = torch.futures.Future.__mro__[1]
+        self._patches.wrap(base, "then", self._register)
+        self._patches.wrap(base, "add_done_callback", self._register)
+        self._patches.wrap(base, "wait", self._wait)
+
+    def settle(self, notes: Notes) -> None:
+        """The ledger waits for callbacks and calls together."""
+
+    def remove(self) -> None:
+        self._patches.undo()
+
+    def follow(self, future: Any, tag: int) -> None:
+        """Take a future as the answer to the call with this tag, which this thread has just made."""
+        self._origins[future] = _Origin(tag, threading.get_ident(), self._ledger.step)
+        self._answers[future] = tag
+        self._ledger.end_with(tag, future)
+
+    def _register(self, original: Callable[..., Any], future: Any, /, *args: Any, **kwargs: Any) -> Any:
+        ledger = self._ledger
+        if kwargs or len(args) != 1 or not callable(args[0]) or is_plumbing(args[0]) or ledger.closed_ns:
+            return original(future, *args, **kwargs)
+        name, origin = name_of(args[0]), self._origins.get(future)
+        if origin and (origin.thread, origin.step) == (threading.get_ident(), ledger.step):
+            cause_tag = origin.tag
+        else:
+            cause_tag = ledger.instant(REGISTRATION + name, origin.tag if origin else -1)
+        # Any other future may never complete, so it isn't waited for.
+        ticket = object()
+        if origin:
+            ledger.expect(ticket)
+        child = original(future, partial(self._run, args[0], CALLBACK + name, cause_tag, ticket))
+        if origin and child is not None:
+            self._origins[child] = origin
+        return child
+
+    def _run(self, callback: Any, name: str, cause_tag: int, ticket: object, future: Any) -> Any:
+        tag = self._ledger.begin(name, cause_tag)
+        self._ledger.arrived(ticket)
+        return self._ledger.run(tag, callback, future)
+
+    def _wait(self, original: Callable[..., Any], future: Any, /) -> Any:
+        """torch wakes a waiting thread before it runs any callback, so the call would seem to go on."""
+        tag = self._answers.get(future, -1)
+        try:
+            result = original(future)
+        except Exception:
+            self._ledger.end(tag, ERROR)
+            raise
+        self._ledger.end(tag)
+        return result

@@ -1,0 +1,168 @@
+"""Spans that may end on another thread, or never, and that know what caused them.
+
+A span of torch's that is open when the profiler stops can corrupt memory, and a call or a callback may
+well be. So each end of a span is an instant mark, and `readers.marks` joins the two afterwards.
+"""
+
+import inspect
+import itertools
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from profviz.capture import private
+from profviz.capture.spans import Span
+from profviz.readers.marks import MARK, Entry
+from profviz.tables.rpc_names import ERROR
+
+_Class = TypeVar("_Class", bound=type)
+_TAGS_PER_PROCESS = 2**40
+
+
+def steady_ns() -> int:
+    """A clock that nothing sets."""
+    return time.perf_counter_ns()
+
+
+def never_compiled(cls: _Class) -> _Class:
+    """Keep Dynamo out of a class whose methods run in the middle of the user's code."""
+    private.never_compile(*filter(inspect.isfunction, vars(cls).values()))
+    return cls
+
+
+def name_of(function: object) -> str:
+    """What to call a function, a `functools.partial` or a callable object."""
+    function = getattr(function, "func", function) if type(function).__name__ == "partial" else function
+    name = getattr(function, "__qualname__", None)
+    return (name if isinstance(name, str) else type(function).__name__).rpartition("<locals>.")[2]
+
+
+@never_compiled
+class Ledger:
+    """The spans of one process in one recording. Once closed, it takes no more, and `begin` gives -1."""
+
+    def __init__(self, process_number: int = 0) -> None:
+        self.entries: dict[int, Entry] = {}
+        self.closed_ns: int | None = None
+        self.step = 0
+        self._tags = itertools.count(process_number * _TAGS_PER_PROCESS + 1)
+        self._changed = threading.Condition()
+        self._open: set[int] = set()
+        self._due: set[object] = set()
+        self._thread = threading.local()
+
+    def begin(self, name: str | None, cause_tag: int = -1, *, is_async: bool = False) -> int:
+        """Start a span on this thread, and give its tag."""
+        with self._changed:
+            if self.closed_ns is not None:
+                return -1
+            tag = next(self._tags)
+            self.entries[tag] = Entry(name, cause_tag, is_async, steady_ns())
+            self._open.add(tag)
+            Span(f"{MARK}+{tag}").close()
+            return tag
+
+    def instant(self, name: str | None, cause_tag: int = -1) -> int:
+        with self._changed:
+            if (tag := self.begin(name, cause_tag)) >= 0:
+                self.entries[tag].end_ns = self.entries[tag].start_ns
+                self._open.remove(tag)
+            return tag
+
+    def end(self, tag: int, outcome: str | None = None) -> None:
+        """End a span from any thread. Only the first time counts."""
+        with self._changed:
+            if tag in self._open and self.closed_ns is None:
+                Span(f"{MARK}-{tag}").close()
+                self.entries[tag].end_ns, self.entries[tag].outcome = steady_ns(), outcome
+                self._open.remove(tag)
+                self._changed.notify_all()
+
+    def end_with(self, tag: int, future: Any) -> None:
+        """End a span when a future completes."""
+
+        def done(future: Any) -> None:
+            try:
+                future.value()
+            except Exception:
+                self.end(tag, ERROR)
+            else:
+                self.end(tag)
+
+        private.never_compile(done)
+        future.add_done_callback(done)
+
+    def run(self, tag: int, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function as the body of a span that has begun, and end the span."""
+        outer, self._thread.tags = self.around(), (*self.around(), tag)
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            self.end(tag, ERROR)
+            drop_own_frame(error)
+            raise
+        finally:
+            self.end(tag)
+            self._thread.tags = outer
+
+    def around(self) -> tuple[int, ...]:
+        """The spans that this thread is running, outermost first."""
+        return getattr(self._thread, "tags", ())
+
+    def expect(self, work: object) -> None:
+        """Have `wait` also wait for work that has no span yet, until it has `arrived`."""
+        with self._changed:
+            self._due.add(work)
+
+    def arrived(self, work: object) -> None:
+        with self._changed:
+            self._due.discard(work)
+
+    def wait(self, seconds: float) -> None:
+        """Wait, bounded, for every span that can end while this thread waits."""
+        mine = set(self.around())
+        with self._changed:
+            mine |= {self.entries[tag].cause_tag for tag in mine if tag in self.entries}
+            # From inside a callback, those that are due may be queued behind it.
+            self._changed.wait_for(lambda: self._open <= mine and bool(mine or not self._due), seconds)
+
+    def close(self) -> None:
+        """No mark is open once this returns, and none will be."""
+        with self._changed:
+            if self.closed_ns is None:
+                self.closed_ns = steady_ns()
+
+
+def drop_own_frame(error: BaseException) -> None:
+    """Leave the catching frame out of a traceback, whose text RPC sends to the caller."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+
+
+class Patches:
+    """Replaced attributes, and the way back."""
+
+    def __init__(self) -> None:
+        self._done: list[tuple[object, str, Any, Any]] = []
+
+    def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+        """Have `owner.name(...)` call `wrapper(original, ...)`."""
+        original = getattr(owner, name)
+
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        private.never_compile(patched)
+        # A class gives out its methods unwrapped, and a cell has no `__dict__`.
+        self._done.append((owner, name, getattr(owner, "__dict__", {}).get(name, original), patched))
+        setattr(owner, name, patched)
+
+    def undo(self) -> None:
+        while self._done:
+            owner, name, original, patched = self._done.pop()
+            # If someone has patched over ours, theirs still calls it. It does nothing by then.
+            if getattr(owner, name) is patched:
+                setattr(owner, name, original)
+
+
+private.never_compile(name_of, steady_ns, drop_own_frame)

@@ -1,0 +1,171 @@
+"""Give each RPC call a span on the caller, and one on the callee if that is recorded too."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+import torch
+
+from profviz.capture import rpc_private
+from profviz.capture.callbacks import Callbacks, is_plumbing
+from profviz.capture.ledger import Ledger, Patches, drop_own_frame, name_of, never_compiled
+from profviz.tables.notes import Notes
+from profviz.tables.rpc_names import DEFERRED, ERROR, SERVE, Call
+
+_MODES = {"rpc_sync": "sync", "rpc_async": "async", "remote": "remote"}
+_ledgers: dict[str, Ledger] = {}
+"""This process's ledger in each recording that is running, by the recording's token."""
+
+
+@never_compiled
+class Served:
+    """Travels to a recorded callee in place of the user's function, and runs it there inside a span."""
+
+    def __init__(self, function: Callable[..., Any], call: Call, token: str, tag: int) -> None:
+        self._function, self._call, self._token, self._tag = function, call, token, tag
+        if rpc_private.answers_later(function):
+            rpc_private.mark_as_answering_later(self, function)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        ledger = _ledgers.get(self._token)
+        try:
+            if ledger is None:
+                return self._function(*args, **kwargs)
+            tag = ledger.begin(self._call.span_name(SERVE), self._tag)
+            result = ledger.run(tag, self._function, *args, **kwargs)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+        if rpc_private.answers_later(self) and isinstance(result, torch.Future):
+            ledger.end_with(ledger.begin(self._call.span_name(DEFERRED), tag, is_async=True), result)
+        return result
+
+
+class _Method(str):
+    """A method's name, which carries a call that has begun from an RRef proxy to the request it sends."""
+
+    call: Call
+    tag: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+@never_compiled
+class Calls:
+    """An instrument. Only workers in `recorded` are ever sent anything of ours."""
+
+    def __init__(self, ledger: Ledger, callbacks: Callbacks, token: str) -> None:
+        self.recorded: Collection[str] = ()
+        self.before_shutdown: Callable[[], None] | None = None
+        self.native_calls: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._ledger, self._callbacks, self._token = ledger, callbacks, token
+        self._patches, self._rpc = Patches(), rpc_private.rpc_package()
+        self._unsupported = 0
+
+    def install(self) -> None:
+        if self._rpc is None:
+            return
+        _ledgers[self._token] = self._ledger
+        wrappers = {name: partial(self._send, mode) for name, mode in _MODES.items()}
+        for name, wrapper in (wrappers | {"shutdown": partial(self._shut_down)}).items():
+            if cell := rpc_private.body_of(getattr(self._rpc, name)):
+                self._patches.wrap(cell, "cell_contents", wrapper)
+            else:
+                # This misses only the callers that imported the function by name.
+                self._patches.wrap(self._rpc, name, wrapper)
+                self._unsupported += 1
+        if hook := rpc_private.proxy_hook():
+            self._patches.wrap(*hook, self._send_by_proxy)
+
+    def settle(self, notes: Notes) -> None:
+        if rpc_private.own_name() is not None:
+            notes["rpc_unsupported"] += self._unsupported
+
+    def remove(self) -> None:
+        _ledgers.pop(self._token, None)
+        self._patches.undo()
+
+    def _send(
+        self,
+        mode: str,
+        original: Callable[..., Any],
+        /,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        given = dict(zip(("to", "func", "args"), args, strict=False)) | kwargs
+        function = given.get("func")
+
+        def send(function: Any) -> Any:
+            if len(args) > 1:
+                return original(args[0], function, *args[2:], **kwargs)
+            return original(*args, **kwargs | {"func": function})
+
+        method = rpc_private.proxied_method(function, given.get("args"))
+        if isinstance(method, _Method):
+            return send(self._served(function, method.call, method.tag))
+        if not callable(function) or (is_plumbing(function) and method is None):
+            return original(*args, **kwargs)
+        op = rpc_private.native_op(function)
+        call, tag = self._begin(
+            mode, f"RRef.{method}" if method else op or name_of(function), given.get("to")
+        )
+        if call is None:
+            return original(*args, **kwargs)
+        if op is None:
+            function = self._served(function, call, tag)
+        else:
+            # Wrapped in Python, it would hold the GIL and fail with other errors.
+            self.native_calls[call.callee, op].append(tag)
+        return self._until_answered(call, tag, partial(send, function))
+
+    def _send_by_proxy(
+        self, original: Callable[..., Any], rref: Any, api: Any, name: str, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """A proxy may ask for the value's type first, and hands out a future of its own."""
+        mode = _MODES.get(getattr(api, "__name__", ""))
+        call, tag = self._begin(mode, f"RRef.{name}", rref.owner()) if mode else (None, -1)
+        if call is None:
+            return original(rref, api, name, *args, **kwargs)
+        method = _Method(name)
+        method.call, method.tag = call, tag
+        return self._until_answered(call, tag, partial(original, rref, api, method, *args, **kwargs))
+
+    def _begin(self, mode: str, function: str, to: Any) -> tuple[Call | None, int]:
+        """No call if the recording is over, or if torch is about to reject the callee."""
+        try:
+            callee = to if isinstance(to, self._rpc.WorkerInfo) else self._rpc.get_worker_info(to)
+        except (RuntimeError, TypeError):
+            return None, -1
+        call = Call(mode, function, str(rpc_private.own_name()), callee.name)
+        # An async span has no parent, so only a cause can keep it with the callback or request that made it.
+        tag = self._ledger.begin(call.span_name(), (-1, *self._ledger.around())[-1], is_async=True)
+        return (call if tag >= 0 else None), tag
+
+    def _served(self, function: Any, call: Call, tag: int) -> Any:
+        is_recorded = call.callee == call.caller or call.callee in self.recorded
+        return Served(function, call, self._token, tag) if is_recorded else function
+
+    def _until_answered(self, call: Call, tag: int, send: Callable[[], Any]) -> Any:
+        try:
+            result = send()
+        except BaseException:
+            self._ledger.end(tag, ERROR)
+            raise
+        if call.mode == "async":
+            self._callbacks.follow(result, tag)
+        elif call.mode == "sync":
+            self._ledger.end(tag)
+        elif (created := rpc_private.creation_of(result)) is not None:
+            self._ledger.end_with(tag, created)
+        else:
+            self._unsupported += 1
+            self._ledger.end(tag)
+        return result
+
+    def _shut_down(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self.before_shutdown is not None:
+            self.before_shutdown()
+        return original(*args, **kwargs)

@@ -1,0 +1,128 @@
+"""Start and stop the recording of other RPC workers. One that fails is dropped, with the reason kept."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from profviz.capture import ledger, rpc_private, rpc_process
+from profviz.capture.session import Options
+from profviz.readers.workers import Lead, Part
+
+PATIENCE_S = 30.0
+"""How long a worker may be silent. Importing profviz, and stopping a profiler, both hold its GIL."""
+_STOP_TIMEOUT_S = 900.0
+_PULSE_S = 2.0
+_PINGS = 8
+
+
+class _Request:
+    """Waits by itself: torch's timeouts need a free thread of the pool, and we may be on the last one."""
+
+    def __init__(self, worker: str, function: Callable[..., Any], *args: Any, timeout_s: float = 0) -> None:
+        self.answered, self.sent_ns = threading.Event(), ledger.steady_ns()
+        self._future = rpc_private.rpc_package().rpc_async(
+            worker, function, args=args, timeout=timeout_s or PATIENCE_S
+        )
+        self._future.add_done_callback(self._done)
+
+    def _done(self, future: Any) -> None:
+        self.answered_ns = ledger.steady_ns()
+        self.answered.set()
+
+    def result(self) -> Any:
+        if not self.answered.wait(PATIENCE_S - (ledger.steady_ns() - self.sent_ns) / 1e9):
+            raise TimeoutError(f"It did not answer within {PATIENCE_S:g} s.")
+        return self._future.value()
+
+
+class Fleet:
+    """The other workers of one recording."""
+
+    def __init__(self, workers: Sequence[str], token: str) -> None:
+        self.lost: dict[str, str] = {}
+        self._names, self._token = _checked(workers), token
+        self._driver = str(rpc_private.own_name())
+        self._leads: dict[str, Lead] = {}
+        self._started: list[str] = []
+        self._stops: dict[str, _Request] = {}
+        self._parts: list[tuple[Part, Lead]] = []
+        self._lock = threading.RLock()
+
+    def start(self, options: Options) -> set[str]:
+        """Start the workers' profilers, and give the names of those that now record."""
+        # They send each other our wrappers, so each must know first which of them have profviz.
+        present = list(self._ask(self._names, rpc_process.read_clock))
+        self._started = present
+        recording = self._ask(present, rpc_process.start, options, self._driver, self._token, present)
+        self._leads = self._each(list(recording), _lead_of)
+        return set(self._leads)
+
+    def request_stop(self) -> None:
+        """Tell the workers to stop, without waiting. One that was late to start is told too."""
+        with self._lock:
+            started, self._started = self._started, []
+            arguments = (rpc_process.stop, self._driver, self._token)
+            self._stops |= self._each(
+                started, lambda name: _Request(name, *arguments, timeout_s=_STOP_TIMEOUT_S)
+            )
+
+    def collect(self) -> list[tuple[Part, Lead]]:
+        """What the workers recorded. Only the first call asks them."""
+        with self._lock:
+            self.request_stop()
+            names = [name for name in self._stops if name not in self.lost]
+            self._parts += self._each(names, self._fetch).values()
+            self._stops = {}
+            return self._parts
+
+    def _fetch(self, name: str) -> tuple[Part, Lead]:
+        # A large trace takes long to read, so what is bounded is the worker's silence.
+        while not self._stops[name].answered.wait(_PULSE_S):
+            _Request(name, rpc_process.read_clock).result()
+        part, before = self._stops[name].result(), self._leads[name]
+        after = before
+        with suppress(Exception):
+            after = _lead_of(name)
+        # Where the two disagree the clocks have drifted, and the middle suits the recording best.
+        return part, Lead(max(before.least_ns, after.least_ns), min(before.most_ns, after.most_ns))
+
+    def _ask(self, names: list[str], function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+        requests = self._each(names, lambda name: _Request(name, function, *args))
+        return self._each(list(requests), lambda name: requests[name].result())
+
+    def _each(self, names: list[str], action: Callable[[str], Any]) -> dict[str, Any]:
+        results = {}
+        for name in names:
+            try:
+                results[name] = action(name)
+            except Exception as error:  # RPC raises whatever the worker raised.
+                self.lost.setdefault(name, f"{type(error).__name__}: {error}".strip())
+        return results
+
+
+def _lead_of(name: str) -> Lead:
+    """A worker reads its clock after the request leaves and before the answer arrives."""
+    bounds = []
+    for _ in range(_PINGS):
+        request = _Request(name, rpc_process.read_clock)
+        reading_ns = request.result()
+        bounds.append((reading_ns - request.answered_ns, reading_ns - request.sent_ns))
+    return Lead(max(least for least, _ in bounds), min(most for _, most in bounds))
+
+
+def _checked(workers: Sequence[Any]) -> list[str]:
+    """The names of the workers other than this one. Like torch, it takes ranks and `WorkerInfo` too."""
+    workers = [workers] if isinstance(workers, str) else list(workers)
+    own = rpc_private.own_name()
+    if workers and own is None:
+        raise RuntimeError(
+            f"workers={workers!r} needs RPC to be running. Call torch.distributed.rpc.init_rpc first."
+        )
+    names = []
+    for worker in workers:
+        try:
+            names.append(rpc_private.rpc_package().get_worker_info(getattr(worker, "name", worker)).name)
+        except (RuntimeError, TypeError):
+            raise ValueError(f"workers names {worker!r}, but the RPC group has no such worker.") from None
+    return [name for name in dict.fromkeys(names) if name != own]

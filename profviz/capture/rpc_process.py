@@ -1,0 +1,90 @@
+"""The recording of one process with its callbacks and calls, and the requests that drive it from afar."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from profviz.capture import ledger, rpc_private
+from profviz.capture.callbacks import Callbacks
+from profviz.capture.rpc_calls import Calls
+from profviz.capture.session import Options, Session
+from profviz.readers.marks import fold_marks
+from profviz.readers.workers import Part
+from profviz.tables.notes import Notes
+
+IN_FLIGHT_WAIT_S = 5.0
+# The recording process has waited for its own calls by the time that it stops a worker.
+_WORKER_WAIT_S = 0.5
+
+
+class Process:
+    """A session, and the instrument of it that opens and closes the ledger. Number 0 runs the loop."""
+
+    def __init__(self, options: Options, model: Any, token: str, number: int = 0) -> None:
+        self.name, self.token = rpc_private.own_name(), token
+        self.ledger = ledger.Ledger(number)
+        self.when_settled: Callable[[], None] | None = None
+        self._is_remote = number > 0
+        callbacks = Callbacks(self.ledger)
+        self.calls = Calls(self.ledger, callbacks, token)
+        instruments = (self, callbacks, self.calls)
+        self.session = Session(options, model, instruments, self.name, detached=self._is_remote)
+
+    def install(self) -> None:
+        if self.calls.recorded:
+            self.ledger.instant(None)
+
+    def wait(self) -> None:
+        """Wait, bounded, for the calls and callbacks in flight."""
+        self.ledger.wait(_WORKER_WAIT_S if self._is_remote else IN_FLIGHT_WAIT_S)
+
+    def settle(self, notes: Notes) -> None:
+        try:
+            self.wait()
+        finally:
+            self.ledger.close()
+        if self.when_settled is not None:
+            self.when_settled()
+
+    def remove(self) -> None:
+        self.ledger.close()
+
+    def stop(self) -> Part:
+        recorded = self.session.stop()
+        tables, steady_ns = fold_marks(recorded, self.ledger.entries, self.ledger.closed_ns or 0)
+        # `threading` makes a stand-in for a foreign thread that asks for itself.
+        threads = {str(t.native_id) for t in threading.enumerate() if type(t).__name__ != "_DummyThread"}
+        return Part(self.name or "", tables, steady_ns, dict(self.calls.native_calls), frozenset(threads))
+
+
+_lock = threading.Lock()
+_recording_for: dict[str, Process] = {}
+
+
+def read_clock() -> int:
+    """A request. An answer also shows that the worker is alive and has profviz."""
+    return ledger.steady_ns()
+
+
+def start(options: Options, driver: str, token: str, workers: list[str]) -> None:
+    """A request from the worker `driver`, to be recorded along with `workers`."""
+    with _lock:
+        if abandoned := _recording_for.pop(driver, None):
+            abandoned.stop()
+        if _recording_for:
+            raise RuntimeError(f"It is being recorded by {next(iter(_recording_for))!r}.")
+        # Requests run on any thread of a pool, and the steps are the driver's.
+        options = replace(options, steps=None, warmup=0, all_threads=True)
+        process = Process(options, None, token, 1 + workers.index(str(rpc_private.own_name())))
+        process.calls.recorded = {driver, *workers}
+        process.session.start()
+        _recording_for[driver] = process
+
+
+def stop(driver: str, token: str) -> Part:
+    """A request to end what `start` began."""
+    with _lock:
+        if driver not in _recording_for or _recording_for[driver].token != token:
+            raise RuntimeError("It was not recording.")
+        return _recording_for.pop(driver).stop()

@@ -1,0 +1,80 @@
+"""Make spans of the pairs of instant marks that `capture.ledger` leaves in a recording.
+
+The events gain two columns, which `readers.workers` turns into `cause_id`: `tag` numbers a span among
+all workers of a recording, and `cause_tag` is the tag of the span that led to it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from profviz.tables.arrays import Ints, categorical, take
+from profviz.tables.keys import key_of
+from profviz.tables.model import Tables
+from profviz.tables.rpc_names import UNFINISHED, with_outcome
+from profviz.tables.schema import Kind
+
+MARK = "mark "
+
+
+@dataclass(slots=True)
+class Entry:
+    """What a span's marks can't say. Its times are on the process's steady clock."""
+
+    name: str | None
+    """None for a mark that only ties the two clocks together."""
+    cause_tag: int
+    is_async: bool
+    start_ns: int
+    end_ns: int | None = None
+    outcome: str | None = None
+
+
+def fold_marks(tables: Tables, entries: dict[int, Entry], closed_ns: int) -> tuple[Tables, int | None]:
+    """The tables, and the steady clock's reading at their time 0, if any mark was recorded."""
+    none = np.full(len(tables), -1, dtype=np.int64)
+    is_mark = tables.of_kind(Kind.OTHER) & tables.named(rf"{MARK}[+-]\d+$")
+    if not is_mark.any():
+        return tables.with_columns(tag=none, cause_tag=none), None
+    names, start_ns = tables.texts("name"), tables.column("start_ns")
+    name, dur_ns = tables.column("name").astype(np.int64), tables.column("dur_ns").copy()
+    row_of = {int(names[name[row]].removeprefix(MARK)): row for row in np.flatnonzero(is_mark).tolist()}
+    # Another thread's marks are missing where only the calling thread was recorded.
+    begun = [(tag, row_of[tag], entry) for tag, entry in entries.items() if tag in row_of]
+    # The clock is read just before a mark is made, so the shortest delay is the truest.
+    steady_ns = max((entry.start_ns - int(start_ns[row]) for _, row, entry in begun), default=None)
+
+    keep, tags, cause_tags, is_async = ~is_mark, none.copy(), none.copy(), tables.column("is_async").copy()
+    unfinished = 0
+    for tag, row, entry in begun:
+        if entry.name is None:
+            continue
+        if -tag in row_of:
+            dur_ns[row] = start_ns[row_of[-tag]] - start_ns[row]
+        elif entry.end_ns != entry.start_ns:
+            dur_ns[row] = (closed_ns if entry.end_ns is None else entry.end_ns) - entry.start_ns
+        unfinished += entry.end_ns is None
+        keep[row], tags[row], cause_tags[row], is_async[row] = True, tag, entry.cause_tag, entry.is_async
+        name[row] = len(names)
+        names.append(with_outcome(entry.name, UNFINISHED if entry.end_ns is None else entry.outcome))
+    column = categorical(np.where(keep, name, -1), names)
+    tables = tables.noting(unfinished=unfinished).with_columns(
+        name=column,
+        key=categorical(column.codes, [key_of(text) for text in column.categories.tolist()]),
+        dur_ns=dur_ns,
+        is_async=is_async,
+        tag=tags,
+        cause_tag=cause_tags,
+    )
+    rows = np.flatnonzero(keep)
+    return _only(tables, rows[np.lexsort((-dur_ns[rows], start_ns[rows]))]), steady_ns
+
+
+def _only(tables: Tables, rows: Ints) -> Tables:
+    """These rows of assembled tables, in this order, under new ids."""
+    new_id = np.full(len(tables), -1, dtype=np.int64)
+    new_id[rows] = np.arange(len(rows))
+    ids = {str(name): take(new_id, tables.column(str(name))) for name in tables.events.filter(regex="_id$")}
+    events = tables.with_columns(**ids).events.take(rows)
+    return replace(tables, events=events.set_axis(pd.RangeIndex(len(rows), name="id")))

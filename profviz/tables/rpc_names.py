@@ -1,0 +1,44 @@
+"""The names of the spans of RPC calls and callbacks. A call is named as torch's legacy profiler does."""
+
+import re
+from typing import NamedTuple
+
+REMOTE_OP = "#remote_op: "
+"""The legacy profiler names a callee's op after the call, then this, then the op."""
+
+SERVE = "rpc_serve#"
+DEFERRED = "rpc_deferred#"
+CALLBACK = "callback#"
+REGISTRATION = "register_callback#"
+
+ERROR = "error"
+UNFINISHED = "unfinished"
+OUTCOME = rf" \[({ERROR}|{UNFINISHED})\]"
+
+_CALL = re.compile(rf"rpc_(sync|async|remote)(?:_jit)?#(.*)\(([^\s()]+) -> ([^\s()]+)\)(?:{OUTCOME})?")
+
+
+class Call(NamedTuple):
+    mode: str
+    function: str
+    caller: str
+    callee: str
+
+    def span_name(self, prefix: str | None = None) -> str:
+        """The name of the call's own span, or with a prefix that of its span on the callee."""
+        return f"{prefix or f'rpc_{self.mode}#'}{self.function}({self.caller} -> {self.callee})"
+
+
+def parse_call(name: str) -> Call | None:
+    """The call that a span of this name is, which may be one that a legacy callee made."""
+    match = _CALL.fullmatch(name.rpartition(REMOTE_OP)[2])
+    return Call(*match.groups()[:4]) if match else None
+
+
+def with_outcome(name: str, outcome: str | None) -> str:
+    return f"{name} [{outcome}]" if outcome else name
+
+
+def outcome_of(name: str) -> str | None:
+    match = re.search(f"{OUTCOME}$", name)
+    return match[1] if match else None
