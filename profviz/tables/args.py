@@ -4,15 +4,18 @@ Arguments are half of a trace file and few are ever looked at.
 """
 
 import json
-from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
+from profviz.tables.arrays import Ints, split_by
+
+_BLOCK_ROWS = 16_384
 _CODEC = pa.Codec("zstd", compression_level=1)
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -43,12 +46,24 @@ class ArgsStore:
     def __len__(self) -> int:
         return self._first_rows[-1]
 
+    def texts(self, rows: Ints) -> list[bytes]:
+        """The JSON of many events' arguments. Each block is unpacked once."""
+        found = [b"null"] * len(rows)
+        block = np.searchsorted(self._first_rows, rows, "right") - 1
+        for positions in split_by(block, np.flatnonzero(rows >= 0)):
+            index = int(block[positions[0]])
+            unpacked, offsets = self.blocks[index].unpack(), rows[positions] - self._first_rows[index]
+            for position, offset in zip(positions.tolist(), offsets.tolist(), strict=True):
+                found[position] = bytes(unpacked[offset])
+        return found
+
+    def subset(self, rows: Ints) -> "ArgsStore":
+        """A store of these rows alone, in this order."""
+        batches = (self.texts(rows[at : at + _BLOCK_ROWS]) for at in range(0, len(rows), _BLOCK_ROWS))
+        return ArgsStore(ArgsBlock.pack(b"[" + b",".join(texts) + b"]", len(texts)) for texts in batches)
+
     def get(self, row: int) -> dict[str, Any]:
-        if row < 0:
-            return {}
-        index = bisect_right(self._first_rows, row) - 1
-        text = bytes(self.blocks[index].unpack()[row - self._first_rows[index]])
-        value = json.loads(text.decode(errors="replace"))
+        value = json.loads(self.texts(np.array([row]))[0].decode(errors="replace"))
         if value is None:
             return {}
         return value if isinstance(value, dict) else {"value": value}

@@ -1,0 +1,10 @@
+"""The layout of a `.profviz` file, which its writer and its reader share. docs/saving.md describes it."""
+
+FORMAT_VERSION = 1
+# The archive's first member, so that its name at a fixed offset tells the format.
+MANIFEST = "profviz.json"
+ARGS_TABLE = "args"
+
+
+def is_stored(start: bytes) -> bool:
+    return start.startswith(b"PK\x03\x04") and start[30:].startswith(MANIFEST.encode())

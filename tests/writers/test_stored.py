@@ -1,0 +1,112 @@
+import io
+import json
+import os
+import random
+import zipfile
+
+import pandas as pd
+import pytest
+
+import profviz as pv
+from profviz.tables.model import FRAMES
+from tests.builders import build, load_bytes, span
+from tests.models import profiled, training
+from tests.views.gpu_trace import gpu_trace_text
+
+
+def assert_equal(one, other):
+    for name in FRAMES:
+        frames = [
+            getattr(trace._tables, name).drop(columns="args_row", errors="ignore") for trace in (one, other)
+        ]
+        pd.testing.assert_frame_equal(*frames)
+    for name in ("ops", "modules", "steps", "kernels"):
+        pd.testing.assert_frame_equal(getattr(one, name)(), getattr(other, name)())
+    assert one.notes.equals(other.notes)
+    assert one.meta == other.meta
+    assert all(one.args(id) == other.args(id) for id in one.events.index[::50])
+
+
+def gpu():
+    return load_bytes(gpu_trace_text().encode())
+
+
+TRACES = {
+    "toy": lambda: build([span('a "quoted" né', 0, 1)]),
+    "gpu": gpu,
+    "live": lambda: pv.load(profiled(training().step, steps=2, profile_memory=True, with_stack=True)),
+    "selection": lambda: pv.example().select(phase="backward", steps=3),
+    "empty": lambda: gpu().select(phase="optimizer"),
+    "merged": lambda: pv.merge({"a": gpu(), "b": gpu()}),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    gpu().save(tmp_path / "run.profviz")
+    return tmp_path / "run.profviz"
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_a_saved_trace_opens_equal_whatever_the_file_is_called(name, tmp_path):
+    trace = TRACES[name]()
+    trace.save(tmp_path / "run.json")
+    assert_equal(pv.load(tmp_path / "run.json"), trace)
+
+
+@pytest.mark.parametrize("name", ["nccl_metadata", "cuda_launches_no_kernels", "rpc_legacy"])
+def test_public_traces_open_equal_without_warning_again(shared_trace, name, tmp_path):
+    shared_trace(name).save(tmp_path / "run.profviz")
+    assert_equal(pv.load(tmp_path / "run.profviz"), shared_trace(name))
+
+
+def test_the_file_holds_only_json_and_parquet(saved):
+    with zipfile.ZipFile(saved) as archive:
+        assert {name.rpartition(".")[2] for name in archive.namelist()} == {"json", "parquet"}
+        assert "gemm_backward" in set(pd.read_parquet(io.BytesIO(archive.read("events.parquet")))["name"])
+
+
+def test_a_selection_leaves_the_arguments_of_other_events_behind(tmp_path):
+    trace = build([span("a", 0, 1, secret="x"), span("b", 5, 1)]).select(between_ns=(4000, None))
+    trace.save(tmp_path / "run.profviz")
+    assert len(pv.load(tmp_path / "run.profviz")._tables.args) == 1
+
+
+def test_a_newer_version_asks_for_an_upgrade(saved):
+    with zipfile.ZipFile(saved, "w") as archive:
+        archive.writestr("profviz.json", json.dumps({"version": 2}))
+    with pytest.raises(pv.TraceError, match=r"run\.profviz has format version 2.*Upgrade"):
+        pv.load(saved)
+
+
+def test_damage_is_an_error_and_never_a_different_trace(saved):
+    content, events, chance = saved.read_bytes(), gpu().events, random.Random(0)
+    with pytest.raises(pv.TraceError, match="cut short"):
+        load_bytes(content[:-30])
+    refused = 0
+    for _ in range(40):
+        damaged = bytearray(content)
+        damaged[chance.randrange(len(content))] ^= 0xFF
+        try:
+            assert load_bytes(bytes(damaged)).events.equals(events)
+        except pv.TraceError:
+            refused += 1
+    assert refused > 30
+
+
+@pytest.mark.parametrize("write", ["save", "to_chrome"])
+def test_a_failed_write_leaves_the_earlier_file_whole(saved, write, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        getattr(build("aten::mm 0 1"), write)(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"folder.*nowhere"):
+        gpu().save(tmp_path / "nowhere" / "run.profviz")
