@@ -12,10 +12,10 @@ from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, sum_by, t
 from profviz.tables.calltree import GROUP, MODULE, CallTree, Label, invert, merge_paths, prune
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
-from profviz.tables.nesting import Segments, cut_segments
+from profviz.tables.nesting import Segments, cut_segments, nest
 from profviz.tables.schema import PHASES, Kind, Phase
 
-Layout: TypeAlias = Literal["top-down", "bottom-up", "modules"]
+Layout: TypeAlias = Literal["top-down", "bottom-up", "modules", "causes"]
 Metric: TypeAlias = Literal["host", "device", "calls"]
 
 MAX_NODES = 50_000
@@ -58,6 +58,9 @@ def build_flame(tables: Tables, layout: Layout, python: PythonFrames) -> Flame:
     lane = np.where(launch >= 0, tables.lane[launch], tables.lane)
 
     members = host | tables.is_work
+    if layout == "causes":
+        members |= tables.is_host & visible
+        parent, lane = _under_causes(tables, parent, lane, members)
     label, first = group_numbers(tables.column("key"), tables.column("kind"))
     keys, key, kind = tables.texts("key"), tables.column("key"), tables.column("kind")
     labels = [Label(keys[key[row]], int(kind[row])) for row in first]
@@ -67,6 +70,19 @@ def build_flame(tables: Tables, layout: Layout, python: PythonFrames) -> Flame:
         tree = _by_thread(tables, parent, label, labels, members, lane)
     pieces, piece_step = _pieces(tables, host)
     return Flame(invert(tree) if layout == "bottom-up" else tree, lane, pieces, piece_step)
+
+
+def _under_causes(tables: Tables, parent: Ints, lane: Ints, members: Mask) -> tuple[Ints, Ints]:
+    """Hang async spans under the call that began them, and remote work and callbacks under their cause."""
+    start_ns, is_async = tables.column("start_ns"), tables.column("is_async")
+    on_host = np.flatnonzero(members & tables.is_host)
+    began_in = nest(tables.lane, start_ns, np.where(is_async, start_ns, tables.end_ns), on_host)
+    parent = np.where(is_async, began_in, parent)
+    cause = take(nearest(tables.parent, members), tables.cause)
+    # Only what started earlier is followed, so that no ring can form.
+    follows = tables.is_host & (cause >= 0) & (cause < np.arange(len(tables)))
+    parent = np.where(follows, cause, parent)
+    return parent, lane[nearest(parent, parent < 0)]
 
 
 def _under_groups(

@@ -52,13 +52,34 @@ class Relations:
         return _distinct(self._tables.parent[rows])
 
     def launches(self, rows: Ints) -> Ints:
-        return _distinct(self._tables.cause[rows])
+        return _distinct(self._tables.cause[rows[~self._tables.is_host[rows]]])
 
     def ops(self, rows: Ints) -> Ints:
         return _distinct(self._tables.rows_of(self._tables.column("op_id")[rows]))
 
     def kernels(self, rows: Ints) -> Ints:
-        return np.flatnonzero(self._tables.is_work & take(self.inside(rows), self._tables.cause, False))
+        effects = self.effects(rows)
+        kernels: Ints = effects[self._tables.is_work[effects]]
+        return kernels
+
+    def effects(self, rows: Ints) -> Ints:
+        """What the rows led to on other lanes: device work, remote work and callbacks."""
+        tables = self._tables
+        return np.flatnonzero(
+            (tables.is_work | tables.is_host) & take(self.inside(rows), tables.cause, False)
+        )
+
+    def caused(self, rows: Ints) -> Ints:
+        """Remote work and callbacks that the rows led to."""
+        effects = self.effects(rows)
+        caused: Ints = effects[self._tables.is_host[effects]]
+        return caused
+
+    def causes(self, rows: Ints) -> Ints:
+        """The calls that led to the remote work or callbacks in which the rows ran."""
+        tables = self._tables
+        outermost = self._closest(rows[tables.is_host[rows]], tables.cause >= 0)
+        return _distinct(take(tables.cause, outermost))
 
     def forwards(self, rows: Ints) -> Ints:
         return _distinct(self._links[0][self._linked_backward(rows)])

@@ -6,30 +6,30 @@ from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from typing import IO, Any
 
-from profviz.analysis.derive import derive
 from profviz.api.checks import one_of
+from profviz.api.sources import read_source
 from profviz.api.trace import Trace
-from profviz.readers.chrome import read_chrome
-from profviz.readers.folder import trace_files
-from profviz.readers.live import is_profiler, read_profiler
-from profviz.readers.stream import open_stream
 from profviz.tables.combine import join, rename_worker
 from profviz.tables.errors import TraceError, TraceWarning
-from profviz.tables.model import Tables
 from profviz.tables.notes import describe_faults
 
 _EXAMPLES = ["transformer", "transformer_fixed"]
 
 
 def load(
-    source: str | os.PathLike[str] | IO[bytes] | Any, *, strict: bool = False, progress: bool = True
+    source: str | os.PathLike[str] | IO[bytes] | Any,
+    *,
+    strict: bool = False,
+    progress: bool = True,
+    process: int | str | None = None,
 ) -> Trace:
     """Read a trace. The format is told by content.
 
     `source` is a path, an fsspec URL, a binary file object, a finished torch profiler, or one
     worker's `tensorboard_trace_handler` folder. Damage is repaired, counted in `trace.notes` and
     announced by one `TraceWarning`; with `strict` it raises `TraceError`. A load that takes over a
-    second shows a progress bar, unless `progress` is False.
+    second shows a progress bar, unless `progress` is False. `process` chooses the pid or name
+    to read from an Instruments export that holds several.
 
     >>> import torch
     >>> with torch.profiler.profile() as profiler:
@@ -37,20 +37,9 @@ def load(
     >>> int(pv.load(profiler).ops().loc["aten::sum", "calls"])
     1
     """
-    if is_profiler(source):
-        name, tables = "The profiler's trace", derive(read_profiler(source))
-    elif isinstance(source, str | os.PathLike):
-        name = os.path.expanduser(os.fsdecode(source))
-        cycles = [_read_file(path, strict, progress) for path in trace_files(name)]
-        tables = cycles[0] if len(cycles) == 1 else join(cycles)
-    elif hasattr(source, "read"):
-        name, tables = str(getattr(source, "name", "The file object")), _read_file(source, strict, progress)
-    else:
-        raise TypeError(
-            "pv.load takes a path, a URL, a binary file object or a torch profiler, "
-            f"not {type(source).__name__}."
-        )
-    if faults := describe_faults(tables.notes):
+    name, tables, is_saved = read_source(source, strict=strict, progress=progress, process=process)
+    # Whoever saved a trace has been warned of its faults, and its notes still list them.
+    if (faults := describe_faults(tables.notes)) and (strict or not is_saved):
         if strict:
             raise TraceError(
                 f"{name} is damaged or has gaps: {faults}. Load it without strict=True to go on."
@@ -59,11 +48,6 @@ def load(
             f"{name} needed repair or has gaps: {faults}. See trace.notes.", TraceWarning, stacklevel=2
         )
     return Trace(tables)
-
-
-def _read_file(source: str | IO[bytes], strict: bool, progress: bool) -> Tables:
-    with open_stream(source, progress=progress) as stream:
-        return derive(read_chrome(stream, strict=strict))
 
 
 def merge(traces: Iterable[Trace] | Mapping[str, Trace]) -> Trace:

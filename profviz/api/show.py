@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from profviz.views.widget import Explorer
 
 _TABS = ["overview", "flame", "timeline", "links", "ops"]
+_LAYOUTS = {"stack": "top-down", "module": "modules", "cause": "causes"}
 
 
 class Show:
@@ -42,7 +43,7 @@ class Show:
         self,
         *,
         metric: Literal["host", "device", "calls"] = "host",
-        by: Literal["stack", "module"] = "stack",
+        by: Literal["stack", "module", "cause"] = "stack",
         bottom_up: bool = False,
         python: bool | Literal["user"] = "user",
         step: int | None = None,
@@ -51,15 +52,18 @@ class Show:
         """The flame graph. `metric` is what a frame's width stands for.
 
         `python` shows every Python frame (True), none (False), or those of your own code and the
-        module calls. `thread` is a value of `events.thread` or `events.thread_name`.
+        module calls. `thread` is a value of `events.thread` or `events.thread_name`. `by="cause"` puts
+        remote work and callbacks under the call that led to them.
 
         >>> view = trace.show.flame(by="module", step=trace.steps().index[0])
         """
-        by_module = one_of("by", by, ["stack", "module"]) == "module"
-        if by_module and bottom_up:
-            raise ValueError('bottom_up=True needs by="stack": modules are always drawn from the root down.')
+        layout = _LAYOUTS[one_of("by", by, list(_LAYOUTS))]
+        if bottom_up and by != "stack":
+            raise ValueError(
+                f'bottom_up=True needs by="stack": by={by!r} is always drawn from the root down.'
+            )
         options = {
-            "layout": "modules" if by_module else "bottom-up" if bottom_up else "top-down",
+            "layout": "bottom-up" if bottom_up else layout,
             "metric": one_of("metric", metric, ["host", "device", "calls"]),
             "python": _python_frames(python),
             "step": self._step(step),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.modules import modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
 from profviz.analysis.rpc import rpc_frame
@@ -19,6 +20,8 @@ from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
 from profviz.tables.schema import PUBLIC_COLUMNS
 from profviz.views.summary import headline, summarize
+from profviz.writers.atomic import PathLike
+from profviz.writers.chrome import write_chrome
 
 
 class Trace:
@@ -159,6 +162,14 @@ class Trace:
         """
         return rpc_frame(self._tables)
 
+    def fallbacks(self, *, per_step: bool = False) -> pd.DataFrame:
+        """Ops that their device lacks and that ran on the CPU, with the time that their copies took.
+
+        >>> trace.fallbacks().columns.tolist()
+        ['key', 'module', 'source', 'calls', 'total_ns', 'copy_ns']
+        """
+        return fallbacks_frame(self._tables, per_step)
+
     def summary(self) -> str:
         """The trace in a few sentences.
 
@@ -166,6 +177,24 @@ class Trace:
         True
         """
         return summarize(self._tables)
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole trace to one `.profviz` file, which `pv.load` opens quickly.
+
+        >>> trace.save("run.profviz")
+        >>> pv.load("run.profviz").events.equals(trace.events)
+        True
+        """
+        from profviz.writers.stored import write_stored
+
+        write_stored(self._tables, path)
+
+    def to_chrome(self, path: PathLike) -> None:
+        """Write a Chrome-format file for Perfetto, with the links as arrows. A name in `.gz` compresses it.
+
+        >>> trace.to_chrome("run.json.gz")
+        """
+        write_chrome(self._tables, path)
 
     def __repr__(self) -> str:
         return f"<Trace: {headline(self._tables)}>"

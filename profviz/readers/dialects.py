@@ -25,11 +25,14 @@ _KINDS = {
         for backend in ("cuda", "xpu", "mtia", "privateuse1")
         for layer in ("runtime", "driver")
     },
-    **dict.fromkeys(("kernel", "mtia_ccp_events", "hpu_op"), Kind.KERNEL),
-    **dict.fromkeys(("memcpy", "gpu_memcpy"), Kind.MEMCPY),
+    **dict.fromkeys(("kernel", "mtia_ccp_events", "hpu_op", "mps_kernel"), Kind.KERNEL),
+    **dict.fromkeys(("memcpy", "gpu_memcpy", "mps_memcpy"), Kind.MEMCPY),
     **dict.fromkeys(("memset", "gpu_memset"), Kind.MEMSET),
     **dict.fromkeys(("cuda_sync", "cuda_event", "xpu_sync"), Kind.DEVICE_WAIT),
-    **dict.fromkeys(("gpu_user_annotation", "cuda_profiler_range", "mtia_insight"), Kind.DEVICE_ANNOTATION),
+    **dict.fromkeys(
+        ("gpu_user_annotation", "cuda_profiler_range", "mtia_insight", "mps_annotation"),
+        Kind.DEVICE_ANNOTATION,
+    ),
 }
 
 # Older writers file these under ops. Newer ones tell them apart, and are left as they are.
@@ -82,7 +85,7 @@ def _lane_of(
         kind, backend = Kind.KERNEL if is_work else Kind.DEVICE_ANNOTATION, "npu"
         number = re.search(r"NPU\s*(\d+)", " ".join(sorted(labels.get(("process_labels", pid, ""), ()))))
         index, tid = number[1] if number else "0", tid if is_work else thread_name or tid
-    elif cat.startswith("mtia") or cat == "hpu_op":
+    elif cat.startswith(("mtia", "mps_")) or cat == "hpu_op":
         backend = cat.partition("_")[0]
         kind = Kind.DEVICE_WAIT if kind == Kind.RUNTIME and pid in mtia_pids else kind
     if kind not in DEVICE_KINDS:

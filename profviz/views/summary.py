@@ -3,7 +3,9 @@
 import re
 
 import numpy as np
+import pandas as pd
 
+from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
 from profviz.analysis.steps import steps_frame, working_steps
@@ -15,6 +17,17 @@ from profviz.tables.units import counted, format_ns, format_share
 from profviz.views.labels import module_label, short_label
 
 NEEDS_STACKS = "To see modules and source lines, record with with_stack=True."
+# The notes that `caveat` words more exactly.
+CAVEAT_NOTES = ("device_unmeasured",)
+_MPS_ENQUEUES = (
+    "This ran on Apple's MPS, where torch measures no GPU time: an op's time is how long it took to enqueue, "
+    "and whichever op waits for the GPU gets all of the wait. For GPU time per op, use pv.record(sync=True)."
+)
+_SYNCED = (
+    "Each op waited for the GPU (sync=True), so op and module times include the GPU's work. "
+    "The run was slower than it is without that."
+)
+_NAMED_FALLBACKS = 5
 
 
 class Summary(str):
@@ -50,9 +63,36 @@ def sentences(tables: Tables) -> list[str]:
         _host(tables, each),
         _module(tables, each),
         _device(tables, each),
+        _fallbacks(tables, each),
         f"It needed repair or has gaps: {faults}. See trace.notes." if faults else "",
     ]
     return [sentence for sentence in found if sentence]
+
+
+def caveat(tables: Tables) -> str | None:
+    """What the times mean, where a device ran and none of its work was recorded."""
+    if tables.device_measured:
+        return None
+    if tables.meta.get("sync"):
+        return _SYNCED
+    on_mps = tables.meta.get("mps") or tables.named(r"aten::\w*(?<![a-z])mps(?![a-z])").any()
+    return _MPS_ENQUEUES if on_mps else MESSAGES["device_unmeasured"]
+
+
+def _fallbacks(tables: Tables, each: str) -> str:
+    fallbacks = fallbacks_frame(tables, per_step=True)
+    if fallbacks.empty:
+        return ""
+    parts = []
+    for key, module, source, calls, _, copy_ns in fallbacks.head(_NAMED_FALLBACKS).itertuples(index=False):
+        facts = [f"{calls:,.3g} call{'' if calls == 1 else 's'}{each}"]
+        facts += [f"{format_ns(copy_ns)} in copies"] if pd.notna(copy_ns) else []
+        facts += [f"in {short_label(module_label(module, 3))}"] if isinstance(module, str) else []
+        facts += [f"from {short_label(source, Kind.PYTHON)}"] if isinstance(source, str) else []
+        parts.append(f"{short_label(key)} ({', '.join(facts)})")
+    rest = len(fallbacks) - len(parts)
+    parts += [f"{rest} more in trace.fallbacks()"] if rest else []
+    return f"Ops fell back to the CPU: {'; '.join(parts)}."
 
 
 def _steps(tables: Tables) -> str:
@@ -106,8 +146,8 @@ def _module(tables: Tables, each: str) -> str:
 
 
 def _device(tables: Tables, each: str) -> str:
-    if not tables.device_measured:
-        return MESSAGES["device_unmeasured"]
+    if meaning := caveat(tables):
+        return meaning
     kernels = kernels_frame(tables, per_step=True)
     if kernels.empty:
         return ""

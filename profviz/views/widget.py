@@ -1,8 +1,8 @@
-"""The explorer as an ipywidgets widget: it relays queries to a `TraceSource`, and holds the selection."""
+"""The explorer as an ipywidgets widget."""
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, Protocol
 
 import anywidget
 import numpy as np
@@ -13,11 +13,7 @@ from profviz.tables.model import Tables
 from profviz.tables.schema import PUBLIC_COLUMNS
 from profviz.views.bundle import linked_module, style_sheet
 from profviz.views.queries.source import TraceSource
-from profviz.views.summary import summarize
-from profviz.views.svg import flame_svg
-from profviz.views.wire import encode
-
-_DEFAULT_FLAME = {"layout": "top-down", "python": "user", "metric": "host", "step": None, "lane": None}
+from profviz.views.wire import Answer, encode
 
 
 class _EventIds(traitlets.TraitType[list[int], Any]):
@@ -37,7 +33,52 @@ class _EventIds(traitlets.TraitType[list[int], Any]):
         return ids.tolist()  # type: ignore[no-any-return]
 
 
-class Explorer(anywidget.AnyWidget):
+class Source(Protocol):
+    """What a widget or a report shows."""
+
+    kind: str
+    """A key of `PARTS` in web/parts.js."""
+
+    def answer(self, query: str, params: dict[str, Any]) -> Answer: ...
+
+    def still(self, options: dict[str, Any]) -> tuple[str, str]:
+        """A summary and an SVG, for wherever no front end runs."""
+
+
+class View(anywidget.AnyWidget):
+    """A widget that relays the front end's queries to a source."""
+
+    _esm = linked_module("hosts/widget.js")
+    _css = style_sheet()
+    _config = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, source: Source, tabs: list[str], options: dict[str, Any]) -> None:
+        self._source = source
+        super().__init__(_config={"kind": source.kind, "tabs": tabs, "options": options})
+        self.on_msg(self._relay)
+
+    def _answer(self, query: str, params: dict[str, Any]) -> Answer:
+        return self._source.answer(query, params)
+
+    def _relay(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        try:
+            answer, buffers = encode(self._answer(message["query"], message["params"]))
+        except Exception as error:
+            # The kernel has no cell to print this under, so the view that asked shows it.
+            self.send({"request": message.get("request"), "error": f"{type(error).__name__}: {error}"})
+        else:
+            self.send({"request": message["request"], "answer": answer}, buffers)
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        text, picture = self._source.still(self._config["options"])
+        return data | {"text/plain": str(text), "image/svg+xml": picture}, metadata
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of a {self._source.kind}: {', '.join(self._config['tabs'])}>"
+
+
+class Explorer(View):
     """One or more views of a trace. Get one from `trace.show`.
 
     >>> view = trace.show.flame()
@@ -46,19 +87,13 @@ class Explorer(anywidget.AnyWidget):
     3
     """
 
-    _esm = linked_module("hosts/widget.js")
-    _css = style_sheet()
-    _config = traitlets.Dict().tag(sync=True)
+    _source: TraceSource
 
     # Not synced: a selection can hold a million ids, and synced state may be saved into the notebook.
-    selection = _EventIds(
-        help="The ids of the selected events. Clicks set it, and setting it highlights them."
-    )
+    selection = _EventIds(help="The selected events' ids. Clicks set it, and setting it highlights them.")
 
     def __init__(self, tables: Tables, tabs: list[str], options: dict[str, Any]) -> None:
-        self._source = TraceSource(tables)
-        super().__init__(_config={"tabs": tabs, "options": options})
-        self.on_msg(self._answer)
+        super().__init__(TraceSource(tables), tabs, options)
 
     @property
     def selected(self) -> pd.DataFrame:
@@ -70,25 +105,8 @@ class Explorer(anywidget.AnyWidget):
         self._source.selection = np.sort(self._source.tables.rows_of(np.array(change["new"])))
         self.send({"event": "selection"})
 
-    def _answer(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
-        try:
-            if message["query"] == "select":
-                self.selection = self._source.tables.ids_of(self._source.pick(**message["params"]))
-                answer, buffers = encode({"count": len(self.selection)})
-            else:
-                answer, buffers = encode(self._source.answer(message["query"], message["params"]))
-        except Exception as error:
-            # The kernel has no cell to print this under, so the view that asked shows it.
-            self.send({"request": message.get("request"), "error": f"{type(error).__name__}: {error}"})
-        else:
-            self.send({"request": message["request"], "answer": answer}, buffers)
-
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        text = summarize(self._source.tables)
-        view = _DEFAULT_FLAME | self._config["options"].get("flame", {})
-        picture = flame_svg(self._source.flame.tree(**view), view["metric"], text.splitlines()[:2])
-        return data | {"text/plain": str(text), "image/svg+xml": picture}, metadata
-
-    def __repr__(self) -> str:
-        return f"<Explorer of {', '.join(self._config['tabs'])}>"
+    def _answer(self, query: str, params: dict[str, Any]) -> Answer:
+        if query != "select":
+            return super()._answer(query, params)
+        self.selection = self._source.tables.ids_of(self._source.pick(**params))
+        return {}

@@ -6,14 +6,14 @@ import { pairs } from "./ui/tooltip.js";
 /** @import { Details } from "./types.js" */
 
 // The relations that have an other end. A caller or a module is not one.
-const JUMPS = ["op", "forward", "backward", "kernels", "launch", "caused"];
+const JUMPS = ["op", "forward", "backward", "kernels", "launch", "cause", "caused"];
 
 /** The pane about the selection. */
 export class DetailsPane {
   element = el("section", { className: "pv-details", ariaLabel: "Selection" });
   /** @type {[string, string][]} */
   keys = [
-    ["J", "Jump to the other end: forward and backward, kernel and op"],
+    ["J", "Jump to the other end: forward and backward, kernel and op, call and callback"],
     ["K", "Jump to the kernels that the selection launched"],
     ["Esc", "Select nothing"],
   ];

@@ -9,7 +9,8 @@ import { pairs } from "./ui/tooltip.js";
 /**
  * @typedef {{ title: string, make: (shell: Shell, options: any) => View }} Tab
  * @typedef {View & { key?: (key: string) => boolean }} Footer
- * @typedef {{ tabs: string[], options: Record<string, any> }} Config `options` has `tab`, and each tab's own.
+ * @typedef {{ tabs: Record<string, Tab>, header?: (shell: Shell) => View, footer?: (shell: Shell) => Footer }} Parts
+ * @typedef {{ kind: string, tabs: string[], options: Record<string, any> }} Config `options` has `tab`, and each tab's own.
  */
 
 const ICONS = {
@@ -26,6 +27,9 @@ export class Explorer {
   views = new Map();
   /** @type {Footer | null} */
   footer = null;
+  /** @type {View | null} */
+  header = null;
+  #hasStarted = false;
   stage = el("div", "pv-stage", el("p", "pv-empty", "Loading…"));
   matches = el("span", { className: "pv-matches", role: "status" });
   problem = el("p", { className: "pv-problem", role: "alert", hidden: true });
@@ -35,7 +39,7 @@ export class Explorer {
   /**
    * @param {Source} source
    * @param {Config} config
-   * @param {{ tabs: Record<string, Tab>, footer: (shell: Shell) => Footer }} parts
+   * @param {Parts} parts
    * @param {AbortSignal} signal Ends the explorer.
    */
   constructor(source, config, parts, signal) {
@@ -56,7 +60,7 @@ export class Explorer {
     this.tabButtons = config.tabs.map((tab) =>
       el("button", { role: "tab", onclick: () => this.showTab(tab) }, parts.tabs[tab].title),
     );
-    this.root.append(this.#header(), this.problem, this.stage, this.help, this.shell.tooltip.element);
+    this.root.append(this.#toolbar(), this.problem, this.stage, this.help, this.shell.tooltip.element);
 
     // JupyterLab reads `d d` as "delete this cell".
     this.root.dataset.lmSuppressShortcuts = "true";
@@ -85,11 +89,14 @@ export class Explorer {
 
   async #update() {
     const { shell, tab } = this;
-    if (this.footer === null) {
+    if (!this.#hasStarted) {
       shell.info = await shell.ask("info", {});
-      this.footer = this.parts.footer(shell);
+      this.#hasStarted = true;
+      this.header = this.parts.header?.(shell) ?? null;
+      this.footer = this.parts.footer?.(shell) ?? null;
       fill(this.stage);
-      this.stage.after(this.footer.element);
+      if (this.header) this.root.prepend(this.header.element);
+      if (this.footer) this.stage.after(this.footer.element);
       if (shell.info.caveat) this.stage.before(el("p", "pv-caveat", shell.info.caveat));
     }
     const view = this.views.get(tab) ?? this.parts.tabs[tab].make(shell, this.config.options[tab] ?? {});
@@ -100,11 +107,11 @@ export class Explorer {
       element.hidden = element !== view.element;
     }
     if (!shell.search) shell.showMatches("");
-    await Promise.all([view.sync(), this.footer.sync()]);
+    await Promise.all([view.sync(), this.header?.sync(), this.footer?.sync()]);
     if (tab === this.tab) this.root.dataset.profvizPainted = tab;
   }
 
-  #header() {
+  #toolbar() {
     this.search.oninput = () => {
       this.shell.search = this.search.value.trim().toLowerCase();
       this.root.classList.toggle("pv-searching", this.shell.search !== "");

@@ -31,7 +31,7 @@ export class OverviewView {
   }
 
   /** @param {Overview} data */
-  #draw({ sentences, steps, modules, ops, kernels, notes }) {
+  #draw({ sentences, steps, modules, ops, kernels, fallbacks, notes }) {
     const each = steps.length ? ", per step" : "";
     const remarks = notes.map(({ count, message, isFault }) =>
       el(
@@ -45,6 +45,7 @@ export class OverviewView {
       this.element,
       el("p", "pv-summary", sentences.join(" ")),
       steps.length > 0 && this.#steps(steps),
+      fallbacks.length > 0 && this.#fallbacks(fallbacks, each),
       el(
         "div",
         "pv-cards",
@@ -115,6 +116,31 @@ export class OverviewView {
       ]),
     }));
     return ranking(`Modules by their own ${onDevice ? "device " : ""}time${each}`, entries);
+  }
+
+  /**
+   * @param {Overview["fallbacks"]} fallbacks
+   * @param {string} each
+   */
+  #fallbacks(fallbacks, each) {
+    const entries = fallbacks.map(({ key, module, source, calls, total_ns: totalNs, copy_ns: copyNs }) => {
+      const facts = [
+        counted(calls, "call"),
+        copyNs !== null && `${formatNs(copyNs)} in copies`,
+        module,
+        source,
+      ];
+      const text = `${key}: ${facts.filter(Boolean).join(", ")}`;
+      return {
+        ...this.#entry(text, text, { by: "fallback", key }),
+        parts: /** @type {[number, string][]} */ ([
+          [totalNs, this.shell.theme.pick(this.shell.info.costly.colours)],
+        ]),
+      };
+    });
+    const card = ranking(`Ops that fell back to the CPU${each}`, entries);
+    card.classList.add("pv-wordy");
+    return card;
   }
 
   /**

@@ -54,6 +54,9 @@ export class Shell {
   /** @type {Ask} */
   ask = (query, params) => this.busy(this.source.ask(query, params));
 
+  /** For the queries of other kinds of explorer, whose views give their types. */
+  askOther = /** @type {(query: string, params: object) => Promise<any>} */ (this.ask);
+
   /**
    * @param {Pick} pick
    * @param {object | null} [view] The view that was clicked.

@@ -22,6 +22,7 @@
  * @property {boolean} hasPython
  * @property {boolean} hasDevice
  * @property {boolean} hasModules
+ * @property {boolean} hasCauses Whether there is remote work, or a callback.
  * @property {boolean} hasPhases
  * @property {string | null} caveat What the times mean, where they don't mean the usual.
  * @property {string} needsStacks
@@ -40,12 +41,14 @@
  *   backwardNs: Float64Array }} modules
  * @property {Costliest} ops
  * @property {Costliest | null} kernels
+ * @property {{ key: string, module: string | null, source: string | null, calls: number, total_ns: number,
+ *   copy_ns: number | null }[]} fallbacks
  * @property {{ count: number, message: string, isFault: boolean }[]} notes
  */
 
 /**
  * @typedef {object} FlameOptions
- * @property {"top-down" | "bottom-up" | "modules"} layout
+ * @property {"top-down" | "bottom-up" | "modules" | "causes"} layout
  * @property {PythonFrames} python
  * @property {Metric} metric
  * @property {number | null} step
@@ -96,6 +99,8 @@
  * @property {number} total How many there are; only the longest are sent.
  * @property {{ row: number, startNs: number, endNs: number, count: number } | null} place Of the selection.
  *
+ * @typedef {{ title: string, levels: { name: string, startNs: Float64Array, bytes: Float64Array,
+ *   peak: number }[] }} MemoryTrack
  * @typedef {{ totalNs: number, names: string[], labels: string[], ns: Float64Array }} TopTimes
  * @typedef {{ events: number, host: TopTimes, device: TopTimes }} RangeTotals
  */
@@ -152,6 +157,7 @@
  * @typedef {{ by: "events", ids: number[] }
  *   | ({ by: "frame", node: number } & FlameOptions)
  *   | { by: "op", key: string, device: boolean }
+ *   | { by: "fallback", key: string }
  *   | { by: "module", path: string }
  *   | { by: "links", ids: number[] }
  *   | { by: "related", relation: string }} Pick
@@ -167,6 +173,7 @@
  * @property {[{ python: PythonFrames }, { lanes: Lane[] }]} lanes
  * @property {[{ python: PythonFrames, window: number[], pixels: number, layer: string, search: string },
  *   Slices]} slices
+ * @property {[{}, { tracks: MemoryTrack[] }]} memory
  * @property {[{ python: PythonFrames }, Arrows]} arrows
  * @property {[{ python: PythonFrames, search: string, direction: number },
  *   { count: number, totalNs: number, index: number | null, id: number | null }]} find

@@ -25,6 +25,8 @@ _RELATIONS = {
     "backward": "Backward",
     "kernels": "Device work",
     "launch": "Launch",
+    "cause": "Cause",
+    "caused": "Led to",
     "module": "Module",
     "parent": "Caller",
     "slowest": "Slowest",
@@ -40,6 +42,8 @@ def follow(tables: Tables, relations: Relations, rows: Ints, relation: str) -> I
         "backward": relations.backwards,
         "kernels": relations.kernels,
         "launch": relations.launches,
+        "cause": relations.causes,
+        "caused": relations.caused,
         "module": relations.module_calls,
         "parent": relations.parents,
     }[relation](rows)

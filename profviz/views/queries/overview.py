@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.fallbacks import fallback_rows, fallbacks_frame
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.steps import steps_frame, working_steps
 from profviz.analysis.visible import lane_names
+from profviz.tables.arrays import Ints
 from profviz.tables.model import Tables
-from profviz.tables.notes import FAULTS, MESSAGES, notes_frame
+from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import KINDS, PHASES, Kind, Phase
 from profviz.views import summary
 from profviz.views.labels import module_label
@@ -35,8 +37,9 @@ def info(tables: Tables) -> Answer:
         "hasPython": tables.of_kind(Kind.PYTHON).any(),
         "hasDevice": tables.is_work.any(),
         "hasModules": bool(tables.texts("module")),
+        "hasCauses": (tables.is_host & (tables.cause >= 0)).any(),
         "hasPhases": (tables.column("phase") != Phase.OTHER).any(),
-        "caveat": None if tables.device_measured else MESSAGES["device_unmeasured"],
+        "caveat": summary.caveat(tables),
         "needsStacks": summary.NEEDS_STACKS,
         "phases": [{"name": name, "colours": PHASE_COLOURS[name]} for name in PHASES],
         "kinds": [{"name": name, "colours": KIND_COLOURS[name]} for name in KINDS],
@@ -56,7 +59,7 @@ def overview(tables: Tables) -> Answer:
     notes = notes_frame(tables.notes)
     on_device = bool(tables.is_work.any())
     return {
-        "sentences": summary.sentences(tables),
+        "sentences": [one for one in summary.sentences(tables) if one != summary.caveat(tables)],
         "steps": [
             {
                 "step": step,
@@ -69,11 +72,18 @@ def overview(tables: Tables) -> Answer:
         "modules": _top_modules(tables),
         "ops": ops.costliest(tables, device=False, top=_TOP),
         "kernels": ops.costliest(tables, device=True, top=_TOP) if on_device else None,
+        "fallbacks": fallbacks_frame(tables, per_step=True).head(_TOP).to_dict("records"),
         "notes": [
             {"count": count, "message": message, "isFault": kind in FAULTS}
             for kind, count, message in notes.itertuples(index=False)
+            if kind not in summary.CAVEAT_NOTES
         ],
     }
+
+
+def fallback_calls(tables: Tables, key: str) -> Ints:
+    rows = fallback_rows(tables)[0]
+    return rows[tables.where("key", lambda found: found.endswith(key))[rows]]
 
 
 def _marks(tables: Tables, steps: pd.DataFrame) -> list[int]:

@@ -11,12 +11,18 @@ from profviz.tables.arrays import Ints
 from profviz.tables.model import Tables
 from profviz.views.queries import details, links, ops, overview
 from profviz.views.queries.flame import FlameQueries
-from profviz.views.queries.timeline import TimelineQueries
+from profviz.views.queries.timeline import TimelineQueries, timeline_memory
+from profviz.views.summary import summarize
+from profviz.views.svg import flame_svg
 from profviz.views.wire import Answer
+
+DEFAULT_FLAME = {"layout": "top-down", "python": "user", "metric": "host", "step": None, "lane": None}
 
 
 class TraceSource:
     """`selection` holds sorted rows. The front end says what was clicked, and this finds the events."""
+
+    kind = "trace"
 
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
@@ -30,6 +36,7 @@ class TraceSource:
             "flame": flame.tree,
             "flame_marks": lambda **view: flame.marks(self.selection, **view),
             "lanes": timeline.lanes,
+            "memory": lambda: timeline_memory(tables),
             "slices": lambda **window: timeline.slices(self.selection, **window),
             "arrows": lambda python: timeline.arrows(self.selection, python),
             "find": lambda **search: timeline.find(self.selection, **search),
@@ -44,6 +51,7 @@ class TraceSource:
             "events": lambda ids: tables.rows_of(np.array(ids)),
             "frame": flame.rows,
             "op": lambda key, device: ops.rows(tables, key, device),
+            "fallback": lambda key: overview.fallback_calls(tables, key),
             "module": lambda path: relations.of_module(in_module(tables, path)),
             "links": lambda ids: links.rows(tables, ids),
             "related": lambda relation: details.follow(tables, relations, self.selection, relation),
@@ -51,6 +59,10 @@ class TraceSource:
 
     def answer(self, query: str, params: dict[str, Any]) -> Answer:
         return self._queries[query](**params)
+
+    def still(self, options: dict[str, Any]) -> tuple[str, str]:
+        text, view = summarize(self.tables), DEFAULT_FLAME | options.get("flame", {})
+        return text, flame_svg(self.flame.tree(**view), view["metric"], text.splitlines()[:2])
 
     def pick(self, by: str, **params: Any) -> Ints:
         """The rows that a click means."""

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from profviz.analysis.levels import memory_levels, thinned
 from profviz.analysis.relations import Relations
 from profviz.analysis.rows import Timeline, lay_out, slices
 from profviz.analysis.visible import PythonFrames
@@ -15,7 +16,18 @@ from profviz.views.wire import Answer
 # Up to this many bars are sent one by one, so that zooming needs no further request.
 MAX_EXACT_BARS = 80_000
 _MAX_ARROWS = 300
+_MAX_LEVELS = 40_000
 _TOP = 6
+
+
+def timeline_memory(tables: Tables) -> Answer:
+    tracks: dict[str, list[Answer]] = {}
+    for level in memory_levels(tables):
+        worker = f"worker {level.worker} · " if len(tables.texts("worker")) > 1 else ""
+        _, device, name, start_ns, held = thinned(level, _MAX_LEVELS)
+        series = {"name": name, "startNs": start_ns, "bytes": held, "peak": held.max()}
+        tracks.setdefault(f"{worker}{device} memory", []).append(series)
+    return {"tracks": [{"title": title, "levels": levels} for title, levels in tracks.items()]}
 
 
 class TimelineQueries:
@@ -81,7 +93,7 @@ class TimelineQueries:
         """The selection's arrows, and where it is."""
         tables, row_of = self._tables, self._layout(python).row_of
         forward, backward = self._relations.link_ends(selection)
-        caused = np.union1d(self._relations.kernels(selection), selection[tables.cause[selection] >= 0])
+        caused = np.union1d(self._relations.effects(selection), selection[tables.cause[selection] >= 0])
         tail, head = np.concatenate([forward, tables.cause[caused]]), np.concatenate([backward, caused])
         is_link = np.arange(len(tail)) < len(forward)
         drawn = np.flatnonzero((row_of[tail] >= 0) & (row_of[head] >= 0))

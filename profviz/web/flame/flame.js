@@ -97,6 +97,9 @@ export class FlameView {
       ["bottom-up", "Bottom-up", "Functions by their own time, and under each its callers"],
       ["modules", "By module", "Each module's backward time beside its forward time"],
     ];
+    if (info.hasCauses || layout === "causes") {
+      layouts.push(["causes", "By cause", "Remote work and callbacks under the call that led to them"]);
+    }
     /** @type {[Metric, string][]} */
     const metrics = [
       ["host", "Host time"],
@@ -129,7 +132,7 @@ export class FlameView {
     // Modules keep the model's order. The rest reads as a step runs: the loop's thread, then phase by phase.
     const rank = (/** @type {number} */ node) => {
       if (kinds[label[node]] === MODULE) return FORWARD - 0.5;
-      return options.layout === "top-down" && kinds[label[node]] < 0 && phase[node] === OTHER
+      return options.layout !== "modules" && kinds[label[node]] < 0 && phase[node] === OTHER
         ? -1
         : phase[node];
     };

@@ -1,7 +1,7 @@
 // The notebook's host: anywidget calls `render` for each place where the widget is shown.
 
 import { Explorer } from "../explorer.js";
-import { TRACE_PARTS } from "../trace-parts.js";
+import { PARTS } from "../parts.js";
 import { kernelSource } from "./kernel-source.js";
 
 export default {
@@ -9,7 +9,7 @@ export default {
   render({ model, el }) {
     const life = new AbortController();
     const config = structuredClone(model.get("_config"));
-    el.append(new Explorer(kernelSource(model, life.signal), config, TRACE_PARTS, life.signal).root);
+    el.append(new Explorer(kernelSource(model, life.signal), config, PARTS[config.kind], life.signal).root);
     return () => life.abort();
   },
 };

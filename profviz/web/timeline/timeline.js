@@ -6,6 +6,7 @@ import { pythonMenu, segmented } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatCount, formatNs } from "../ui/format.js";
 import { ranking } from "../ui/ranking.js";
+import { MemoryTracks } from "./memory-track.js";
 import { Ruler } from "./ruler.js";
 import { Tracks } from "./tracks.js";
 
@@ -30,7 +31,7 @@ export class TimelineView {
   totals = el("div", { className: "pv-range", hidden: true });
   note = el("p", "pv-note");
   /** @type {Record<string, Memo<void>>} */
-  #memos = { lanes: new Memo(), arrows: new Memo(), find: new Memo(), range: new Memo() };
+  #memos = { lanes: new Memo(), arrows: new Memo(), find: new Memo(), range: new Memo(), memory: new Memo() };
   #matchText = "";
   #restTimer = 0;
 
@@ -46,6 +47,7 @@ export class TimelineView {
     const tracks = new Tracks(shell, this.viewport, this.colouring, info.steps);
     this.tracks = tracks;
     this.ruler = new Ruler(tracks);
+    this.memory = new MemoryTracks(shell, this.viewport);
     this.viewport.reset(info.firstNs, info.lastNs);
     const first = info.steps.find((one) => one.step === step);
     if (first) this.viewport.show(first.startNs, first.endNs);
@@ -78,8 +80,8 @@ export class TimelineView {
       this.colouring.menu,
       this.colouring.legend,
     );
-    this.element = el("div", "pv-view", toolbar, this.ruler.surface.element, tracks.surface.element);
-    this.element.append(this.note, this.totals);
+    this.element = el("div", "pv-view", toolbar, this.ruler.surface.element, this.memory.surface.element);
+    this.element.append(tracks.surface.element, this.note, this.totals);
   }
 
   async sync() {
@@ -98,11 +100,13 @@ export class TimelineView {
       search ? this.#fetch(tracks.matching, "search", python, search) : tracks.matching.clear(),
       this.#memos.arrows.get([python, selectionVersion], () => this.#loadArrows(python)),
       this.#memos.find.get([python, search], () => (search ? this.#find(0) : undefined)),
+      this.#memos.memory.get(null, async () => this.memory.show((await shell.ask("memory", {})).tracks)),
       this.#memos.range.get([python, tracks.range], () => this.#loadTotals(python)),
     ]);
     if (search) shell.showMatches(this.#matchText);
     this.colouring.update(tracks.all.whole?.phase ?? [], tracks.all.whole?.kind ?? []);
     this.ruler.renew();
+    this.memory.surface.invalidate();
     await tracks.surface.drawn();
   }
 

@@ -1,0 +1,45 @@
+"""Pick the reader that a source needs, by its content."""
+
+import os
+from typing import IO, Any, NamedTuple
+
+from profviz.analysis.derive import derive
+from profviz.readers.chrome import read_chrome
+from profviz.readers.folder import trace_files
+from profviz.readers.instruments import is_instruments, read_instruments
+from profviz.readers.live import is_profiler, read_profiler
+from profviz.readers.stored import read_stored
+from profviz.readers.stream import open_stream
+from profviz.tables.combine import join
+from profviz.tables.model import Tables
+from profviz.tables.stored import is_stored
+
+
+class Loaded(NamedTuple):
+    name: str
+    tables: Tables
+    is_saved: bool = False
+
+
+def read_source(source: Any, *, strict: bool, progress: bool, process: int | str | None = None) -> Loaded:
+    def read_file(file: str | IO[bytes]) -> Loaded:
+        with open_stream(file, progress=progress) as stream:
+            if is_instruments(stream.peek()):
+                return Loaded(stream.name, derive(read_instruments(stream, strict=strict, process=process)))
+            if process is not None:
+                raise ValueError(f"process= is for Instruments exports, and {stream.name} is not one.")
+            if is_stored(stream.peek()):
+                return Loaded(stream.name, read_stored(stream), is_saved=True)
+            return Loaded(stream.name, derive(read_chrome(stream, strict=strict)))
+
+    if is_profiler(source):
+        return Loaded("The profiler's trace", derive(read_profiler(source)))
+    if isinstance(source, str | os.PathLike):
+        name = os.path.expanduser(os.fsdecode(source))
+        cycles = [read_file(path) for path in trace_files(name)]
+        return cycles[0] if len(cycles) == 1 else Loaded(name, join([cycle.tables for cycle in cycles]))
+    if hasattr(source, "read"):
+        return read_file(source)
+    raise TypeError(
+        f"pv.load takes a path, a URL, a binary file object or a torch profiler, not {type(source).__name__}."
+    )

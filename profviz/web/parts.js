@@ -1,0 +1,20 @@
+import { DetailsPane } from "./details.js";
+import { FlameView } from "./flame/flame.js";
+import { LinksView } from "./links/links.js";
+import { OpsView } from "./ops.js";
+import { OverviewView } from "./overview.js";
+import { TimelineView } from "./timeline/timeline.js";
+
+/** What each kind of explorer is made of. @type {Record<string, import("./explorer.js").Parts>} */
+export const PARTS = {
+  trace: {
+    tabs: {
+      overview: { title: "Overview", make: (shell) => new OverviewView(shell) },
+      flame: { title: "Flame", make: (shell, options) => new FlameView(shell, options) },
+      timeline: { title: "Timeline", make: (shell, options) => new TimelineView(shell, options) },
+      links: { title: "Links", make: (shell, options) => new LinksView(shell, options) },
+      ops: { title: "Ops", make: (shell) => new OpsView(shell) },
+    },
+    footer: (shell) => new DetailsPane(shell),
+  },
+};
