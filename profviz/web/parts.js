@@ -1,3 +1,4 @@
+import { COUNTS_PARTS } from "./counts/parts.js";
 import { DetailsPane } from "./details.js";
 import { FlameView } from "./flame/flame.js";
 import { LinksView } from "./links/links.js";
@@ -7,6 +8,7 @@ import { TimelineView } from "./timeline/timeline.js";
 
 /** What each kind of explorer is made of. @type {Record<string, import("./explorer.js").Parts>} */
 export const PARTS = {
+  counts: COUNTS_PARTS,
   trace: {
     tabs: {
       overview: { title: "Overview", make: (shell) => new OverviewView(shell) },

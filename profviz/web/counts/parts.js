@@ -1,0 +1,2 @@
+/** @type {import("../explorer.js").Parts} */
+export const COUNTS_PARTS = { tabs: {} };
