@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from profviz.capture import rpc_private
+from profviz.capture import private, rpc_private
 from profviz.capture.callbacks import Callbacks, is_plumbing
 from profviz.capture.ledger import Ledger, Patches, drop_own_frame, name_of, never_compiled
 from profviz.tables.notes import Notes
@@ -87,14 +87,7 @@ class Calls:
         _ledgers.pop(self._token, None)
         self._patches.undo()
 
-    def _send(
-        self,
-        mode: str,
-        original: Callable[..., Any],
-        /,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
+    def _send(self, mode: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(("to", "func", "args"), args, strict=False)) | kwargs
         function = given.get("func")
 
@@ -103,6 +96,7 @@ class Calls:
                 return original(args[0], function, *args[2:], **kwargs)
             return original(*args, **kwargs | {"func": function})
 
+        private.never_compile(send)
         method = rpc_private.proxied_method(function, given.get("args"))
         if isinstance(method, _Method):
             return send(self._served(function, method.call, method.tag))

@@ -35,20 +35,18 @@ def body_of(function: Any) -> CellType | None:
     Replacing its content reaches every name that the function was ever imported under.
     """
     body = getattr(function, "__wrapped__", None)
-    return next((cell for cell in function.__closure__ or () if cell.cell_contents is body), None)
+    return next(
+        (cell for cell in getattr(function, "__closure__", None) or () if cell.cell_contents is body), None
+    )
 
 
 def proxy_hook() -> tuple[object, str] | None:
     """The module and name of the function behind `rref.rpc_sync().method` and its kind."""
-    module = getattr(rpc_package(), "rref_proxy", None) or _optional("torch.distributed.rpc.rref_proxy")
-    return (module, "_invoke_rpc") if hasattr(module, "_invoke_rpc") else None
-
-
-def _optional(module: str) -> Any:
     try:
-        return importlib.import_module(module)
+        module = importlib.import_module("torch.distributed.rpc.rref_proxy")
     except ImportError:
         return None
+    return (module, "_invoke_rpc") if hasattr(module, "_invoke_rpc") else None
 
 
 def proxied_method(function: Any, args: Any) -> str | None:

@@ -10,7 +10,7 @@ from profviz.capture.callbacks import Callbacks
 from profviz.capture.rpc_calls import Calls
 from profviz.capture.session import Options, Session
 from profviz.readers.marks import fold_marks
-from profviz.readers.workers import Part
+from profviz.readers.workers import Part, name_transfers
 from profviz.tables.notes import Notes
 
 IN_FLIGHT_WAIT_S = 5.0
@@ -53,6 +53,8 @@ class Process:
     def stop(self) -> Part:
         recorded = self.session.stop()
         tables, steady_ns = fold_marks(recorded, self.ledger.entries, self.ledger.closed_ns or 0)
+        if self.name is not None:
+            tables = name_transfers(tables)
         # `threading` makes a stand-in for a foreign thread that asks for itself.
         threads = {str(t.native_id) for t in threading.enumerate() if type(t).__name__ != "_DummyThread"}
         return Part(self.name or "", tables, steady_ns, dict(self.calls.native_calls), frozenset(threads))

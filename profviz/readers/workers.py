@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.readers.remote_ops import share_out
-from profviz.tables.arrays import Ints, take
+from profviz.tables.arrays import Ints, categorical, take
 from profviz.tables.combine import join
 from profviz.tables.model import Tables
 from profviz.tables.rpc_names import outcome_of
@@ -36,7 +36,19 @@ class Lead(NamedTuple):
     most_ns: int
 
 
-def link_tags(tables: Tables) -> Tables:
+def name_transfers(tables: Tables) -> Tables:
+    """When all threads are recorded, torch 2.13 leaves its span of `RRef.to_here` without a name."""
+    if "" not in tables.texts("name"):
+        return tables
+    return tables.with_columns(
+        **{
+            column: categorical(tables.column(column), [text or "to_here" for text in tables.texts(column)])
+            for column in ("name", "key")
+        }
+    )
+
+
+def _link_tags(tables: Tables) -> Tables:
     """Turn `tag` and `cause_tag` into `cause_id`."""
     tag, cause_tag = tables.column("tag"), tables.column("cause_tag")
     tagged, caused = np.flatnonzero(tag >= 0), np.flatnonzero(cause_tag >= 0)
@@ -63,11 +75,11 @@ def join_workers(own: Part, others: Sequence[tuple[Part, Lead]]) -> Tables:
         clocks[part.worker] = part.tables.meta | {"clock_ahead_ns": ahead_ns, "clock_doubt_ns": doubt_ns}
     tables = [_tag_native(part, part, 0).tables for part in placed]
     if len(tables) == 1:
-        return link_tags(tables[0])
+        return _link_tags(tables[0])
     whole = join([part for part in tables if len(part)])
     meta = own.tables.meta | {"origin_ns": whole.meta["origin_ns"], "workers": clocks}
     notes = whole.notes if len(own.tables) else whole.notes + own.tables.notes
-    return link_tags(replace(whole, meta=meta, notes=notes))
+    return _link_tags(replace(whole, meta=meta, notes=notes))
 
 
 def _at(part: Part, origin_ns: int) -> Part:

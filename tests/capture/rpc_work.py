@@ -29,7 +29,7 @@ def main(rank, store, pipe):
             function, args = pipe.recv()
             try:
                 pipe.send((function(*args), None))
-            except Exception:
+            except BaseException:  # pytest fails with one.
                 pipe.send((None, traceback.format_exc()))
     finally:
         os._exit(0)

@@ -176,7 +176,7 @@ def test_every_way_to_call_is_listed_with_its_remote_ops(in_trainer):
     assert calls["remote_ns"].isna().tolist() == (calls["callee"] == "bare").tolist()
     assert notes(trace)["rpc_callee_unrecorded"] == 1
     assert all(map(torch.equal, results, in_trainer(every_way, False)[1]))
-    assert "" not in set(events["name"])
+    assert (events["name"] == "to_here").sum() == 2
 
 
 def test_a_callee_s_own_calls_and_deferred_answers_lead_back_to_the_request(in_trainer):
