@@ -22,17 +22,16 @@ _CHECKPOINT = r".*torch[/\\]utils[/\\]checkpoint\.py\(\d+\): "
 
 def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables:
     is_python = tables.of_kind(Kind.PYTHON)
-    # Annotations open and close inside frames, so one as a parent could hide the frame around an op.
-    parent = (
-        tables.nest(tables.is_nested, tables.of_kind(Kind.ANNOTATION)) if is_python.any() else tables.parent
-    )
+    is_module = tables.of_kind(Kind.PYTHON, Kind.OTHER) & tables.where("name", is_module_frame)
+    # Labels and steps open and close inside frames, so one as a parent could hide the frame around an op.
+    is_label = tables.of_kind(Kind.ANNOTATION, Kind.OTHER) & ~is_module
+    parent = tables.nest(tables.is_nested, is_label) if is_python.any() else tables.parent
     in_backward = backward.spans
     up = _responsible(tables, parent, backward, links)
 
-    is_module = is_python & tables.where("name", is_module_frame)
     path, paths = _module_paths(tables, parent, up, is_module, in_backward)
     call = nearest(up, is_module)
-    classes = [re.sub(r"_\d+$", "", name.removeprefix(MODULE_PREFIX)) for name in tables.texts("name")]
+    module_class, classes = _module_classes(tables)
 
     sources = tables.texts("name")
     own_source = np.where(
@@ -47,9 +46,19 @@ def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables
     return tables.with_columns(
         is_module=is_module,
         module=categorical(take(path, call), paths),
-        module_class=categorical(take(tables.column("name"), call), classes),
+        module_class=categorical(take(module_class, call), classes),
         source=categorical(take(own_source, nearest(up, own_source >= 0)), [*sources, *stacks]),
     )
+
+
+def _module_classes(tables: Tables) -> tuple[Ints, list[str]]:
+    """The class number of each module call. torch's frames are named for it; a recording lists its own."""
+    classes = [re.sub(r"_\d+$", "", name.removeprefix(MODULE_PREFIX)) for name in tables.texts("name")]
+    number = np.where(tables.of_kind(Kind.PYTHON), tables.column("name"), np.int32(-1))
+    if "module_class" not in tables.events:
+        return number, classes
+    listed = tables.column("module_class").astype(np.int32)
+    return np.where(listed >= 0, listed + len(classes), number), classes + tables.texts("module_class")
 
 
 def _responsible(tables: Tables, parent: Ints, backward: Backward, links: Links) -> Ints:
@@ -83,6 +92,9 @@ def _module_paths(
     # A recomputed module runs without its callers, so it takes a path that it had in the forward.
     resumes = take(in_backward, above, False)
     context = np.where(resumes, nearest_above(up, is_module), caller) if resumes.any() else caller
+    # The spans of `pv.record` are named by their whole path.
+    is_whole = tables.of_kind(Kind.OTHER)
+    context, resumes = np.where(is_whole, -1, context), resumes & ~is_whole
     numbers: dict[str, int] = {}
     homes: dict[int, list[str]] = defaultdict(list)
     # Modules called in the forward are named first, whatever their depth.

@@ -61,7 +61,7 @@ def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     if steps is not None:
         frame = frame / steps
     ran = tables.events.loc[phase != Phase.COMPILE, ["module", "module_class"]]
-    first = ran.dropna().drop_duplicates("module").astype("str")
+    first = ran.dropna(subset="module").drop_duplicates("module").astype("str")
     frame["module_class"] = first.set_index("module")["module_class"]
     has_rest = len(first) > 0 and any(values[-1] for values in sums.values())
     return frame.loc[[*first["module"], *[NO_MODULE] * has_rest]]

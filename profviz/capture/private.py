@@ -2,18 +2,104 @@
 
 import functools
 import gc
-from collections.abc import Callable
+import importlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
+from unittest import mock
 
 import torch
 
 _BINDINGS = getattr(torch._C, "_profiler", None)
+_CALL_SLOT = "_compiled_call_impl"
+# Modules that only wrap another: where the class is defined, its name, and the attribute of the other.
+_WRAPPERS = [
+    ("torch._dynamo.eval_frame", "OptimizedModule", "_orig_mod"),
+    ("torch.nn.parallel", "DistributedDataParallel", "module"),
+    ("torch.nn.parallel", "DataParallel", "module"),
+    ("torch.distributed.fsdp", "FullyShardedDataParallel", "_fsdp_wrapped_module"),
+    (
+        "torch.distributed.algorithms._checkpoint.checkpoint_wrapper",
+        "ActivationWrapper",
+        "_checkpoint_wrapped_module",
+    ),
+]
 
 
 def profiler_is_running() -> bool:
-    """Whether any torch profiler is on. Neither flag sees every kind."""
+    """Whether any torch profiler is on. Neither flag sees every kind, nor a schedule's idle steps."""
     local = getattr(torch.autograd, "_profiler_enabled", bool)
-    return bool(getattr(torch.autograd.profiler, "_is_profiler_enabled", False) or local())
+    if getattr(torch.autograd.profiler, "_is_profiler_enabled", False) or local():
+        return True
+    return any(getattr(one, "step_rec_fn", None) is not None for one in instances_of(torch.profiler.profile))
+
+
+def clear_profiler_flag() -> None:
+    """torch raises its flag before it starts a profiler, and leaves it up if that fails."""
+    getattr(torch.autograd.profiler, "_run_on_profiler_stop", bool)()
+
+
+def other_profilers_refused() -> AbstractContextManager[object]:
+    """A profiler that starts inside another takes its events and leaves it ready to crash."""
+
+    def refuse(*_: object) -> None:
+        raise RuntimeError("A torch profiler can't start inside pv.record. Stop the recording first.")
+
+    return _patched(torch.autograd.profiler.profile, "_prepare_trace", lambda _: refuse)
+
+
+def _patched(owner: type, name: str, wrap: Callable[[Any], Any]) -> AbstractContextManager[object]:
+    if not hasattr(owner, name):
+        return nullcontext()
+    return mock.patch.object(owner, name, wrap(getattr(owner, name)))
+
+
+def pause_collection() -> None:
+    """Record no new ops. Those that are open still get their end."""
+    if toggle := getattr(torch.autograd, "_toggle_collection_dynamic", None):
+        # Its warning is about GPU work launched after the pause, which nobody is going to see.
+        with _stderr_without(b"Toggling CPU activity"):
+            toggle(False, {torch.profiler.ProfilerActivity.CPU})
+
+
+@contextmanager
+def _stderr_without(unwanted: bytes) -> Iterator[None]:
+    """Hold back what C++ writes to stderr, then pass on every other line."""
+    with ExitStack() as undo:
+        with suppress(OSError):
+            held = undo.enter_context(tempfile.TemporaryFile())
+            stderr = undo.enter_context(open(os.dup(2), "wb"))
+            undo.callback(lambda: stderr.writelines(line for line in held if unwanted not in line))
+            undo.callback(held.seek, 0)
+            undo.callback(os.dup2, stderr.fileno(), 2)
+            os.dup2(held.fileno(), 2)
+        yield
+
+
+def async_labels_kept(kept: list[Any]) -> AbstractContextManager[object]:
+    """Collect each `record_function` that is left for a Future to end: its owner may well drop it."""
+
+    def wrap(original: Any) -> Any:
+        def keep(label: Any, fut: Any) -> Any:
+            kept.append(label)
+            return original(label, fut)
+
+        return keep
+
+    return _patched(torch.profiler.record_function, "_call_end_callbacks_on_future", wrap)
+
+
+def end_label(label: Any) -> bool:
+    """End a `record_function`'s span for its owner, whose own ending then does nothing."""
+    try:
+        if label.record is not None:
+            torch.ops.profiler._record_function_exit._RecordFunction(label.record)
+    except (AttributeError, RuntimeError):
+        return False
+    return True
 
 
 def all_threads_config() -> Any:
@@ -45,9 +131,10 @@ def instances_of(*classes: type) -> list[Any]:
     """Every live instance of these Python classes. Searches the whole heap, in tens of milliseconds."""
     family = list(classes)
     for cls in family:
-        family += cls.__subclasses__()
+        family += type.__subclasses__(cls)
     # `isinstance` would ask proxies for their `__class__`, which can run any code.
-    return [found for found in gc.get_referrers(*family) if type(found) in family]
+    wanted = set(map(id, family))
+    return [found for found in gc.get_referrers(*family) if id(type(found)) in wanted]
 
 
 @functools.cache
@@ -66,3 +153,64 @@ def never_compile(*functions: Callable[..., Any]) -> bool:
         for function in functions:
             skip(function.__code__)
     return skip is not None
+
+
+def can_intercept_modules() -> bool:
+    """Whether `Module.__call__` defers to the slot that `Module.compile` fills.
+
+    Hooks would do too, but they break graphs, turn off fused paths and leak into copies.
+    """
+    return _CALL_SLOT in torch.nn.Module.__call__.__code__.co_names and _skip_strategy() is not None
+
+
+def call_override(module: Any) -> Any:
+    return vars(module).get(_CALL_SLOT)
+
+
+def set_call_override(module: Any, call: Any) -> None:
+    if call is None:
+        vars(module).pop(_CALL_SLOT, None)
+    else:
+        vars(module)[_CALL_SLOT] = call
+
+
+def plain_call(module: Any) -> Any:
+    return module._call_impl
+
+
+def replicas_passed_to(adopt: Callable[[Any], None]) -> AbstractContextManager[object]:
+    """DataParallel copies a module's attributes, and with them a call that is bound to the original."""
+
+    def wrap(original: Any) -> Any:
+        def replicate(module: Any) -> Any:
+            replica = original(module)
+            adopt(replica)
+            return replica
+
+        return replicate
+
+    return _patched(torch.nn.Module, "_replicate_for_data_parallel", wrap)
+
+
+def wrapper_classes() -> dict[type, str]:
+    """The loaded classes of wrappers, each with the attribute that holds the wrapped module."""
+    found = {getattr(sys.modules.get(home), name, None): attribute for home, name, attribute in _WRAPPERS}
+    return {cls: attribute for cls, attribute in found.items() if cls is not None}
+
+
+def inductor_config() -> Any:
+    try:
+        return importlib.import_module("torch._inductor.config")
+    except ImportError:
+        return None
+
+
+def compiler_counters() -> dict[str, int]:
+    """Dynamo's and Inductor's counts since the process began, as `group.name`."""
+    groups = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return {
+        f"{group}.{name}": count
+        for group, counts in list(groups.items())
+        for name, count in list(counts.items())
+        if isinstance(count, int)
+    }

@@ -1,24 +1,21 @@
 """Record one process."""
 
-import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
-import numpy as np
 import torch
 
-from profviz.capture import private, spans
-from profviz.readers.assemble import assemble
-from profviz.readers.live import add_results
-from profviz.readers.recorded import OWN_PREFIX, tidy
+from profviz.capture import devices, modules, mps, private, settings, stragglers, threads
+from profviz.capture.profiler import Profiler, refuse_if_profiling
+from profviz.readers.recorded import Logbook, Moment, assemble_recording
 from profviz.readers.records import Records
 from profviz.tables.combine import rename_worker
 from profviz.tables.model import Tables
-from profviz.tables.notes import Notes
+from profviz.tables.notes import MESSAGES, Notes
 
 
 @dataclass(frozen=True)
@@ -55,6 +52,9 @@ class Session:
     to start, with a RuntimeError that says why.
     """
 
+    running: ClassVar["Session | None"] = None
+    """The session that is recording. torch allows one per process."""
+
     def __init__(
         self,
         options: Options,
@@ -65,50 +65,119 @@ class Session:
         detached: bool = False,
     ) -> None:
         self._options, self._instruments, self._worker = options, instruments, worker
-        self._marks: list[int] = []
+        self._roots, self._detached = modules.named_roots(model), detached
+        self._records = Records()
+        self.notes: Notes = self._records.notes
+        self._mps = mps.Watcher() if mps.is_available() else None
+        self._log = Logbook(self._now(), self._now())
 
     def start(self) -> None:
-        options = self._options
-        self._profiler = torch.autograd.profiler.profile(
-            use_kineto=True,
-            record_shapes=options.shapes,
-            with_stack=options.stacks,
-            experimental_config=private.all_threads_config(),
-        )
-        self._profiler.__enter__()
-        for instrument in self._instruments:
-            instrument.install()
-        self._marks.append(time.time_ns())
+        refuse_if_profiling()
+        options, log = self._options, self._log
+        log.all_threads = self._can_cover_all_threads()
+        self._devices = devices.devices_of(self._roots)
+        self._device_kind = devices.profiled_kind(self._devices)
+        self._settings, self._counters = settings.current_settings(), private.compiler_counters()
+        self._flags = {
+            "with_stack": options.stacks,
+            "record_shapes": options.shapes,
+            "profile_memory": options.memory and not log.all_threads,
+        }
+        profiler = Profiler(self._device_kind, log.all_threads, **self._flags)
+        with ExitStack() as undo:
+            if self._mps and options.sync:
+                undo.enter_context(self._mps.waiting())
+            if self._roots and private.can_intercept_modules():
+                log.module_classes = undo.enter_context(modules.marked(self._roots, self._mps))
+            elif self._roots:
+                self.notes["module_paths_unsupported"] += 1
+            undo.enter_context(threads.names_collected(log.thread_names))
+            profiler.start()
+            undo.callback(profiler.stop, self._records)
+            for instrument in self._instruments:
+                undo.callback(instrument.remove)
+                instrument.install()
+            self._undo = undo.pop_all()
+        Session.running, self._starter = self, threading.get_ident()
+        if self._mps:
+            self._mps.entering()
+        log.start = self._now()
 
     def step(self) -> None:
-        self._marks.append(time.time_ns())
+        if not self._log.ran_on:
+            if self._mps:
+                self._mps.leaving()
+            self._log.step_ends.append(self._now())
+
+    def defer_stop(self) -> bool:
+        """True if only another thread can stop the profiler. The trace ends now all the same."""
+        if self._log.all_threads or threading.get_ident() == self._starter:
+            return False
+        if not self._log.ran_on:
+            self._log.stop, self._log.ran_on = self._now(), True
+        return True
 
     def stop(self) -> Tables:
         """The tables, assembled but not derived."""
-        notes: Notes = Counter()
-        try:
+        if self.defer_stop():
+            raise RuntimeError("A recording of one thread can only be stopped on that thread.")
+        with self._undo:
+            Session.running = None
+            if not self._log.ran_on:
+                self._log.stop = Moment(time.time_ns(), threading.get_native_id())
+            if self._mps:
+                self._mps.entering()
             for instrument in self._instruments:
-                instrument.settle(notes)
-        finally:
-            for instrument in self._instruments:
-                instrument.remove()
-            torch.autograd._toggle_collection_dynamic(False, {torch.profiler.ProfilerActivity.CPU})
-            time.sleep(0.02)
-            self._profiler.__exit__(None, None, None)
-            spans.close_all()
-        records = Records()
-        records.notes.update(notes)
-        add_results(records, self._profiler.kineto_results)
-        count = len(self._marks) - 1
-        track = ("X", "cpu_op", os.getpid(), threading.main_thread().native_id)
-        records.add_spans(
-            [f"{OWN_PREFIX}ProfilerStep#{n}" for n in range(count)],
-            [b"{}"] * count,
-            track=records.tracks.number([track] * count),
-            start_ns=np.array(self._marks[:-1], dtype=np.int64),
-            dur_ns=np.diff(self._marks),
-            torch_thread=np.full(count, -1),
-            is_async=np.zeros(count, dtype=bool),
-        )
-        tables = tidy(assemble(records, {}, "The recording"))
+                instrument.settle(self.notes)
+        return self._tables()
+
+    def _now(self) -> Moment:
+        # Requests come on whichever thread of a pool is free, so their steps get a lane that stays.
+        thread = threading.main_thread().native_id if self._detached else None
+        return Moment(time.time_ns(), thread or threading.get_native_id())
+
+    def _can_cover_all_threads(self) -> bool:
+        if not (self._options.all_threads or self._detached):
+            return False
+        if private.all_threads_config() is None:
+            obstacle = "all_threads_unsupported"
+        elif self._options.memory and not self._detached:
+            # An all-threads profiler is told of no allocation, on any thread (torch 2.13).
+            obstacle = "memory_one_thread"
+        elif stragglers.any_may_be_running():
+            obstacle = "earlier_op_running"
+        else:
+            self.notes["memory_not_recorded"] += self._options.memory
+            return True
+        if self._detached:
+            raise RuntimeError(f"This worker can't be recorded. {MESSAGES[obstacle]}")
+        self.notes[obstacle] += 1
+        return False
+
+    def _tables(self) -> Tables:
+        used = self._devices | devices.accelerators_in_use() | {"cpu"}
+        if self._mps and self._mps.saw_use(self._devices):
+            used.add(mps.DEVICE)
+            self._log.samples = self._mps.samples()
+        untimed = devices.kinds_of(used) - {"cpu", self._device_kind}
+        ops_waited = mps.DEVICE in used and self._mps is not None and self._mps.ops_wait
+        if self._options.sync:
+            outcome = "synchronized" if ops_waited else "sync_not_possible" if untimed else "sync_not_needed"
+            self.notes[outcome] += 1
+        # Thread counts belong to a thread, so another's would be wrong.
+        on_starter = threading.get_ident() == self._starter
+        meta = {
+            "torch_version": str(torch.__version__),
+            "devices": devices.describe(used),
+            "all_threads": self._log.all_threads,
+            "mps": mps.DEVICE in used,
+            "sync": ops_waited,
+            "settings": settings.current_settings() if on_starter else self._settings,
+            "counters": settings.counter_changes(self._counters),
+            **{flag: 1 for flag, is_on in self._flags.items() if is_on},
+            **settings.distributed_info(),
+        }
+        tables = assemble_recording(self._records, meta, self._log)
+        if untimed and not tables.notes["device_unmeasured"]:
+            tables = tables.noting(device_unmeasured=1)
         return tables if self._worker is None else rename_worker(tables, self._worker)

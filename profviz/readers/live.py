@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from profviz.readers.assemble import assemble
-from profviz.readers.records import Records, signed
+from profviz.readers.records import OpenOp, Records, signed
 from profviz.readers.repair import mend_members
 from profviz.tables.arrays import Array, Ints, latest_match, take
 from profviz.tables.errors import TraceError
@@ -39,7 +39,7 @@ def is_profiler(source: object) -> bool:
 def read_profiler(profiler: Any) -> Tables:
     inner = getattr(profiler, "profiler", profiler)
     records = Records()
-    with _collector_paused():
+    with collector_paused():
         if getattr(inner, "kineto_results", None) is not None:
             add_results(records, inner.kineto_results)
             _refuse_warm_up(profiler, records)
@@ -103,10 +103,13 @@ def _add_activities(records: Records, activities: list[Any], events: list[Any]) 
         )
     ]
     pids, tids = _values(activities, "device_id"), _values(activities, "resource_id")
+    tracks = list(zip(["X"] * len(cats), cats, pids, tids, strict=True))
+    names = _texts(activities, "name")
+    _add_open_ops(records, tracks, names, is_op & (take(end_thread, event) == 0))
     _add_all(
         records,
-        list(zip(["X"] * len(cats), cats, pids, tids, strict=True)),
-        _texts(activities, "name"),
+        tracks,
+        names,
         [text.encode() for text in args],
         start_ns=starts,
         dur_ns=_numbers(activities, "duration").clip(0),
@@ -124,10 +127,12 @@ def _add_kineto_events(records: Records, events: list[Any]) -> None:
     names = _texts(events, "name")
     described = [_describe(event, name) for event, name in zip(events, names, strict=True)]
     start_thread, end_thread = _numbers(events, "start_thread_id"), _numbers(events, "end_thread_id")
-    is_op = np.array([track[1] in ("cpu_op", "user_annotation") for track, _ in described], dtype=bool)
+    tracks = [track for track, _ in described]
+    is_op = np.array([track[1] in ("cpu_op", "user_annotation") for track in tracks], dtype=bool)
+    _add_open_ops(records, tracks, names, is_op & (end_thread == 0))
     _add_all(
         records,
-        [track for track, _ in described],
+        tracks,
         names,
         [_encode(args) for _, args in described],
         start_ns=_numbers(events, "start_ns"),
@@ -136,6 +141,12 @@ def _add_kineto_events(records: Records, events: list[Any]) -> None:
         is_async=is_op & _ended_elsewhere(start_thread, end_thread),
     )
     _add_no_arrows(records)
+
+
+def _add_open_ops(records: Records, tracks: list[tuple[Any, ...]], names: list[str], is_open: Array) -> None:
+    for row in np.flatnonzero(is_open).tolist():
+        _, cat, _, tid = tracks[row]
+        records.open_ops.append(OpenOp(names[row], cat == "user_annotation", tid))
 
 
 def _describe(event: Any, name: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -262,7 +273,7 @@ def _json_or_text(text: str) -> Any:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Making a million small objects sets off full collections, which would double the time."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -1,22 +1,188 @@
 """Turn what `pv.record` gathered into tables: its own spans named, its own frames left out."""
 
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 
-from profviz.tables.arrays import categorical
+from profviz.readers.assemble import assemble
+from profviz.readers.records import Records
+from profviz.tables.arrays import Mask, categorical, mask_of, take
+from profviz.tables.forest import nearest, subtree_sums
+from profviz.tables.frames import MODULE_PREFIX, is_module_frame, is_own_frame, is_user_frame
 from profviz.tables.keys import key_of
 from profviz.tables.model import Tables
-from profviz.tables.schema import KIND_DTYPE, Kind
+from profviz.tables.schema import KIND_DTYPE, SAMPLE_COLUMNS, Kind
 
 OWN_PREFIX = "profviz::"
+# Marks a call of DDP or of a compiled wrapper, which has the path of the module inside it.
+WRAPPER_PREFIX = "nn.Module wrapper: "
+_WHOLE_RUN = OWN_PREFIX + "pv.record"
 
 
-def tidy(tables: Tables) -> Tables:
-    own = tables.where("name", lambda name: name.startswith(OWN_PREFIX))
-    names = [name.removeprefix(OWN_PREFIX) for name in tables.texts("name")]
-    kind = np.where(own, np.int8(Kind.OTHER), tables.column("kind"))
+class Moment(NamedTuple):
+    """A time on the wall clock, and the thread that read it."""
+
+    time_ns: int
+    tid: int
+
+
+@dataclass
+class Logbook:
+    """What the recorder knows and torch doesn't."""
+
+    start: Moment
+    stop: Moment
+    step_ends: list[Moment] = field(default_factory=list)
+    all_threads: bool = True
+    ran_on: bool = False
+    """The profiler could not be stopped at `stop`, and recorded what it was not meant to."""
+    module_classes: dict[str, str] = field(default_factory=dict)
+    thread_names: dict[int, str] = field(default_factory=dict)
+    samples: list[tuple[str, str, int, int]] = field(default_factory=list)
+    """Each has a device, a name, a time on the wall clock and bytes."""
+
+
+def assemble_recording(records: Records, meta: dict[str, Any], log: Logbook) -> Tables:
+    _add_own_spans(records, log)
+    for tid, name in log.thread_names.items():
+        records.labels["thread_name", str(os.getpid()), str(tid)].add(name)
+    tables = assemble(records, meta, "The recording")
+    is_whole_run = tables.where("name", _WHOLE_RUN.__eq__)
+    keep = ~(is_whole_run | _is_recorders(tables, log) | _is_wrapped(tables))
+    keep &= ~_is_bystander(tables, keep, log)
+    if not keep.any():
+        keep, tables = is_whole_run, tables.noting(nothing_recorded=1)
+    tables = _only(_clipped(_with_samples(tables, log), log), keep)
+    return _with_own_names(tables, log.module_classes)
+
+
+def _add_own_spans(records: Records, log: Logbook) -> None:
+    """Steps are made from clock readings: a real span would stay open across threads and the stop."""
+    starts = [log.start, *log.step_ends]
+    spans = [
+        (f"{OWN_PREFIX}ProfilerStep#{number}", starts[number].time_ns, end)
+        for number, end in enumerate(log.step_ends)
+    ]
+    spans.append((_WHOLE_RUN, log.start.time_ns, Moment(log.stop.time_ns, log.start.tid)))
+    records.add_spans(
+        [name for name, _, _ in spans],
+        [b"{}"] * len(spans),
+        track=records.tracks.number(("X", "cpu_op", os.getpid(), end.tid) for _, _, end in spans),
+        start_ns=np.array([start_ns for _, start_ns, _ in spans], dtype=np.int64),
+        dur_ns=np.array([max(end.time_ns - start_ns, 0) for _, start_ns, end in spans], dtype=np.int64),
+        torch_thread=np.full(len(spans), -1, dtype=np.int64),
+        is_async=np.zeros(len(spans), dtype=bool),
+    )
+
+
+def _is_own_span(tables: Tables) -> Mask:
+    return tables.where("name", lambda name: name.startswith(OWN_PREFIX))
+
+
+def _on_thread(tables: Tables, tid: int) -> Mask:
+    return tables.is_host & tables.where("thread", str(tid).__eq__)
+
+
+def _is_recorders(tables: Tables, log: Logbook) -> Mask:
+    """What ran only because of the recording: starting, stopping, and the frames around our spans."""
+    origin_ns, is_python, is_own = tables.meta["origin_ns"], tables.of_kind(Kind.PYTHON), _is_own_span(tables)
+    early = (tables.end_ns < log.start.time_ns - origin_ns) & _on_thread(tables, log.start.tid)
+    late = tables.column("start_ns") > log.stop.time_ns - origin_ns
+    late &= tables.is_host if log.ran_on else _on_thread(tables, log.stop.tid) & ~is_own
+    late |= take(late, tables.cause, False)
+    found: Mask = (early & ~is_own) | late
+    own_frame = is_python & tables.where("name", is_own_frame)
+    if not own_frame.any():
+        return found
+
+    parent = tables.nest(~is_own & ~tables.of_kind(Kind.ANNOTATION))
+    is_module = tables.where("name", is_module_frame)
+    is_users = ~is_own & ~found & (~is_python | is_module | tables.where("name", is_user_frame))
+    # Our wrappers call the user's code, which stays, and helpers, which hold nothing of the user's.
+    helper = take(own_frame, parent, False) & (subtree_sums(parent, is_users) == 0)
+    # torch's frame of a module call that one of our spans stands for.
+    doubled = is_module & mask_of(parent[own_frame], len(tables))
+    return found | own_frame | doubled | (nearest(parent, helper) >= 0)
+
+
+def _is_wrapped(tables: Tables) -> Mask:
+    """Calls of a module by its own wrapper, whose span already stands for them."""
+    is_wrapper = tables.where("name", lambda name: name.startswith(OWN_PREFIX + WRAPPER_PREFIX))
+    if not is_wrapper.any():
+        return is_wrapper
+    is_call = is_wrapper | tables.where("name", lambda name: name.startswith(OWN_PREFIX + MODULE_PREFIX))
+    caller = tables.nest(is_call)
+    path = categorical(tables.column("name"), [_shown(name) for name in tables.texts("name")]).codes
+    wrapped: Mask = take(is_wrapper, caller, False) & (take(path, caller) == path)
+    return wrapped
+
+
+def _is_bystander(tables: Tables, keep: Mask, log: Logbook) -> Mask:
+    """Frames of threads that did none of the run's work, such as a notebook kernel's own."""
+    works = ~tables.of_kind(Kind.PYTHON) | _on_thread(tables, log.start.tid)
+    if log.all_threads:
+        works |= tables.where("name", is_user_frame)
+    return ~np.isin(tables.lane, np.unique(tables.lane[works & keep]))
+
+
+def _clipped(tables: Tables, log: Logbook) -> Tables:
+    """The frames around `stop()` last as long as stopping does, which is not the user's time."""
+    until_ns = (log.stop.time_ns - tables.meta["origin_ns"] - tables.column("start_ns")).clip(0)
+    is_cut = tables.is_host if log.ran_on else _on_thread(tables, log.stop.tid) & ~tables.column("is_async")
+    dur_ns = tables.column("dur_ns")
+    return tables.with_columns(dur_ns=np.where(is_cut, np.minimum(dur_ns, until_ns), dur_ns))
+
+
+def _with_samples(tables: Tables, log: Logbook) -> Tables:
+    samples = pd.DataFrame(log.samples, columns=["device", "name", "start_ns", "bytes"])
+    samples = samples.assign(worker=tables.texts("worker")[0])[list(SAMPLE_COLUMNS)].astype(SAMPLE_COLUMNS)
+    samples["start_ns"] -= tables.meta["origin_ns"]
+    stop_ns = log.stop.time_ns - tables.meta["origin_ns"]
+
+    def recorded(frame: pd.DataFrame) -> pd.DataFrame:
+        kept = frame[frame["start_ns"] <= stop_ns] if log.ran_on else frame
+        return kept.sort_values("start_ns", kind="stable", ignore_index=True)
+
+    return replace(tables, samples=recorded(samples), memory=recorded(tables.memory))
+
+
+def _only(tables: Tables, keep: Mask) -> Tables:
+    """These rows, numbered afresh, on a clock that starts with the first."""
+    rows = np.flatnonzero(keep)
+    new_id = np.where(keep, np.cumsum(keep) - 1, -1)
+    first_ns = int(tables.column("start_ns")[rows[0]])
+    events = tables.with_columns(
+        start_ns=tables.column("start_ns") - first_ns,
+        **{name: take(new_id, tables.column(name)) for name in ("cause_id", "arrow_id")},
+    ).events.take(rows)
+    for name in events.select_dtypes("category").columns.drop(["kind", "name", "key"]):
+        events[name] = categorical(events[name].array.codes, tables.texts(name))
+    return replace(
+        tables,
+        events=events.set_axis(pd.RangeIndex(len(rows), name="id")),
+        meta=tables.meta | {"origin_ns": tables.meta["origin_ns"] + first_ns},
+        memory=tables.memory.assign(start_ns=tables.memory["start_ns"] - first_ns),
+        samples=tables.samples.assign(start_ns=(tables.samples["start_ns"] - first_ns).clip(lower=0)),
+    )
+
+
+def _shown(name: str) -> str:
+    if name.startswith(OWN_PREFIX + WRAPPER_PREFIX):
+        return MODULE_PREFIX + name.removeprefix(OWN_PREFIX + WRAPPER_PREFIX)
+    return name.removeprefix(OWN_PREFIX)
+
+
+def _with_own_names(tables: Tables, module_classes: dict[str, str]) -> Tables:
+    is_own, name = _is_own_span(tables), tables.column("name")
+    names = [_shown(text) for text in tables.texts("name")]
+    classes = {MODULE_PREFIX + path: cls for path, cls in module_classes.items()}
+    kind = np.where(is_own, np.int8(Kind.OTHER), tables.column("kind"))
     return tables.with_columns(
-        name=categorical(tables.column("name"), names),
-        key=categorical(tables.column("name"), [key_of(name) for name in names]),
+        name=categorical(name, names),
+        key=categorical(name, [key_of(text) for text in names]),
         kind=pd.Categorical.from_codes(kind, dtype=KIND_DTYPE),
+        module_class=categorical(np.where(is_own, name, -1), [classes.get(text) for text in names]),
     )

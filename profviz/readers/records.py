@@ -26,6 +26,14 @@ class Track(NamedTuple):
     tid: Any
 
 
+class OpenOp(NamedTuple):
+    """An op or label that had not ended when a live profiler stopped."""
+
+    name: str
+    is_label: bool
+    tid: int
+
+
 class Interner(Generic[_Key]):
     """Numbers values in the order that they are first seen."""
 
@@ -93,6 +101,7 @@ class Records:
         self.labels: defaultdict[tuple[str, str, str], set[str]] = defaultdict(set)
         """The names of processes and threads, by (what is named, pid, tid)."""
         self.notes: Notes = Counter()
+        self.open_ops: list[OpenOp] = []
 
     def add_spans(self, names: Iterable[Any], args: Sequence[Any], **columns: Array) -> None:
         """Add spans with their arguments as JSON text. `columns` has track, start_ns and dur_ns."""

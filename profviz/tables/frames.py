@@ -23,6 +23,7 @@ _PACKAGES = frozenset(
 # Scripts are more often called this than the standard modules of the same name are profiled.
 _LIBRARIES = _PACKAGES | (sys.stdlib_module_names - {"profile", "trace", "code"})
 _INSTALLED = re.compile(r"(?:site|dist)-packages/|/lib/python\d|torchinductor_|/torch/(?:nn|autograd|_)")
+_OWN = re.compile(r"(?:^|/)profviz/(?:(?:api|capture)/\w+|magics)\.py$")
 
 
 class Frame(NamedTuple):
@@ -41,6 +42,12 @@ def parse_frame(name: str) -> Frame | None:
 
 def is_module_frame(name: str) -> bool:
     return name.startswith(MODULE_PREFIX)
+
+
+def is_own_frame(name: str) -> bool:
+    """Whether the frame is of profviz's recorder."""
+    frame = parse_frame(name) if "profviz" in name else None
+    return frame is not None and _OWN.search(frame.path) is not None
 
 
 def is_user_frame(name: str) -> bool:

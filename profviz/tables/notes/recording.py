@@ -1,5 +1,38 @@
 """The notes of `pv.record`."""
 
-FAULTS: dict[str, str] = {}
+FAULTS = {
+    "earlier_op_running": (
+        "Only the calling thread was recorded. An op or span from an earlier recording may still be "
+        "running, and before torch 2.14 it would corrupt memory if it ended in a recording of all threads. "
+        "Let it finish, restart the process, or upgrade torch."
+    ),
+    "device_failed": "The device raised an error when it was waited for, so its last work may be missing.",
+    "sync_not_possible": (
+        "sync=True had no effect: torch can make ops wait only on MPS, and only while its own MPS "
+        "profiler is not already tracing."
+    ),
+}
 
-REMARKS: dict[str, str] = {}
+REMARKS = {
+    "all_threads_unsupported": (
+        "This version of torch can't record all threads. Ops on thread pools and in callbacks are missing."
+    ),
+    "memory_one_thread": (
+        "torch records either allocations or all threads. With memory=True, ops on thread pools and in "
+        "callbacks are missing."
+    ),
+    "memory_not_recorded": "An RPC worker needs all its threads recorded, so its allocations were not.",
+    "module_paths_unsupported": (
+        "This version of torch gives no safe way to mark module calls, so modules have the names of their "
+        "Python frames, and none without stacks."
+    ),
+    "nothing_recorded": "No op ran during the recording. The trace holds one span of its length.",
+    "synchronized": (
+        "Each op waited for the GPU (sync=True), so host times include the GPU's work, and the run was "
+        "slower than it normally is."
+    ),
+    "sync_not_needed": (
+        "sync=True was not needed and had no effect: ops on the CPU return when they are done, and the "
+        "profiler times a CUDA or ROCm GPU's work itself."
+    ),
+}

@@ -1,0 +1,131 @@
+"""Put a span, named by attribute path, around every call of a model's modules."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from profviz.capture import private
+from profviz.capture.spans import Span
+from profviz.readers.recorded import WRAPPER_PREFIX
+from profviz.tables.frames import MODULE_PREFIX
+
+
+class Boundaries(Protocol):
+    """Told of each module call, inside its span."""
+
+    def entering(self) -> None: ...
+
+    def leaving(self) -> None: ...
+
+
+def named_roots(model: Any) -> dict[str, Any]:
+    """The `model` argument as modules by name."""
+    if model is None:
+        return {}
+    if isinstance(model, torch.nn.Module):
+        return {"model": model}
+    if not isinstance(model, Mapping):
+        raise TypeError(f"model must be an nn.Module or a dict of them, not {type(model).__name__}.")
+    for name, module in model.items():
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"The keys of model must be names, and {name!r} is not.")
+        if not isinstance(module, torch.nn.Module):
+            raise TypeError(f"model[{name!r}] must be an nn.Module, not {type(module).__name__}.")
+    return dict(model)
+
+
+class _MarkedCall:
+    """Stands in for one module's call."""
+
+    def __init__(self, module: Any, label: str, previous: Any, boundaries: Boundaries | None) -> None:
+        self.label, self.previous, self.boundaries = label, previous, boundaries
+        self.call: Callable[..., Any] = private.plain_call(module) if previous is None else previous
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return self.call(*args, **kwargs)
+        span = Span(self.label)
+        try:
+            if self.boundaries is None:
+                return self.call(*args, **kwargs)
+            self.boundaries.entering()
+            result = self.call(*args, **kwargs)
+            self.boundaries.leaving()
+            return result
+        finally:
+            span.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A module with its own `__getstate__` would take this into copies and pickles. It gets None."""
+        return type(None), ()
+
+
+private.never_compile(_MarkedCall.__call__)
+
+
+@contextmanager
+def marked(roots: dict[str, Any], boundaries: Boundaries | None) -> Iterator[dict[str, str]]:
+    """Mark every module under `roots`. Gives the class of each path."""
+    wrappers = private.wrapper_classes()
+    paths = _paths(roots, wrappers)
+
+    def adopt(replica: Any) -> None:
+        if isinstance(mark := private.call_override(replica), _MarkedCall):
+            private.set_call_override(replica, _MarkedCall(replica, mark.label, mark.previous, boundaries))
+
+    classes: dict[str, str] = {}
+    try:
+        for module, path in paths.values():
+            is_wrapper = _inner(module, wrappers) is not None
+            label = (WRAPPER_PREFIX if is_wrapper else MODULE_PREFIX) + path
+            previous = private.call_override(module)
+            private.set_call_override(module, _MarkedCall(module, label, previous, boundaries))
+            if not is_wrapper:
+                classes[path] = _class_name(module)
+        with private.replicas_passed_to(adopt):
+            yield classes
+    finally:
+        for module, _ in paths.values():
+            # `module.compile()` may have taken the slot meanwhile.
+            if isinstance(mark := private.call_override(module), _MarkedCall):
+                private.set_call_override(module, mark.previous)
+
+
+def _inner(module: Any, wrappers: dict[type, str]) -> Any:
+    """The module that this one only wraps, or None."""
+    attribute = next((name for cls, name in wrappers.items() if isinstance(module, cls)), None)
+    return None if attribute is None else getattr(module, attribute, None)
+
+
+def _paths(roots: dict[str, Any], wrappers: dict[type, str]) -> dict[int, tuple[Any, str]]:
+    """Each module and its path, by id. A shared module has its first path, and a root its own name."""
+    paths: dict[int, tuple[Any, str]] = {}
+    named = {id(module) for module in roots.values()}
+
+    def visit(module: Any, path: str) -> None:
+        if id(module) in paths:
+            return
+        paths[id(module)] = module, path
+        inner = _inner(module, wrappers)
+        for name, child in module.named_children():
+            if id(child) not in named:
+                visit(child, path if child is inner else f"{path}.{name}")
+
+    for name, module in roots.items():
+        visit(module, name)
+    # The user may name the plain model and run `torch.compile(model)`, in which ours are never called.
+    for wrapper in private.instances_of(*wrappers):
+        inner = wrapper
+        while inner is not None and id(inner) not in paths:
+            inner = _inner(inner, wrappers)
+        if inner is not None:
+            paths.setdefault(id(wrapper), (wrapper, paths[id(inner)][1]))
+    return paths
+
+
+def _class_name(module: Any) -> str:
+    is_scripted = isinstance(module, torch.jit.ScriptModule)
+    return str(module.original_name) if is_scripted else type(module).__name__

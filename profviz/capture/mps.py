@@ -1,0 +1,80 @@
+"""Recording on Apple's MPS, of which torch's profiler sees nothing: its memory, and waiting for it."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from profviz.capture import private
+
+DEVICE = "mps:0"
+# The allocator's smallest heap. A process that has made no MPS tensor holds less.
+_HEAP_BYTES = 8 * 2**20
+# Bits of PYTORCH_MPS_TRACE_SIGNPOSTS: wait after each op, and those that turn on the ops' signposts.
+_WAIT, _TRACE_OPS = 4, 1 | 2 | 8 | 1 << 16
+
+
+def is_available() -> bool:
+    return bool(torch.backends.mps.is_available())
+
+
+class Watcher:
+    """Samples memory at steps and module boundaries, and with `sync` makes ops wait for the GPU."""
+
+    def __init__(self) -> None:
+        self.ops_wait = False
+        self._readings: list[tuple[int, int, int]] = []
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        # Work queued before the recording would be charged to its first op.
+        torch.mps.synchronize()
+        try:
+            torch.mps.profiler.start(mode="interval", wait_until_completed=True)
+        except RuntimeError:
+            # Someone else is tracing. torch can't say with which options, so it has to be left as it is.
+            is_ours, self.ops_wait = False, _environment_waits()
+        else:
+            is_ours = self.ops_wait = True
+        try:
+            yield
+        finally:
+            if is_ours:
+                torch.mps.profiler.stop()
+
+    def entering(self) -> None:
+        allocated, driver = torch.mps.current_allocated_memory(), torch.mps.driver_allocated_memory()
+        self._readings.append((time.time_ns(), allocated, driver))
+
+    def leaving(self) -> None:
+        # Kernels that bypass torch's MPS profiler don't wait. This keeps them in their module and step.
+        if self.ops_wait:
+            torch.mps.synchronize()
+        self.entering()
+
+    def saw_use(self, model_devices: set[str]) -> bool:
+        """Whether the run used MPS. Memory that is only left from earlier counts if no model says more."""
+        levels = {reading[1:] for reading in self._readings}
+        if len(levels) > 1 or DEVICE in model_devices:
+            return True
+        return not model_devices and any(allocated or driver >= _HEAP_BYTES for allocated, driver in levels)
+
+    def samples(self) -> list[tuple[str, str, int, int]]:
+        return [
+            (DEVICE, name, time_ns, size)
+            for time_ns, allocated, driver in self._readings
+            for name, size in (("allocated", allocated), ("driver", driver))
+        ]
+
+
+private.never_compile(Watcher.entering, Watcher.leaving)
+
+
+def _environment_waits() -> bool:
+    try:
+        bits = int(os.environ.get("PYTORCH_MPS_TRACE_SIGNPOSTS", "0"), 0)
+    except ValueError:
+        return False
+    return bool(bits & _WAIT and bits & _TRACE_OPS)

@@ -1,0 +1,62 @@
+"""The settings that change how fast a run is, for `trace.meta`."""
+
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+from profviz.capture import private
+
+# Each name in `meta["settings"]`, and where under `torch` it is.
+_TORCH = {
+    "num_threads": "get_num_threads",
+    "num_interop_threads": "get_num_interop_threads",
+    "float32_matmul_precision": "get_float32_matmul_precision",
+    "deterministic_algorithms": "are_deterministic_algorithms_enabled",
+    "deterministic_algorithms_warn_only": "is_deterministic_algorithms_warn_only_enabled",
+    "fill_uninitialized_memory": "utils.deterministic.fill_uninitialized_memory",
+    **{
+        name: f"backends.{name}"
+        for name in (
+            *("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "cudnn.allow_tf32"),
+            *("cuda.matmul.fp32_precision", "mkldnn.enabled", "mkldnn.deterministic"),
+        )
+    },
+}
+_INDUCTOR = [
+    *("deterministic", "max_autotune", "max_autotune_gemm", "max_autotune_pointwise"),
+    *("max_autotune_gemm_backends", "coordinate_descent_tuning", "benchmark_kernel", "benchmark_fusion"),
+    *("shape_padding", "freezing", "triton.autotune_pointwise", "triton.cudagraphs"),
+]
+
+
+def current_settings() -> dict[str, Any]:
+    """Those that this torch lacks are left out."""
+    places = [(name, torch, path) for name, path in _TORCH.items()]
+    places += [(f"inductor.{name}", private.inductor_config(), name) for name in _INDUCTOR]
+    settings = {}
+    for name, owner, path in places:
+        # torch refuses to give a precision that was set through both its old and its new API.
+        with suppress(AttributeError, RuntimeError):
+            value = attrgetter(path)(owner)
+            settings[name] = value() if callable(value) else value
+    return settings
+
+
+def counter_changes(before: dict[str, int]) -> dict[str, int]:
+    """What the compiler has counted since `before`. A count that fell was reset meanwhile."""
+    changes = {
+        name: count - before.get(name, 0) if count >= before.get(name, 0) else count
+        for name, count in sorted(private.compiler_counters().items())
+    }
+    return {name: change for name, change in changes.items() if change}
+
+
+def distributed_info() -> dict[str, Any]:
+    """The rank, under the key that torch's own traces have it."""
+    dist = torch.distributed
+    if not (dist.is_available() and dist.is_initialized()):
+        return {}
+    info = {"backend": str(dist.get_backend()), "rank": dist.get_rank(), "world_size": dist.get_world_size()}
+    return {"distributedInfo": info}

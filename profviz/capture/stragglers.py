@@ -1,0 +1,77 @@
+"""Ops and spans that outlast a recording.
+
+Before torch 2.14, each holds a pointer into the events of its recording, and writes its end time there
+if an all-threads profiler is running when it ends. By then that memory may be a tensor.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from profviz.capture import private, spans, threads
+from profviz.readers.recorded import OWN_PREFIX
+from profviz.readers.records import OpenOp
+
+_IS_FIXED = torch.__version__ >= (2, 14)
+# Each says whether one straggler may still be running.
+_watched: list[Callable[[], bool]] = []
+
+
+def any_may_be_running() -> bool:
+    _watched[:] = [may_be_running for may_be_running in _watched if may_be_running()]
+    return bool(_watched)
+
+
+class Aftermath:
+    """Made just before a profiler stops: whatever turns out to be open at the stop is open now."""
+
+    def __init__(self) -> None:
+        self._labels: list[Any] = private.instances_of(torch.profiler.record_function)
+        self._positions = threads.positions()
+        self._ended: Counter[str] = Counter()
+
+    def end_spans(self) -> None:
+        """While no profiler runs, ending a span writes nothing, and its owner can't end it again."""
+        spans.close_all()
+        self._ended.update(str(label.name) for label in self._labels if private.end_label(label))
+
+    def watch(self, open_ops: list[OpenOp] | None) -> None:
+        """Keep an eye on what could not be ended. None if the profiler's results could not be read."""
+        if _IS_FIXED:
+            return
+        if open_ops is None:
+            _watched.append(_forever)
+        for op in open_ops or []:
+            if op.name.startswith(OWN_PREFIX):
+                continue
+            if op.is_label and self._ended[op.name] > 0:
+                self._ended[op.name] -= 1
+            elif op.is_label:
+                # A label of C++ code, such as a collective's, may be ended by any thread at any time.
+                _watched.append(_forever)
+            elif op.tid in self._positions:
+                _watched.append(self._positions[op.tid].is_current)
+            else:
+                _watched.append(_native_op(op.tid) if threads.can_watch_native_threads() else _forever)
+
+
+def _forever() -> bool:
+    return True
+
+
+def _native_op(tid: int) -> Callable[[], bool]:
+    """A thread without Python frames has ended its op once it has run on and then gone to sleep."""
+    at_stop_ns, was_runnable = threads.cpu_ns(tid), threads.is_runnable(tid)
+
+    def may_be_running() -> bool:
+        before_ns = threads.cpu_ns(tid)
+        if before_ns is None:
+            return False
+        time.sleep(0.05)
+        has_run = was_runnable or before_ns != at_stop_ns
+        return not has_run or threads.cpu_ns(tid) != before_ns or threads.is_runnable(tid)
+
+    return may_be_running

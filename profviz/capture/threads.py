@@ -1,0 +1,144 @@
+"""What the process's other threads are doing, and a bounded wait for their ops."""
+
+import ctypes
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, pairwise, repeat, starmap
+from operator import itemgetter, sub
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+from unittest import mock
+
+_TASKS = Path("/proc/self/task")
+_WINDOW_S = 0.025
+_POLL_S = 0.002
+# Where Python calls an op that can call Python back: autograd, custom ops and compiled code.
+_REENTRANT = re.compile(r"torch[/\\](?:autograd[/\\](?:function|graph)|_ops|_dynamo[/\\]eval_frame)\.py$")
+
+
+class Position(NamedTuple):
+    """A call that a Python thread is in. Any op that was open on the thread is over when the call is."""
+
+    ident: int
+    frame: FrameType
+    instruction: int | None
+    """None where the call is the frame as a whole."""
+
+    def is_current(self) -> bool:
+        stack = _stack(sys._current_frames().get(self.ident))
+        return self.frame in stack and self.instruction in (None, self.frame.f_lasti)
+
+
+def _stack(frame: FrameType | None) -> list[FrameType]:
+    """Outermost first."""
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def positions() -> dict[int | None, Position]:
+    """Where each thread that `threading` started is, by its system id."""
+    tops, found = sys._current_frames(), {}
+    for thread in threading.enumerate():
+        # A dummy stands for a native thread, which has frames only while it calls into Python.
+        if thread.ident in tops and not isinstance(thread, threading._DummyThread):
+            top = tops[thread.ident]
+            outer = next(filter(_is_reentrant, _stack(top)), None)
+            found[thread.native_id] = Position(thread.ident, outer or top, None if outer else top.f_lasti)
+    return found
+
+
+def _is_reentrant(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "__torch_dispatch__" or bool(_REENTRANT.search(frame.f_code.co_filename))
+
+
+def can_watch_native_threads() -> bool:
+    return sys.platform == "linux" and _TASKS.is_dir()
+
+
+def cpu_ns(tid: int) -> int | None:
+    """The CPU time of one of this process's threads, on Linux. None once it has ended."""
+    try:
+        # Linux's id of that thread's clock, which `pthread_getcpuclockid` gives only for our own threads.
+        return time.clock_gettime_ns((~tid << 3) | 6)
+    except OSError:
+        return None
+
+
+def is_runnable(tid: int) -> bool:
+    return _task_file(tid, "stat").rpartition(")")[2].split()[:1] == ["R"]
+
+
+def _task_file(tid: int, name: str) -> str:
+    try:
+        return (_TASKS / str(tid) / name).read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _native_ids() -> list[int]:
+    return [int(name) for name in os.listdir(_TASKS)] if can_watch_native_threads() else []
+
+
+def wait_for_ops(seconds: float) -> None:
+    """Let the ops that other threads have begun end. The profiler must no longer take new ones."""
+    deadline, me = time.monotonic() + seconds, threading.get_native_id()
+
+    def wait_while(is_pending: Callable[[], bool]) -> None:
+        while is_pending() and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+
+    calls = [at for tid, at in positions().items() if tid != me and at.instruction is None]
+    # On a busy machine, a thread may have lost its core in the middle of the profiler's own code.
+    for tid, used_ns in [(tid, cpu_ns(tid) or 0) for tid in _native_ids() if tid != me and is_runnable(tid)]:
+        wait_while(lambda: is_runnable(tid) and (cpu_ns(tid) or 0) - used_ns < 200_000)  # noqa: B023
+    wait_while(lambda: any(call.is_current() for call in calls))
+    _wait_until_quiet(max(deadline - time.monotonic(), _WINDOW_S))
+
+
+def _wait_until_quiet(seconds: float) -> None:
+    """Hold the GIL until the process uses no CPU: a thread can then end its op, but not begin the next.
+
+    Watching frames could not tell one long op from a loop of them. The interpreter gives up the GIL
+    between bytecodes, so the loop is built of iterators that run none.
+    """
+    try:
+        sleep: Callable[[Any], object] = ctypes.PyDLL(None).usleep
+        window: float = int(_WINDOW_S * 1e6)
+    except (AttributeError, OSError, TypeError):
+        sleep, window = time.sleep, _WINDOW_S
+    sleeps = map(sleep, chain([0], repeat(window, round(seconds / _WINDOW_S))))
+    cpu_s = map(itemgetter(1), zip(sleeps, iter(time.process_time, None), strict=False))
+    # Each difference is minus the CPU time of one window.
+    any(map((-_WINDOW_S / 20).__lt__, starmap(sub, pairwise(cpu_s))))
+
+
+@contextmanager
+def names_collected(names: dict[int, str]) -> Iterator[None]:
+    """Fill `names` by system id, also for threads that end before the block does."""
+    start = threading.Thread.start
+
+    def add(*threads: threading.Thread) -> None:
+        names.update({thread.native_id: thread.name for thread in threads if thread.native_id})
+
+    def start_and_add(thread: threading.Thread) -> None:
+        start(thread)
+        add(thread)
+
+    add(*threading.enumerate())
+    with mock.patch.object(threading.Thread, "start", start_and_add):
+        yield
+    add(*threading.enumerate())
+    process_name = _task_file(os.getpid(), "comm")
+    for tid in _native_ids():
+        name = _task_file(tid, "comm")
+        if names.get(tid, "Dummy-").startswith("Dummy-") and name not in ("", process_name):
+            names[tid] = name
