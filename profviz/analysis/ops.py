@@ -6,16 +6,22 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.steps import mean_step
-from profviz.tables.arrays import nullable, take
+from profviz.tables.arrays import categorical, nullable, sum_by, take
+from profviz.tables.families import ATEN, family_of
+from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
 from profviz.tables.schema import PUBLIC_COLUMNS
 
 _SUMS = ["calls", "total_ns", "self_ns", "device_ns", "self_device_ns"]
 
 
-def ops_frame(tables: Tables, by: Sequence[str] = (), per_step: bool = False) -> pd.DataFrame:
+def ops_frame(
+    tables: Tables, by: Sequence[str] = (), per_step: bool = False, families: bool = False
+) -> pd.DataFrame:
     if unknown := [name for name in by if name not in PUBLIC_COLUMNS]:
         raise ValueError(f"by={unknown[0]!r} is not a column of trace.events: {', '.join(PUBLIC_COLUMNS)}.")
+    if families:
+        tables = _by_family(tables)
     rows, steps = mean_step(tables, tables.column("is_call"), per_step)
     events = tables.events
     unmeasured = events["device_ns"].isna().to_numpy()
@@ -33,6 +39,17 @@ def ops_frame(tables: Tables, by: Sequence[str] = (), per_step: bool = False) ->
     frame = _aggregate(calls, [events[name][rows] for name in dict.fromkeys(["key", *by])], steps)
     # By position, since `by` may have put a level of the same name in the index.
     return frame.iloc[np.argsort(-frame["self_ns"].to_numpy(), kind="stable")]
+
+
+def _by_family(tables: Tables) -> Tables:
+    """Keys become families, and an op directly inside another of its family becomes part of that call."""
+    size, is_call = len(tables), tables.column("is_call")
+    key = categorical(tables.column("key"), [family_of(key) for key in tables.texts("key")])
+    caller = tables.nest(is_call)
+    wrapped = is_call & tables.named(ATEN) & (caller >= 0) & (key.codes == take(key.codes, caller))
+    call = nearest(caller, ~wrapped)
+    sums = {name: sum_by(call, tables.column(name), size) for name in ("call_self_ns", "call_self_device_ns")}
+    return tables.with_columns(key=key, is_call=is_call & ~wrapped, **sums)
 
 
 def kernels_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
