@@ -19,9 +19,12 @@ _UNSET = -1
 _REDUCER = r"torch\.distributed\.ddp\.reducer::"
 _MARKS = {
     Phase.DATA: r"enumerate\(Data|.*torch[/\\]utils[/\\]data[/\\]dataloader\.py\(\d+\): __(?:next|iter)__",
-    Phase.OPTIMIZER: r"Optimizer\.\w+#|.*torch[/\\]optim[/\\]optimizer\.py\(\d+\): (?:wrapper|zero_grad)",
+    Phase.OPTIMIZER: (
+        r"Optimizer\.\w+#|.*torch[/\\]optim[/\\]optimizer\.py\(\d+\): (?:wrapper|zero_grad)"
+        r"|_script_local_optimizer_step$|.*torch[/\\]distributed[/\\]optim[/\\]optimizer\.py\(\d+\): step$"
+    ),
     Phase.BACKWARD: (
-        rf"{_REDUCER}|<built-in method run_backward"
+        rf"{_REDUCER}|<built-in method run_backward|torch::distributed::autograd::backward$"
         r"|.*torch[/\\](?:_tensor|autograd[/\\]__init__)\.py\(\d+\): (?:backward|grad)$"
     ),
     Phase.COMPILE: (

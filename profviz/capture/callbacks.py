@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from profviz.capture import private
+from profviz.capture import private, rpc_private
 from profviz.capture.ledger import Ledger, Patches, name_of, never_compiled
 from profviz.tables.notes import Notes
 from profviz.tables.rpc_names import CALLBACK, ERROR, REGISTRATION
@@ -46,7 +46,8 @@ class Callbacks:
         base = torch.futures.Future.__mro__[1]
         self._patches.wrap(base, "then", self._register)
         self._patches.wrap(base, "add_done_callback", self._register)
-        self._patches.wrap(base, "wait", self._wait)
+        if rpc_private.own_name() is not None:
+            self._patches.wrap(base, "wait", self._wait)
 
     def settle(self, notes: Notes) -> None:
         """The ledger waits for callbacks and calls together."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from profviz.analysis.derive import derive
 from profviz.analysis.rpc import with_rpc_notes
+from profviz.capture.profiler import refuse_if_profiling
 from profviz.capture.rpc_fleet import Fleet
 from profviz.capture.rpc_process import Process
 from profviz.capture.session import Options
@@ -18,17 +19,17 @@ class Group:
     """`step` and `stop` may come from any thread, also from inside a request or a callback."""
 
     def __init__(self, options: Options, model: Any = None, workers: Sequence[str] = ()) -> None:
-        self._options, self._model, self._workers = options, model, workers
+        self._options, self._model, self._token = options, model, uuid.uuid4().hex
+        self._fleet = Fleet(workers, self._token)
 
     def start(self) -> None:
-        token = uuid.uuid4().hex
-        self._fleet = Fleet(self._workers, token)
-        self._process = Process(self._options, self._model, token)
+        # Before the workers hear of it: they would drop the recording that they are in.
+        refuse_if_profiling()
+        self._process = Process(self._options, self._model, self._token)
         self._process.when_settled = self._fleet.request_stop
         self._process.calls.before_shutdown = self._collect_early
         try:
-            if self._options.warmup == 0:
-                self._start_workers()
+            self._process.calls.recorded = self._fleet.start(self._options)
             self._process.session.start()
         except BaseException:
             self._fleet.collect()
@@ -36,8 +37,6 @@ class Group:
 
     def step(self) -> None:
         self._process.ledger.step += 1
-        if self._process.ledger.step == self._options.warmup:
-            self._start_workers()
         self._process.session.step()
 
     def stop(self) -> Tables:
@@ -50,9 +49,6 @@ class Group:
         if lost := self._fleet.lost:
             tables = replace(tables, meta=tables.meta | {"lost_workers": lost}).noting(worker_lost=len(lost))
         return with_rpc_notes(tables, {*tables.texts("worker"), *self._process.calls.recorded, *lost})
-
-    def _start_workers(self) -> None:
-        self._process.calls.recorded = self._fleet.start(self._options)
 
     def _collect_early(self) -> None:
         """After `rpc.shutdown()` the workers would be out of reach."""

@@ -127,11 +127,12 @@ class Ledger:
             # From inside a callback, those that are due may be queued behind it.
             self._changed.wait_for(lambda: self._open <= mine and bool(mine or not self._due), seconds)
 
-    def close(self) -> None:
-        """No mark is open once this returns, and none will be."""
+    def close(self) -> int:
+        """No mark is open once this returns, and none will be. Gives the time of the first call."""
         with self._changed:
             if self.closed_ns is None:
                 self.closed_ns = steady_ns()
+            return self.closed_ns
 
 
 def drop_own_frame(error: BaseException) -> None:

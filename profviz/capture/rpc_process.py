@@ -9,9 +9,10 @@ from profviz.capture import ledger, rpc_private
 from profviz.capture.callbacks import Callbacks
 from profviz.capture.rpc_calls import Calls
 from profviz.capture.session import Options, Session
-from profviz.readers.marks import fold_marks
+from profviz.readers.marks import fold_marks, only_rows
 from profviz.readers.workers import Part, name_transfers
 from profviz.tables.notes import Notes
+from profviz.tables.schema import Kind
 
 IN_FLIGHT_WAIT_S = 5.0
 # The recording process has waited for its own calls by the time that it stops a worker.
@@ -25,7 +26,7 @@ class Process:
         self.name, self.token = rpc_private.own_name(), token
         self.ledger = ledger.Ledger(number)
         self.when_settled: Callable[[], None] | None = None
-        self._is_remote = number > 0
+        self._is_remote, self._starter = number > 0, str(threading.get_native_id())
         callbacks = Callbacks(self.ledger)
         self.calls = Calls(self.ledger, callbacks, token)
         instruments = (self, callbacks, self.calls)
@@ -52,12 +53,18 @@ class Process:
 
     def stop(self) -> Part:
         recorded = self.session.stop()
-        tables, steady_ns = fold_marks(recorded, self.ledger.entries, self.ledger.closed_ns or 0)
+        closed_ns = self.ledger.close()
+        tables, steady_ns = fold_marks(recorded, self.ledger.entries, closed_ns)
         if self.name is not None:
             tables = name_transfers(tables)
+        if self._is_remote:
+            # torch never sees the request that started it return, so its frames would hold later ones.
+            is_stale = tables.of_kind(Kind.PYTHON) & tables.where("thread", self._starter.__eq__)
+            tables = only_rows(tables, ~is_stale)
         # `threading` makes a stand-in for a foreign thread that asks for itself.
         threads = {str(t.native_id) for t in threading.enumerate() if type(t).__name__ != "_DummyThread"}
-        return Part(self.name or "", tables, steady_ns, dict(self.calls.native_calls), frozenset(threads))
+        native_calls = dict(self.calls.native_calls)
+        return Part(self.name or "", tables, steady_ns, closed_ns, native_calls, frozenset(threads))
 
 
 _lock = threading.Lock()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from profviz.tables.arrays import Ints, categorical, take
+from profviz.tables.arrays import Mask, categorical, take
 from profviz.tables.keys import key_of
 from profviz.tables.model import Tables
 from profviz.tables.rpc_names import UNFINISHED, with_outcome
@@ -67,14 +67,17 @@ def fold_marks(tables: Tables, entries: dict[int, Entry], closed_ns: int) -> tup
         tag=tags,
         cause_tag=cause_tags,
     )
+    return only_rows(tables, keep), steady_ns
+
+
+def only_rows(tables: Tables, keep: Mask) -> Tables:
+    """Some rows of assembled tables whose times have changed, in event order again and under new ids."""
     rows = np.flatnonzero(keep)
-    return _only(tables, rows[np.lexsort((-dur_ns[rows], start_ns[rows]))]), steady_ns
-
-
-def _only(tables: Tables, rows: Ints) -> Tables:
-    """These rows of assembled tables, in this order, under new ids."""
+    rows = rows[np.lexsort((-tables.column("dur_ns")[rows], tables.column("start_ns")[rows]))]
     new_id = np.full(len(tables), -1, dtype=np.int64)
     new_id[rows] = np.arange(len(rows))
     ids = {str(name): take(new_id, tables.column(str(name))) for name in tables.events.filter(regex="_id$")}
     events = tables.with_columns(**ids).events.take(rows)
+    for name in events.select_dtypes("category").columns.drop("kind"):
+        events[name] = events[name].cat.remove_unused_categories()
     return replace(tables, events=events.set_axis(pd.RangeIndex(len(rows), name="id")))

@@ -1,5 +1,6 @@
 """One trace from the processes of a recording: one clock, and `cause_id` across them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from profviz.readers.marks import only_rows
 from profviz.readers.remote_ops import share_out
 from profviz.tables.arrays import Ints, categorical, take
 from profviz.tables.combine import join
+from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
 from profviz.tables.rpc_names import outcome_of
 from profviz.tables.schema import Kind
@@ -23,6 +26,8 @@ class Part:
     tables: Tables
     steady_ns: int | None
     """Its steady clock's reading at the tables' time 0."""
+    closed_ns: int = 2**62
+    """When its recording ended, on its steady clock."""
     native_calls: dict[tuple[str, str], list[int]] = field(default_factory=dict)
     """The tags of the calls that can't carry one, by callee and the name of the op that they run there."""
     python_threads: frozenset[str] = frozenset()
@@ -70,16 +75,42 @@ def join_workers(own: Part, others: Sequence[tuple[Part, Lead]]) -> Tables:
         for index, other in enumerate(placed):
             moved, placed[index] = _tag_native(other, moved, doubt_ns), _tag_native(moved, other, doubt_ns)
         moved = _within_calls(moved, placed)
-        placed.append(moved)
+        placed.append(_trimmed(moved, own.tables.meta["origin_ns"], own.closed_ns - own.steady_ns))
         ahead_ns = part.tables.meta["origin_ns"] - moved.tables.meta["origin_ns"]
         clocks[part.worker] = part.tables.meta | {"clock_ahead_ns": ahead_ns, "clock_doubt_ns": doubt_ns}
     tables = [_tag_native(part, part, 0).tables for part in placed]
-    if len(tables) == 1:
-        return _link_tags(tables[0])
-    whole = join([part for part in tables if len(part)])
-    meta = own.tables.meta | {"origin_ns": whole.meta["origin_ns"], "workers": clocks}
-    notes = whole.notes if len(own.tables) else whole.notes + own.tables.notes
-    return _link_tags(replace(whole, meta=meta, notes=notes))
+    filled = [part for part in tables if len(part)] or tables[:1]
+    whole = filled[0] if len(filled) == 1 else join(filled)
+    notes = sum((part.notes for part in tables), Counter[str]())
+    meta = own.tables.meta | {"origin_ns": whole.meta["origin_ns"]} | ({"workers": clocks} if clocks else {})
+    return _link_tags(_from_first_event(replace(whole, meta=meta, notes=notes)))
+
+
+def _from_first_event(tables: Tables) -> Tables:
+    first_ns = int(tables.column("start_ns")[0]) if len(tables) else 0
+    if first_ns == 0:
+        return tables
+    return replace(
+        tables.with_columns(start_ns=tables.column("start_ns") - first_ns),
+        meta=tables.meta | {"origin_ns": tables.meta["origin_ns"] + first_ns},
+        memory=tables.memory.assign(start_ns=tables.memory["start_ns"] - first_ns),
+        samples=tables.samples.assign(start_ns=(tables.samples["start_ns"] - first_ns).clip(lower=0)),
+    )
+
+
+def _trimmed(part: Part, origin_ns: int, dur_ns: int) -> Part:
+    """A worker starts before the recording does and stops after it. What it did only then is left out."""
+    tables, is_frame = part.tables, part.tables.of_kind(Kind.PYTHON)
+    start_ns, first_ns = tables.column("start_ns"), origin_ns - tables.meta["origin_ns"]
+    during = (tables.end_ns >= first_ns) & (start_ns <= first_ns + dur_ns)
+    during |= tables.column("cause_tag") >= 0
+    # An op is kept whole, with its children and its device work.
+    up = np.where(tables.is_host, tables.nest(~is_frame), tables.cause)
+    keep = during[nearest(up, up < 0)]
+    work = keep & ~is_frame
+    low, high = start_ns[work].min(initial=first_ns), tables.end_ns[work].max(initial=first_ns + dur_ns)
+    starts, ends = start_ns.clip(low, high), tables.end_ns.clip(low, high)
+    return replace(part, tables=only_rows(tables.with_columns(start_ns=starts, dur_ns=ends - starts), keep))
 
 
 def _at(part: Part, origin_ns: int) -> Part:

@@ -115,6 +115,20 @@ def test_drift_that_no_offset_mends_is_noted_and_no_work_precedes_its_call(part)
     assert tables.notes["rpc_clock_drift"] == 1
 
 
+def test_what_a_worker_did_only_before_or_after_the_recording_is_left_out(part):
+    own = replace(part("w0", [(CALL, 100, 100, 1, -1)]), closed_ns=200_000)
+    times = {"before": (0, 10), "across": (90, 20), "its child": (92, 2), "after": (300, 5)}
+    callee = part("w1", [(name, *time, -1, -1) for name, time in times.items()])
+
+    events = join_workers(own, [(callee, Lead(0, 0))]).events
+
+    assert events[["name", "start_ns", "dur_ns"]].to_numpy().tolist() == [
+        ["across", 0, 20_000],
+        ["its child", 2_000, 2_000],
+        [CALL, 10_000, 100_000],
+    ]
+
+
 def test_a_parameter_server_s_optimizer_does_not_cut_steps_of_its_own(part):
     loop = [("ProfilerStep#7", 0, 200, -1, -1), (CALL, 10, 100, 1, -1)]
     updates = [("Optimizer.step#SGD.step", at, 10, -1, -1) for at in (30, 150)]

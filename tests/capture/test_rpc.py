@@ -1,9 +1,6 @@
 """Real RPC between four processes on loopback. A scenario runs in the trainer; its test runs here."""
 
-import functools
-import multiprocessing
 import threading
-import time
 import warnings
 from contextlib import nullcontext
 from unittest import mock
@@ -12,61 +9,16 @@ import pandas as pd
 import pytest
 import torch
 
-import profviz as pv
-from profviz.capture import rpc_process
-from tests.builders import notes
-
-if not (torch.distributed.is_available() and torch.distributed.rpc.is_available()):
-    pytest.skip("this build of torch has no RPC", allow_module_level=True)
+pytest.importorskip("torch.distributed.rpc.api", reason="this torch has no RPC", exc_type=ImportError)
 
 from torch.distributed import autograd, rpc
 from torch.distributed.rpc import remote, rpc_async, rpc_sync
 
+import profviz as pv
+from tests.builders import notes
 from tests.capture import rpc_work
-from tests.capture.rpc_work import Store, block, fail, relay, relay_later, release, scripted, work
-
-AHEAD_NS = 7 * 10**9
-X = torch.tensor([1.0, 2.0])
-
-
-@pytest.fixture(scope="module")
-def in_trainer(tmp_path_factory):
-    """Run a function of this module in the trainer, once, and give what it returned."""
-    spawn, store = multiprocessing.get_context("spawn"), tmp_path_factory.mktemp("rpc") / "store"
-    pipes = [spawn.Pipe() for _ in rpc_work.NAMES]
-    group = [spawn.Process(target=rpc_work.main, args=(n, store, far)) for n, (_, far) in enumerate(pipes)]
-    for process, (_, far) in zip(group, pipes, strict=True):
-        process.start()
-        far.close()
-
-    @functools.cache
-    def run(function, *args, worker="trainer"):
-        pipe = pipes[rpc_work.NAMES.index(worker)][0]
-        pipe.send((function, args))
-        assert pipe.poll(180), "the scenario hangs"
-        result, error = pipe.recv()
-        assert error is None, error
-        return result
-
-    try:
-        run(rpc_work.skew_clocks, AHEAD_NS, worker="skewed")
-        yield run
-    finally:
-        for process in group:
-            process.kill()
-            process.join()
-
-
-def under(events, outer_id):
-    """The ops inside a span, found by lane and time alone."""
-    outer = events.loc[outer_id]
-    lane = events[(events["worker"] == outer["worker"]) & (events["thread"] == outer["thread"])]
-    inside = (lane["start_ns"] >= outer["start_ns"]) & (end(lane) <= end(outer))
-    return lane[inside & (lane["kind"] == "op")]
-
-
-def end(events):
-    return events["start_ns"] + events["dur_ns"]
+from tests.capture.rpc_group import AHEAD_NS, X, end, in_trainer, under
+from tests.capture.rpc_work import Store, relay, relay_later, scripted, work
 
 
 def twenty_calls(callee, stacks):
@@ -85,7 +37,7 @@ def twenty_calls(callee, stacks):
 
 
 @pytest.mark.parametrize(("callee", "ahead_ns", "stacks"), [("ps", 0, True), ("skewed", AHEAD_NS, False)])
-def test_twenty_calls_four_at_a_time_are_whole_and_in_causal_order(in_trainer, callee, ahead_ns, stacks):
+def test_twenty_calls_four_at_a_time_are_whole_and_in_causal_order(callee, ahead_ns, stacks):
     trace, results, loop_threads = in_trainer(twenty_calls, callee, stacks)
     events, calls = trace.events, trace.rpc()
 
@@ -107,13 +59,15 @@ def test_twenty_calls_four_at_a_time_are_whole_and_in_causal_order(in_trainer, c
         ]
     assert set(events.loc[calls["call_id"], "thread"]) == loop_threads
     assert not loop_threads & set(events.loc[calls["callback_id"], "thread"])
+    assert (events.loc[calls["remote_id"], "parent_id"] == -1).all()
+    assert not events["name"].str.endswith("_run_function").any()
     clock = trace.meta["workers"][callee]
     assert abs(clock["clock_ahead_ns"] - ahead_ns) <= 2 * clock["clock_doubt_ns"] + 10**6
     assert trace.steps()["worker"].tolist() == ["trainer"] * 5
     assert not [kind for kind in notes(trace) if kind.startswith(("rpc", "worker"))]
 
 
-def test_calls_survive_selecting_merging_and_saving(in_trainer, tmp_path):
+def test_calls_survive_selecting_merging_and_saving(tmp_path):
     trace = in_trainer(twenty_calls, "ps", True)[0]
     calls = trace.rpc()
     trace.save(tmp_path / "run.profviz")
@@ -147,7 +101,7 @@ def every_way(record):
     return run and run.trace, results
 
 
-def test_every_way_to_call_is_listed_with_its_remote_ops(in_trainer):
+def test_every_way_to_call_is_listed_with_its_remote_ops():
     trace, results = in_trainer(every_way, True)
     events, calls = trace.events, trace.rpc()
 
@@ -179,7 +133,7 @@ def test_every_way_to_call_is_listed_with_its_remote_ops(in_trainer):
     assert (events["name"] == "to_here").sum() == 2
 
 
-def test_a_callee_s_own_calls_and_deferred_answers_lead_back_to_the_request(in_trainer):
+def test_a_callee_s_own_calls_and_deferred_answers_lead_back_to_the_request():
     trace, _ = in_trainer(every_way, True)
     events = trace.events
     relayed, inner, deferred, deferred_inner = trace.rpc().tail(4).itertuples()
@@ -190,59 +144,6 @@ def test_a_callee_s_own_calls_and_deferred_answers_lead_back_to_the_request(in_t
     answered_ns = events.loc[deferred.remote_id, "start_ns"] + deferred.remote_ns
     assert end(events.loc[deferred_inner.callback_id]) <= answered_ns <= end(events.loc[deferred.call_id])
     assert (events["cause_id"] < events.index).all()
-
-
-def failures(record):
-    attempts = [
-        lambda: rpc_sync("ps", fail, args=(1,)),
-        lambda: rpc_async("ps", fail, args=(2,)).wait(),
-        lambda: remote("ps", fail, args=(3,)).to_here(),
-        lambda: rpc_sync("ps", torch.add, args=(X, torch.ones(3))),
-        lambda: rpc_sync("ps", block, timeout=0.2),
-        lambda: rpc_sync("nobody", work),
-        lambda: rpc_sync("ps", "not callable"),
-    ]
-    errors = []
-    with pv.record(workers=["ps"], stacks=False) if record else nullcontext() as run:
-        for attempt in attempts:
-            with pytest.raises(Exception) as caught:  # noqa: PT011
-                attempt()
-            errors.append((caught.type, str(caught.value).partition("Exception raised from")[0]))
-        rpc_sync("ps", release)
-    return run and run.trace, errors
-
-
-def test_exceptions_and_timeouts_are_unchanged_to_the_letter_and_cost_a_note(in_trainer):
-    trace, errors = in_trainer(failures, True)
-
-    assert errors == in_trainer(failures, False)[1]
-    assert trace.rpc()["status"].tolist() == ["error"] * 5 + ["ok"]
-    assert notes(trace)["rpc_error"] == 5
-    assert "rpc_clock_drift" not in notes(trace)
-    assert trace.events.loc[trace.rpc()["call_id"][0], "key"] == "rpc_sync#fail(trainer -> ps)"
-
-
-def in_flight():
-    with pv.record(workers=["ps"], stacks=False) as waited:
-        rpc_async("ps", time.sleep, args=(0.2,)).then(lambda _: X.exp())
-    with mock.patch.object(rpc_process, "IN_FLIGHT_WAIT_S", 0.3), pv.record(workers=["ps"]) as cut:
-        late = rpc_async("ps", block).then(lambda _: X.log())
-    with pv.record(workers=["ps"], stacks=False) as following:
-        rpc_sync("ps", release)
-        late.wait()
-    return waited.trace, cut.trace, following.trace
-
-
-def test_calls_in_flight_are_waited_for_and_then_marked_unfinished(in_trainer):
-    waited, cut, following = in_trainer(in_flight)
-
-    assert waited.rpc()["status"].tolist() == ["ok"]
-    assert under(waited.events, waited.rpc()["callback_id"][0])["name"].tolist() == ["aten::exp"]
-    (call,) = cut.rpc().itertuples()
-    assert (call.status, call.callback_id, notes(cut)["rpc_unfinished"]) == ("unfinished", -1, 1)
-    assert call.remote_id >= 0
-    assert call.round_trip_ns is call.remote_ns is pd.NA
-    assert following.rpc()["function"].tolist() == ["release"]
 
 
 def stopped_from_a_callback():
@@ -256,7 +157,7 @@ def stopped_from_a_callback():
     return run.trace, before == after, rpc_sync("ps", rpc_work.is_recording)
 
 
-def test_a_callback_can_stop_the_recording_and_nothing_is_left_behind(in_trainer):
+def test_a_callback_can_stop_the_recording_and_nothing_is_left_behind():
     trace, is_restored, still_recording = in_trainer(stopped_from_a_callback)
 
     assert under(trace.events, trace.rpc()["remote_id"][0])["name"].tolist() == ["aten::sin"]
@@ -274,7 +175,7 @@ def warmed_up():
     return run.trace
 
 
-def test_warm_up_is_left_out_on_workers_too_and_a_late_callback_keeps_its_own_step(in_trainer):
+def test_warm_up_is_left_out_on_workers_too_and_a_late_callback_keeps_its_own_step():
     trace = in_trainer(warmed_up)
     events, calls = trace.events, trace.rpc()
     first, second = trace.steps().index
@@ -293,7 +194,7 @@ def without_workers(all_threads):
 
 
 @pytest.mark.parametrize("all_threads", [True, False])
-def test_a_callee_without_profviz_is_sent_nothing_of_ours(in_trainer, all_threads):
+def test_a_callee_without_profviz_is_sent_nothing_of_ours(all_threads):
     trace = in_trainer(without_workers, all_threads)
     (call,) = trace.rpc().itertuples()
 
@@ -309,7 +210,7 @@ def concurrent_builtins():
     return run.trace
 
 
-def test_concurrent_calls_of_one_builtin_each_get_an_op_inside_their_span(in_trainer):
+def test_concurrent_calls_of_one_builtin_each_get_an_op_inside_their_span():
     trace = in_trainer(concurrent_builtins)
     calls, ops = (trace.events.loc[trace.rpc()[column]] for column in ("call_id", "remote_id"))
 
@@ -327,11 +228,14 @@ def distributed_backward():
     return run.trace, gradient
 
 
-def test_distributed_autograd_is_linked_within_each_worker_only(in_trainer):
+def test_distributed_autograd_is_linked_within_each_worker_only():
     trace, gradient = in_trainer(distributed_backward)
     links, worker = trace.links().query("forward_id >= 0"), trace.events["worker"]
 
     assert torch.equal(gradient, X.cos())
+    assert set(trace.events.query("name == 'torch::distributed::autograd::backward'")["phase"]) == {
+        "backward"
+    }
     assert {
         (link.backward_name, worker[link.forward_id], worker[link.backward_id]) for link in links.itertuples()
     } == {("SumBackward0", "trainer", "trainer"), ("SinBackward0", "ps", "ps")}
@@ -345,7 +249,7 @@ def legacy_profile(path):
     return pv.load(profile)
 
 
-def test_a_legacy_profiler_and_its_file_load_into_the_same_columns(in_trainer, tmp_path):
+def test_a_legacy_profiler_and_its_file_load_into_the_same_columns(tmp_path):
     live = in_trainer(legacy_profile, str(tmp_path / "legacy.json"))
 
     for trace in (live, pv.load(tmp_path / "legacy.json")):
@@ -358,43 +262,3 @@ def test_a_legacy_profiler_and_its_file_load_into_the_same_columns(in_trainer, t
         served = trace.events.loc[calls["remote_id"]]
         assert served["worker"].tolist() == ["ps", "ps", "skewed"]
         assert served["name"].str.endswith("aten::sin").tolist() == [True, False, True]
-
-
-def unknown_worker():
-    with pytest.raises(ValueError, match="no such worker") as caught, pv.record(workers=["ps", "nobody"]):
-        pass
-    return str(caught.value), rpc_sync("ps", rpc_work.is_recording)
-
-
-def test_a_worker_that_is_not_in_the_group_is_refused(in_trainer):
-    message, is_recording = in_trainer(unknown_worker)
-
-    assert "'nobody'" in message
-    assert not is_recording
-
-
-def test_workers_need_rpc():
-    with pytest.raises(RuntimeError, match="init_rpc"), pv.record(workers=["ps"]):
-        pass
-
-
-def losing_workers():
-    with pytest.warns(pv.TraceWarning, match="worker lost"):  # noqa: PT031
-        with pv.record(workers=["ps", "skewed", "bare"], stacks=False) as run:
-            for callee in ("ps", "skewed", "bare"):
-                rpc_sync(callee, work, args=(X,))
-            with pytest.raises(RuntimeError):
-                rpc_sync("skewed", rpc_work.die)
-            rpc.shutdown(graceful=False)
-        return run.trace
-
-
-def test_a_dead_worker_or_one_without_profviz_costs_a_note_and_shutdown_costs_nothing(in_trainer):
-    """This ends the group, so it comes last."""
-    trace = in_trainer(losing_workers)
-
-    assert (trace.rpc()["remote_id"] >= 0).tolist() == [True, False, False, False]
-    assert trace.rpc()["status"].tolist() == ["ok", "ok", "ok", "error"]
-    assert notes(trace)["worker_lost"] == 2
-    assert set(trace.meta["lost_workers"]) == {"skewed", "bare"}
-    assert "profviz" in trace.meta["lost_workers"]["bare"]

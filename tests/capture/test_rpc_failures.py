@@ -1,0 +1,171 @@
+"""RPC that goes wrong while it is recorded. A scenario runs in the trainer; its test runs here."""
+
+import os
+import signal
+import time
+from contextlib import nullcontext
+from unittest import mock
+
+import pandas as pd
+import pytest
+import torch
+
+pytest.importorskip("torch.distributed.rpc.api", reason="this torch has no RPC", exc_type=ImportError)
+
+from torch.distributed import rpc
+from torch.distributed.rpc import remote, rpc_async, rpc_sync
+
+import profviz as pv
+from profviz.capture import rpc_fleet, rpc_private, rpc_process
+from tests.builders import notes
+from tests.capture import rpc_work
+from tests.capture.rpc_group import X, disband, in_trainer, under
+from tests.capture.rpc_work import block, fail, release, work
+
+
+def failures(record):
+    attempts = [
+        lambda: rpc_sync("ps", fail, args=(1,)),
+        lambda: rpc_async("ps", fail, args=(2,)).wait(),
+        lambda: remote("ps", fail, args=(3,)).to_here(),
+        lambda: rpc_sync("ps", torch.add, args=(X, torch.ones(3))),
+        lambda: rpc_sync("ps", block, timeout=0.2),
+        lambda: rpc_sync("nobody", work),
+        lambda: rpc_sync("ps", "not callable"),
+    ]
+    errors = []
+    with pv.record(workers=["ps"], stacks=False) if record else nullcontext() as run:
+        for attempt in attempts:
+            with pytest.raises(Exception) as caught:  # noqa: PT011
+                attempt()
+            errors.append((caught.type, str(caught.value).partition("Exception raised from")[0]))
+        rpc_sync("ps", release)
+    return run and run.trace, errors
+
+
+def test_exceptions_and_timeouts_are_unchanged_to_the_letter_and_cost_a_note():
+    trace, errors = in_trainer(failures, True)
+
+    assert errors == in_trainer(failures, False)[1]
+    assert trace.rpc()["status"].tolist() == ["error"] * 5 + ["ok"]
+    assert notes(trace)["rpc_error"] == 5
+    assert "rpc_clock_drift" not in notes(trace)
+    assert trace.events.loc[trace.rpc()["call_id"][0], "key"] == "rpc_sync#fail(trainer -> ps)"
+
+
+def in_flight():
+    with pv.record(workers=["ps"], stacks=False) as waited:
+        rpc_async("ps", time.sleep, args=(0.2,)).then(lambda _: X.exp())
+    with mock.patch.object(rpc_process, "IN_FLIGHT_WAIT_S", 0.3), pv.record(workers=["ps"]) as cut:
+        late = rpc_async("ps", block).then(lambda _: X.log())
+    with pv.record(workers=["ps"], stacks=False) as following:
+        rpc_sync("ps", release)
+        late.wait()
+    return waited.trace, cut.trace, following.trace
+
+
+def test_calls_in_flight_are_waited_for_and_then_marked_unfinished():
+    waited, cut, following = in_trainer(in_flight)
+
+    assert waited.rpc()["status"].tolist() == ["ok"]
+    assert under(waited.events, waited.rpc()["callback_id"][0])["name"].tolist() == ["aten::exp"]
+    (call,) = cut.rpc().itertuples()
+    assert (call.status, call.callback_id, notes(cut)["rpc_unfinished"]) == ("unfinished", -1, 1)
+    assert call.remote_id >= 0
+    assert call.round_trip_ns is call.remote_ns is pd.NA
+    assert following.rpc()["function"].tolist() == ["release"]
+
+
+def unknown_worker():
+    with pytest.raises(ValueError, match="no such worker") as caught, pv.record(workers=["ps", "nobody"]):
+        pass
+    return str(caught.value), rpc_sync("ps", rpc_work.is_recording)
+
+
+def test_a_worker_that_is_not_in_the_group_is_refused():
+    message, is_recording = in_trainer(unknown_worker)
+
+    assert "'nobody'" in message
+    assert not is_recording
+
+
+def nested_and_idle():
+    with pv.record(workers=["ps"], stacks=False) as idle:
+        pass
+    with pv.record(workers=["ps"], stacks=False) as outer:
+        with pytest.raises(RuntimeError, match="Another"), pv.record(workers=["ps"]):
+            pass
+        rpc_sync("ps", work, args=(X,))
+    return idle.trace, outer.trace
+
+
+def test_an_idle_recording_has_no_calls_and_a_refused_one_leaves_the_workers_alone():
+    idle, outer = in_trainer(nested_and_idle)
+
+    assert idle.rpc().empty
+    assert idle.ops().empty
+    assert under(outer.events, outer.rpc()["remote_id"][0])["name"].tolist() == ["aten::sin"]
+
+
+def test_workers_need_rpc():
+    with pytest.raises(RuntimeError, match="init_rpc"), pv.record(workers=["ps"]):
+        pass
+
+
+def without_the_hook():
+    with mock.patch.object(rpc_private, "body_of", return_value=None), pytest.warns(pv.TraceWarning):  # noqa: SIM117
+        with pv.record(workers=["ps"], stacks=False) as run:
+            rpc.rpc_sync("ps", work, args=(X,))
+    return run.trace, rpc.rpc_sync is rpc_sync
+
+
+def test_a_torch_without_the_hook_still_gives_the_calls_made_through_the_package():
+    trace, is_restored = in_trainer(without_the_hook)
+
+    assert under(trace.events, trace.rpc()["remote_id"][0])["name"].tolist() == ["aten::sin"]
+    assert "rpc_unsupported" in notes(trace)
+    assert is_restored
+
+
+def frozen_worker():
+    pid = rpc_sync("ps", os.getpid)
+    with pytest.warns(pv.TraceWarning), pv.record(workers=["ps"], stacks=False) as run:  # noqa: PT031
+        rpc_sync("ps", work, args=(X,))
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            with mock.patch.multiple(rpc_fleet, PATIENCE_S=0.2, _PULSE_S=0.1):
+                run.stop()
+        finally:
+            os.kill(pid, signal.SIGCONT)
+    return run.trace
+
+
+def test_a_worker_that_goes_silent_is_given_up():
+    trace = in_trainer(frozen_worker)
+
+    assert trace.rpc()[["status", "remote_id"]].to_numpy().tolist() == [["ok", -1]]
+    assert list(trace.meta["lost_workers"]) == ["ps"]
+
+
+def losing_workers():
+    with pytest.warns(pv.TraceWarning, match="lost_workers"):  # noqa: PT031
+        with pv.record(workers=["ps", "skewed", "bare"], stacks=False) as run:
+            for callee in ("ps", "skewed", "bare"):
+                rpc_sync(callee, work, args=(X,))
+            with pytest.raises(RuntimeError):
+                rpc_sync("skewed", rpc_work.die)
+            rpc.shutdown(graceful=False)
+        return run.trace
+
+
+def test_a_dead_worker_or_one_without_profviz_costs_a_note_and_shutdown_costs_nothing():
+    try:
+        trace = in_trainer(losing_workers)
+    finally:
+        disband()
+
+    assert (trace.rpc()["remote_id"] >= 0).tolist() == [True, False, False, False]
+    assert trace.rpc()["status"].tolist() == ["ok", "ok", "ok", "error"]
+    assert notes(trace)["worker_lost"] == 2
+    assert set(trace.meta["lost_workers"]) == {"skewed", "bare"}
+    assert "profviz" in trace.meta["lost_workers"]["bare"]
