@@ -1,0 +1,154 @@
+import { FLAME_KEYS, FlameGraph } from "../flame/flame-graph.js";
+import { layOut, outermost, totals } from "../flame/flame-layout.js";
+import { Memo } from "../shell.js";
+import { legend } from "../ui/controls.js";
+import { el, fill } from "../ui/dom.js";
+import { formatCount, formatShare } from "../ui/format.js";
+
+/** @import { Shell } from "../shell.js" */
+/** @import { Choices } from "./choices.js" */
+/** @import { CountsTree } from "./types.js" */
+
+// The graph opens below the frames that hold this much, such as an interpreter's start-up.
+const NEARLY_ALL = 0.99;
+
+/** The Flame tab of instruction counts. */
+export class CountsFlame {
+  keys = FLAME_KEYS;
+  note = el("p", "pv-note");
+  legend = el("div", "pv-legend");
+  /** @type {Memo<CountsTree>} */
+  #tree = new Memo();
+  /** @type {Memo<void>} */
+  #layout = new Memo();
+  /** @type {Float64Array} */
+  #own = new Float64Array();
+  /** @type {Float64Array} */
+  #total = new Float64Array();
+  /** @type {string[]} */
+  #colours = [];
+  /** @type {number[]} */
+  #matches = [];
+  /** @type {Choices["chosen"]} */
+  #revealed = null;
+
+  /**
+   * @param {Shell} shell
+   * @param {Choices} choices
+   */
+  constructor(shell, choices) {
+    this.shell = shell;
+    this.choices = choices;
+    this.menus = choices.menus();
+    this.graph = new FlameGraph(shell, {
+      label: (node) => this.tree.labels[this.tree.label[node]],
+      figure: (node) => this.#amount(node),
+      colour: (node) => this.#colours[this.tree.label[node]],
+      tip: (node) => this.#tip(node),
+      pick: (node) => this.#pick(node),
+    });
+    this.element = el(
+      "div",
+      "pv-view",
+      el("div", "pv-toolbar", ...this.menus.elements, this.legend),
+      el("div", "pv-toolbar", this.graph.crumbs),
+      this.graph.surface.element,
+      this.note,
+    );
+  }
+
+  get tree() {
+    return /** @type {CountsTree} */ (this.#tree.value);
+  }
+
+  async sync() {
+    const { shell, graph, choices } = this;
+    const { metric, library, info } = choices;
+    const tree = await this.#tree.get(metric, () => shell.askOther("flame", { metric }));
+    await this.#layout.get([metric, library], () => this.#layOut(tree));
+    this.menus.sync();
+    this.#colours = tree.libraries.map((one) => choices.colour(one, choices.keeps(one) ? 1 : 0.3));
+    /** @type {[string, string][]} */
+    const keys = info.libraries.slice(0, info.colours.length - 1).map((one) => [one, choices.colour(one)]);
+    fill(this.legend, ...legend([...keys, ["other", choices.colour("")]]));
+    graph.marked = [...tree.label.keys()].filter(
+      (node) => this.#total[node] > 0 && choices.isChosen(tree, tree.label[node]),
+    );
+    if (this.#revealed !== choices.chosen) graph.revealMarked();
+    this.#revealed = choices.chosen;
+    const matching = tree.names.map((name) => shell.matches(name));
+    graph.isMatch = shell.search ? (node) => node > 0 && matching[tree.label[node]] : null;
+    this.#matches = graph.isMatch
+      ? outermost({ parent: tree.parent, total: this.#total }, graph.isMatch)
+      : [];
+    const sum = this.#matches.reduce((sofar, node) => sofar + this.#total[node], 0);
+    if (shell.search) shell.showMatches(sum ? this.#share(sum) : "No match");
+    await graph.surface.drawn();
+  }
+
+  /** @param {number} direction */
+  nextMatch(direction) {
+    const here = this.#matches.indexOf(this.graph.focus);
+    const next = this.#matches.at(
+      (here < 0 ? Math.min(direction, 0) : here + direction) % this.#matches.length,
+    );
+    if (next !== undefined) this.#pick(next);
+  }
+
+  /** @param {CountsTree} tree */
+  #layOut({ parent, label, libraries, own, hasCalls, isFolded }) {
+    this.#own = own.map((cost, node) => (this.choices.keeps(libraries[label[node]]) ? cost : 0));
+    const total = totals(parent, this.#own);
+    this.#total = total;
+    const isSpine = (/** @type {number} */ cost) => cost > 0 && cost >= NEARLY_ALL * total[0];
+    this.graph.show(
+      layOut(parent, total, (one, other) => total[other] - total[one]),
+      Math.max(0, parent[total.findLastIndex(isSpine)] ?? 0),
+    );
+    const remarks = [
+      total[0] === 0 && "Nothing was counted here.",
+      hasCalls
+        ? "≈ marks an estimate: callgrind records callers, not stacks, so a shared function's calls are split in proportion."
+        : "These counts don't say who calls whom. In torch, collect with retain_out_file=True.",
+      isFolded && "The narrowest frames are counted in their callers.",
+    ];
+    this.note.textContent = remarks.filter(Boolean).join(" ");
+  }
+
+  /** @param {number} node */
+  #pick(node) {
+    const { names, libraries, label } = this.tree;
+    this.#revealed = node > 0 ? { name: names[label[node]], library: libraries[label[node]] } : null;
+    this.choices.chosen = this.#revealed;
+    this.graph.zoomTo(node);
+    this.shell.sync();
+  }
+
+  /** @param {number} node */
+  #amount(node) {
+    const total = this.#total[node];
+    return `${this.tree.isExact[node] ? "" : "≈"}${formatCount(total < 100 ? total : Math.round(total))}`;
+  }
+
+  /** @param {number} count */
+  #share(count) {
+    return `${formatCount(count)} · ${formatShare(count, this.#total[0])}`;
+  }
+
+  /**
+   * @param {number} node
+   * @returns {import("../ui/tooltip.js").Tip}
+   */
+  #tip(node) {
+    const { names, labels, libraries, label, isExact } = this.tree;
+    return {
+      title: labels[label[node]],
+      name: names[label[node]],
+      rows: [
+        [isExact[node] ? "Total" : "Total, estimated", this.#share(this.#total[node])],
+        this.#own[node] > 0 && ["Self", this.#share(this.#own[node])],
+        libraries[label[node]] !== "" && ["Library", libraries[label[node]]],
+      ],
+    };
+  }
+}

@@ -1,0 +1,93 @@
+import { Memo } from "../shell.js";
+import { el } from "../ui/dom.js";
+import { counted, formatCount } from "../ui/format.js";
+import { Table } from "../ui/table.js";
+
+/** @import { Shell } from "../shell.js" */
+/** @import { Column } from "../ui/table.js" */
+/** @import { Choices } from "./choices.js" */
+/** @import { FunctionTable } from "./types.js" */
+
+/** The Functions tab of instruction counts. */
+export class FunctionsView {
+  /** @type {[string, string][]} */
+  keys = [["↑ ↓", "Choose the row above or below, which the flame graph outlines"]];
+  /** @type {Memo<FunctionTable>} */
+  #data = new Memo();
+  /** @type {Choices["chosen"]} */
+  #revealed = null;
+
+  /**
+   * @param {Shell} shell
+   * @param {Choices} choices
+   */
+  constructor(shell, choices) {
+    this.shell = shell;
+    this.choices = choices;
+    this.menus = choices.menus();
+    this.table = new Table("Functions", "Self", (row) => {
+      const { names, libraries } = /** @type {FunctionTable} */ (this.#data.value);
+      choices.chosen = { name: names[row], library: libraries[row] };
+      shell.sync();
+    });
+    this.element = el("div", "pv-view", el("div", "pv-toolbar", ...this.menus.elements), this.table.element);
+  }
+
+  async sync() {
+    const { shell, choices, table } = this;
+    const { metric } = choices;
+    const data = await this.#data.get(metric, () => shell.askOther("functions", { metric }));
+    const isShown = (/** @type {number} */ row) =>
+      shell.matches(data.names[row]) && choices.keeps(data.libraries[row]);
+    const rows = [...data.names.keys()].filter(isShown);
+    this.menus.sync();
+    table.isMarked = (row) => row >= 0 && choices.isChosen(data, row);
+    table.show(
+      this.#columns(data),
+      rows,
+      shell.search ? "No name matches the search." : "Nothing was counted.",
+    );
+    if (this.#revealed !== choices.chosen) table.revealMarked();
+    this.#revealed = choices.chosen;
+    const sum = rows.reduce((sofar, row) => sofar + data.columns.self_count[row], 0);
+    if (shell.search)
+      shell.showMatches(rows.length ? `${counted(rows.length, "row")} · ${formatCount(sum)}` : "No match");
+  }
+
+  /** @param {number} direction */
+  nextMatch(direction) {
+    this.table.step(direction);
+  }
+
+  /**
+   * @param {FunctionTable} data
+   * @returns {Column[]}
+   */
+  #columns({ names, labels, libraries, columns }) {
+    const figures = [
+      ["Self", "self_count", "Without the calls inside"],
+      ["Total", "total_count", "With all that it calls"],
+      ["Calls", "calls", "How often it was called"],
+      ["Spread", "spread", "The highest run's self count less the lowest's"],
+    ].filter(([, name]) => name === "self_count" || !columns[name].every(Number.isNaN));
+    return [
+      {
+        title: "Function",
+        width: "minmax(160px, 4fr)",
+        value: (row) => labels[row],
+        tip: (row) => names[row],
+      },
+      { title: "Library", width: "minmax(90px, 1.5fr)", value: (row) => libraries[row] },
+      ...figures.map(([title, name, help]) => ({
+        title,
+        help,
+        width: "minmax(84px, 1fr)",
+        value: (/** @type {number} */ row) => columns[name][row],
+        format: formatCount,
+        bar: name.endsWith("_count")
+          ? (/** @type {number} */ row) => this.choices.colour(libraries[row], 0.6)
+          : undefined,
+      })),
+    ];
+  }
+}
