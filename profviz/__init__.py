@@ -1,12 +1,28 @@
 """Learn why a PyTorch run is slow: profiler traces as pandas frames and JupyterLab widgets."""
 
+from profviz.api.counts import Counts, load_callgrind
+from profviz.api.diff import Diff, diff
 from profviz.api.loading import example, load, merge
 from profviz.api.recording import Recording, record
 from profviz.api.styling import style
 from profviz.api.trace import Trace
 from profviz.tables.errors import TraceError, TraceWarning
 
-__all__ = ["Recording", "Trace", "TraceError", "TraceWarning", "example", "load", "merge", "record", "style"]
+__all__ = [
+    "Counts",
+    "Diff",
+    "Recording",
+    "Trace",
+    "TraceError",
+    "TraceWarning",
+    "diff",
+    "example",
+    "load",
+    "load_callgrind",
+    "merge",
+    "record",
+    "style",
+]
 
 
 def load_ipython_extension(shell: object) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.compilations import compilations_frame
 from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.modules import modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
@@ -112,15 +113,18 @@ class Trace:
         )
         return Trace(narrow(self._tables, rows))
 
-    def ops(self, by: str | Sequence[str] | None = None, *, per_step: bool = False) -> pd.DataFrame:
+    def ops(
+        self, by: str | Sequence[str] | None = None, families: bool = False, *, per_step: bool = False
+    ) -> pd.DataFrame:
         """Ops, annotations and runtime calls by `key`, as torch's `key_averages()` counts them.
 
         `by` adds event columns to the index. With `per_step`, calls and sums are the mean step's.
+        With `families`, the forms of one op (`abs`, `abs_`, `absolute`) are one row.
 
         >>> trace.ops(by="shapes").index.names
         FrozenList(['key', 'shapes'])
         """
-        return ops_frame(self._tables, [by] if isinstance(by, str) else list(by or ()), per_step)
+        return ops_frame(self._tables, [by] if isinstance(by, str) else list(by or ()), per_step, families)
 
     def kernels(self, *, per_step: bool = False) -> pd.DataFrame:
         """Kernels, copies and memsets by name, with the `op` that launches most of each.
@@ -161,6 +165,14 @@ class Trace:
         True
         """
         return rpc_frame(self._tables)
+
+    def compilations(self) -> pd.DataFrame:
+        """Each torch.compile compilation, with its time by compiler phase.
+
+        >>> trace.compilations().empty  # The example is not compiled.
+        True
+        """
+        return compilations_frame(self._tables)
 
     def fallbacks(self, *, per_step: bool = False) -> pd.DataFrame:
         """Ops that their device lacks and that ran on the CPU, with the time that their copies took.

@@ -27,8 +27,8 @@ def steps_figure(tables: Tables) -> go.Figure:
     steps = steps_frame(tables)
     if steps.empty:
         return _sentence("The trace has no steps. Give the profiler a schedule and call its step().")
-    scale, unit = _unit(steps["dur_ns"].max())
-    figure = _figure("Where each step's time goes", 360)
+    scale, unit = time_unit(steps["dur_ns"].max())
+    figure = new_figure("Where each step's time goes", 360)
     for phase in PHASES:
         if (ns := floats(steps[f"{phase}_ns"])).any():
             figure.add_bar(
@@ -74,14 +74,14 @@ def links_figure(tables: Tables, device: bool) -> go.Figure:
     forward, backward = (floats(pairs[column]) for column in columns)
     texts = np.array(
         [
-            _plain(f"{short_label(op)} → {short_label(node)}")
-            + (f"<br>{_plain(module)}" if isinstance(module, str) else "")
+            plain(f"{short_label(op)} → {short_label(node)}")
+            + (f"<br>{plain(module)}" if isinstance(module, str) else "")
             + f"<br>{format_ns(ahead)} → {format_ns(back)} (×{back / ahead:.1f})"
             for (module, op, node), ahead, back in zip(pairs.index, forward, backward, strict=True)
         ]
     )
     costly = (backward >= COSTLY_RATIO * forward) & (backward >= 0.01 * backward.sum())
-    figure = _figure(f"Backward against forward {'device' if device else 'host'} time{_each(tables)}", 460)
+    figure = new_figure(f"Backward against forward {'device' if device else 'host'} time{_each(tables)}", 460)
     ends = [min(forward.min(), backward.min()) / 1e6, max(forward.max(), backward.max()) / 1e6]
     figure.add_scatter(
         x=ends, y=ends, mode="lines", name="equal", line={"color": "#999", "dash": "dot"}, hoverinfo="skip"
@@ -99,7 +99,7 @@ def links_figure(tables: Tables, device: bool) -> go.Figure:
         module, _, node = pairs.index[worst]
         text = short_label(node) + (f" in {module_label(module)}" if isinstance(module, str) else "")
         x, y = np.log10([forward[worst] / 1e6, backward[worst] / 1e6])
-        figure.add_annotation(x=x, y=y, text=_plain(text), xanchor="right", ax=-24, ay=0, arrowcolor="#999")
+        figure.add_annotation(x=x, y=y, text=plain(text), xanchor="right", ax=-24, ay=0, arrowcolor="#999")
     figure.update_xaxes(type="log", dtick=1, title="forward (ms)")
     return figure.update_yaxes(type="log", dtick=1, title="backward (ms)")
 
@@ -108,27 +108,27 @@ def _ranking(parts: pd.DataFrame, top: int, label: Any, title: str) -> go.Figure
     """Horizontal bars, largest first, stacked by phase."""
     totals = parts.sum(axis="columns").astype(float)
     parts = parts.loc[totals[totals > 0].nlargest(top).index]
-    scale, unit = _unit(totals.max())
-    figure = _figure(title, 150 + 24 * len(parts))
+    scale, unit = time_unit(totals.max())
+    figure = new_figure(title, 150 + 24 * len(parts))
     # Positions, not labels, go on the axis: two rows may shorten to one label.
     places = list(range(len(parts)))
     for phase in parts.columns:
         if (ns := floats(parts[phase])).any():
             figure.add_bar(x=ns / scale, y=places, orientation="h", **_series(phase, ns, parts.index))
     figure.update_yaxes(
-        tickvals=places, ticktext=[_plain(label(name)) for name in parts.index], autorange="reversed"
+        tickvals=places, ticktext=[plain(label(name)) for name in parts.index], autorange="reversed"
     )
     return figure.update_xaxes(title=unit)
 
 
 def _series(phase: str, ns: Any, names: Iterable[str]) -> dict[str, Any]:
     hover = [
-        f"{_plain(name[:200])}<br>{phase}: {format_ns(value)}" for name, value in zip(names, ns, strict=True)
+        f"{plain(name[:200])}<br>{phase}: {format_ns(value)}" for name, value in zip(names, ns, strict=True)
     ]
     return {"name": phase, "marker_color": PHASE_COLOURS[phase][0], "hovertext": hover, "hoverinfo": "text"}
 
 
-def _figure(title: str, height: int) -> go.Figure:
+def new_figure(title: str, height: int) -> go.Figure:
     legend = {
         "orientation": "h",
         "x": 1,
@@ -145,11 +145,11 @@ def _figure(title: str, height: int) -> go.Figure:
 
 
 def _sentence(text: str) -> go.Figure:
-    figure = _figure("", 160).update_xaxes(visible=False).update_yaxes(visible=False)
+    figure = new_figure("", 160).update_xaxes(visible=False).update_yaxes(visible=False)
     return figure.add_annotation(text=text, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5)
 
 
-def _unit(largest_ns: float) -> tuple[float, str]:
+def time_unit(largest_ns: float) -> tuple[float, str]:
     return next(((scale, unit) for scale, unit in _UNITS if largest_ns >= scale), _UNITS[-1])
 
 
@@ -157,6 +157,6 @@ def _each(tables: Tables) -> str:
     return ", per step" if len(tables.steps) else ""
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """plotly reads tags and TeX in its labels."""
     return escape(text, quote=False).replace("$", "&#36;")

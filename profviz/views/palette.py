@@ -3,6 +3,8 @@
 The hues are Okabe and Ito's, which stay apart under the common kinds of colour blindness.
 """
 
+from profviz.tables.schema import KINDS, PHASES
+
 _BLUE = ("#6cb4e8", "#3480bd")
 _ORANGE = ("#f2a93f", "#c0731a")
 _GREEN = ("#4fc2a0", "#1b8f6f")
@@ -37,3 +39,15 @@ KIND_COLOURS = {
 # A backward that takes this many times its forward is marked. Two to three times is usual.
 COSTLY_RATIO = 5
 COSTLY_COLOUR = ("#d6452b", "#f2694f")
+
+SLOWER_COLOUR = ("#f08070", "#bf4330")
+FASTER_COLOUR = ("#6cb0ea", "#2c74b8")
+
+
+def swatches() -> dict[str, object]:
+    """The colours as the explorer takes them."""
+    return {
+        "phases": [{"name": name, "colours": PHASE_COLOURS[name]} for name in PHASES],
+        "kinds": [{"name": name, "colours": KIND_COLOURS[name]} for name in KINDS],
+        "costly": {"ratio": COSTLY_RATIO, "colours": COSTLY_COLOUR},
+    }

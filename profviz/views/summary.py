@@ -38,8 +38,12 @@ class Summary(str):
 
 
 def summarize(tables: Tables) -> Summary:
+    return as_summary(sentences(tables))
+
+
+def as_summary(lines: list[str]) -> Summary:
     # Control characters in a name could move a terminal's cursor.
-    return Summary("\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in sentences(tables)))
+    return Summary("\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines))
 
 
 def headline(tables: Tables) -> str:

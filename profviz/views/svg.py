@@ -8,7 +8,7 @@ import numpy as np
 from profviz.tables.forest import depths, subtree_sums
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
-from profviz.views.palette import PHASE_COLOURS
+from profviz.views.palette import FASTER_COLOUR, PHASE_COLOURS, SLOWER_COLOUR
 from profviz.views.wire import Answer
 
 _WIDTH_PX, _ROW_PX, _LINE_PX, _CHARACTER_PX = 860, 18, 17, 6.4
@@ -23,8 +23,7 @@ def flame_svg(flame: Answer, metric: str, caption: list[str]) -> str:
     total, depth = subtree_sums(parent, flame["own"][metric]), depths(parent)
     width_px = total * (_WIDTH_PX / max(total[0], 1))
     drawn = np.flatnonzero((width_px >= _MIN_WIDTH_PX) & (depth < _MAX_ROWS)).tolist()
-    top_px = _LINE_PX * len(caption) + 8
-    parts = [_text(4, _LINE_PX * (line + 1) - 3, text, _WIDTH_PX) for line, text in enumerate(caption)]
+    parts, top_px = _caption(caption)
     next_px = {-1: 0.0}
     for node in drawn:
         x_px = next_px[node] = next_px[parent[node]]
@@ -41,7 +40,30 @@ def flame_svg(flame: Answer, metric: str, caption: list[str]) -> str:
         colour = PHASE_COLOURS[PHASES[code]][0]
         swatch = f'<rect x="{4 + 90 * place}" y="{legend_px}" width="10" height="10" fill="{colour}"/>'
         parts.append(swatch + _text(18 + 90 * place, legend_px + 9, PHASES[code], 80))
-    height_px = legend_px + 16
+    return _picture(parts, legend_px + 16)
+
+
+def changes_svg(changes: list[tuple[str, float, str]], caption: list[str]) -> str:
+    """A bar for each (label, change, figure)."""
+    parts, top_px = _caption(caption)
+    px_per_unit = 320 / (max((abs(delta) for _, delta, _ in changes), default=0) or 1)
+    for row, (label, delta, figure) in enumerate(changes):
+        y_px, width_px = top_px + row * _ROW_PX, abs(delta) * px_per_unit
+        colour = (SLOWER_COLOUR if delta > 0 else FASTER_COLOUR)[0]
+        parts.append(
+            f'<rect x="320" y="{y_px}" width="{width_px:.1f}" height="{_ROW_PX - 3}" fill="{colour}"/>'
+        )
+        parts += [_text(4, y_px + 12, label, 310), _text(326 + width_px, y_px + 12, figure, 210)]
+    return _picture(parts, top_px + len(changes) * _ROW_PX)
+
+
+def _caption(lines: list[str]) -> tuple[list[str], int]:
+    """The lines, and where the picture starts below them."""
+    texts = [_text(4, _LINE_PX * (line + 1) - 3, text, _WIDTH_PX) for line, text in enumerate(lines)]
+    return texts, _LINE_PX * len(lines) + 8
+
+
+def _picture(parts: list[str], height_px: int) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH_PX}" height="{height_px}" '
         f'viewBox="0 0 {_WIDTH_PX} {height_px}" font-family="sans-serif" font-size="11" fill="#1b2027">'

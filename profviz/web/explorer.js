@@ -55,6 +55,7 @@ export class Explorer {
       },
     };
     this.shell = new Shell(this.root, source, host, signal);
+    this.shell.options = config.options;
     this.shell.showMatches = (text) => fill(this.matches, text);
     this.shell.showTab = (tab) => this.showTab(tab);
     this.tabButtons = config.tabs.map((tab) =>

@@ -1,5 +1,6 @@
 import { COUNTS_PARTS } from "./counts/parts.js";
 import { DetailsPane } from "./details.js";
+import { DIFF_PARTS } from "./diff/parts.js";
 import { FlameView } from "./flame/flame.js";
 import { LinksView } from "./links/links.js";
 import { OpsView } from "./ops.js";
@@ -9,6 +10,7 @@ import { TimelineView } from "./timeline/timeline.js";
 /** What each kind of explorer is made of. @type {Record<string, import("./explorer.js").Parts>} */
 export const PARTS = {
   counts: COUNTS_PARTS,
+  diff: DIFF_PARTS,
   trace: {
     tabs: {
       overview: { title: "Overview", make: (shell) => new OverviewView(shell) },

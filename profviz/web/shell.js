@@ -19,6 +19,8 @@ export class Shell {
   selectionVersion = 0;
   /** The view in which the selection was last clicked, which needn't scroll to it. @type {object | null} */
   selectedIn = null;
+  /** Each tab's options, and `tab`. @type {Record<string, any>} */
+  options = {};
   /** Set before any view is made. */
   info = /** @type {Info} */ ({});
   /** @type {(text: string) => void} */

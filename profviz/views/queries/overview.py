@@ -10,10 +10,10 @@ from profviz.analysis.visible import lane_names
 from profviz.tables.arrays import Ints
 from profviz.tables.model import Tables
 from profviz.tables.notes import FAULTS, notes_frame
-from profviz.tables.schema import KINDS, PHASES, Kind, Phase
+from profviz.tables.schema import PHASES, Kind, Phase
 from profviz.views import summary
 from profviz.views.labels import module_label
-from profviz.views.palette import COSTLY_COLOUR, COSTLY_RATIO, KIND_COLOURS, PHASE_COLOURS
+from profviz.views.palette import swatches
 from profviz.views.queries import ops
 from profviz.views.wire import Answer, floats
 
@@ -41,9 +41,7 @@ def info(tables: Tables) -> Answer:
         "hasPhases": (tables.column("phase") != Phase.OTHER).any(),
         "caveat": summary.caveat(tables),
         "needsStacks": summary.NEEDS_STACKS,
-        "phases": [{"name": name, "colours": PHASE_COLOURS[name]} for name in PHASES],
-        "kinds": [{"name": name, "colours": KIND_COLOURS[name]} for name in KINDS],
-        "costly": {"ratio": COSTLY_RATIO, "colours": COSTLY_COLOUR},
+        **swatches(),
     }
 
 

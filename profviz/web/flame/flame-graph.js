@@ -30,6 +30,8 @@ export const FLAME_KEYS = [
  * @property {(node: number) => Tip} tip
  * @property {(node: number) => void} pick
  * @property {(node: number) => void} [hover]
+ * @property {() => void} [zoomOut] In place of zooming this graph alone.
+ * @property {(node: number) => number} [span] How much of the axis a zoom to a node shows, if not its width.
  */
 
 /** Draws a laid-out tree, and lets one zoom through it. It knows nothing of traces. */
@@ -81,13 +83,17 @@ export class FlameGraph {
     this.zoomTo(focus, false);
   }
 
-  /** @param {number} node */
-  zoomTo(node, glides = true) {
+  /** @param {number} wanted If it has no width, its closest ancestor that has. */
+  zoomTo(wanted, glides = true) {
     const { layout } = this;
-    if (!layout || layout.barOf[node] < 0) return;
+    if (!layout) return;
+    const node = pathTo(layout.parent, wanted).findLast((above) => layout.barOf[above] >= 0) ?? 0;
     this.focus = node;
     const bar = layout.barOf[node];
-    this.viewport[glides ? "glideTo" : "show"](layout.start[bar], layout.end[bar]);
+    this.viewport[glides ? "glideTo" : "show"](
+      layout.start[bar],
+      layout.start[bar] + (this.style.span?.(node) ?? layout.total[node]),
+    );
     this.surface.reveal(Math.max(0, layout.depth[node] - 1) * ROW_PX, (layout.depth[node] + 8) * ROW_PX);
     const path = pathTo(layout.parent, node);
     const crumbs = (path.length > MAX_CRUMBS ? [0, -1, ...path.slice(2 - MAX_CRUMBS)] : path).map((above) => {
@@ -130,8 +136,8 @@ export class FlameGraph {
   #onKey(key) {
     const { layout } = this;
     if (!layout) return false;
-    const from = this.cursor < 0 ? this.focus : this.cursor;
-    if (key === "0") this.zoomTo(0);
+    const from = this.cursor < 0 || layout.barOf[this.cursor] < 0 ? this.focus : this.cursor;
+    if (key === "0") (this.style.zoomOut ?? (() => this.zoomTo(0)))();
     else if (key === "Enter") this.style.pick(from);
     else if (key.startsWith("Arrow")) {
       const node = neighbour(layout, from, key);

@@ -1,0 +1,136 @@
+"""Sort the events of all runs into the rows of a diff, numbered alike in every run."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from profviz.analysis.diff.places import Places
+from profviz.analysis.diff.run import Run
+from profviz.analysis.modules import NO_MODULE
+from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
+from profviz.tables.calltree import GROUP, MODULE, Label
+from profviz.tables.forest import levels, nearest
+from profviz.tables.schema import PHASES, Kind, Phase
+
+GROUPINGS = ["module", "op", "phase", "kernel", "shapes", "path"]
+BETWEEN_OPS, NO_OP, HOST = "(between ops)", "(no op)", "(no kernel running)"
+
+
+class Grouping(NamedTuple):
+    keys: list[Any]
+    group: list[Ints]
+    """For each run, each event's group. One more entry at the end is for time that has no event."""
+    counted: list[Mask]
+    """For each run, the events that are a call of their group."""
+
+
+class _Numbers(dict[Hashable, int]):
+    def __missing__(self, key: Hashable) -> int:
+        return self.setdefault(key, len(self))
+
+    def of(self, key_of: Callable[..., Hashable], *columns: Array) -> Ints:
+        """The number of each row's key, which is worked out once for each distinct row."""
+        number, first = group_numbers(*columns)
+        distinct = zip(*(column[first].tolist() for column in columns), strict=True)
+        return np.array([self[key_of(*values)] for values in distinct], dtype=np.int64)[number]
+
+
+class Groupings:
+    def __init__(self, before: list[Run], after: list[Run]) -> None:
+        self.runs = [*before, *after]
+        # Modules and shapes can only be compared where every run has them.
+        self.has_modules = all(run.tables.texts("module") for run in self.runs)
+        self.has_shapes = all(run.tables.texts("shapes") for run in self.runs)
+        self.places = Places()
+        placed = {run: self.places.add(run.tables) for run in [*after, *before] if self.has_modules}
+        self.before_paths = {
+            place: path
+            for run in before[::-1]
+            for place, path in zip(placed.get(run, ()), run.tables.texts("module"), strict=False)
+        }
+        in_after = {place for run in after for place in placed.get(run, ())}
+        # A block that only one side has is one row, not a row for each layer in it.
+        is_shared = np.array(
+            [place in self.before_paths and place in in_after for place in range(len(self.places.paths))]
+        )
+        parent = np.array(self.places.parents, dtype=np.int64)
+        self._top = nearest(parent, take(is_shared.astype(bool), parent, True))
+        nothing = np.empty(0, dtype=np.int64)
+        self._place = {run: take(placed.get(run, nothing), run.tables.column("module")) for run in self.runs}
+
+    def by(self, name: str) -> Grouping:
+        if name == "path":
+            return self.paths
+        numbers = _Numbers()
+        groups = [self._number(numbers, run, name) for run in self.runs]
+        counted = [
+            run.tables.is_work & (run.window >= 0) if name == "kernel" else run.is_call for run in self.runs
+        ]
+        return Grouping(list(numbers), groups, counted)
+
+    def module_path(self, place: int) -> str:
+        return self.places.paths[place] if place >= 0 else NO_MODULE
+
+    def _number(self, numbers: _Numbers, run: Run, name: str) -> Ints:
+        tables, (code, names) = run.tables, run.names
+        texts = [*names, NO_OP, BETWEEN_OPS]
+        op = np.append(np.where(run.op >= 0, take(code, run.op), np.where(tables.is_host, -1, -2)), -1)
+        phase = np.append(tables.column("phase"), Phase.OTHER)
+        place = np.append(take(self._top, self._place[run]), -1)
+        if name == "op":
+            return numbers.of(texts.__getitem__, op)
+        if name == "phase":
+            return numbers.of(PHASES.__getitem__, phase)
+        if name == "module":
+            return numbers.of(lambda *key: key, place, phase)
+        if name == "kernel":
+            return numbers.of([*names, HOST].__getitem__, np.append(np.where(tables.is_work, code, -1), -1))
+        if name == "shapes":
+            shapes, known = (
+                np.append(take(tables.column("shapes"), run.op), -1),
+                [*tables.texts("shapes"), None],
+            )
+            return numbers.of(lambda one, shape: (texts[one], known[shape]), op, shapes)
+        # The finest parts, whose movements show the noise.
+        return numbers.of(lambda one, *key: (texts[one], *key), op, place, phase)
+
+    @cached_property
+    def paths(self) -> Grouping:
+        """Nodes of one tree: phase, modules, calls, kernels. A key is (parent, label, place)."""
+        nodes = _Numbers({(-1, Label("all", GROUP), -1): 0})
+        nodes.update({(0, Label(phase, GROUP), -1): node for node, phase in enumerate(PHASES, 1)})
+        groups = [self._nodes(nodes, run) for run in self.runs]
+        counted = [run.is_call | (run.tables.is_work & (run.window >= 0)) for run in self.runs]
+        return Grouping(list(nodes), groups, counted)
+
+    def _nodes(self, nodes: _Numbers, run: Run) -> Ints:
+        tables, (code, names) = run.tables, run.names
+
+        def home_key(place: int, phase: int) -> Hashable:
+            chain = []
+            while place >= 0:
+                chain.append(place)
+                place = self.places.parents[place]
+            key: Hashable = (0, Label(PHASES[phase], GROUP), -1)
+            for place in reversed(chain):
+                key = (nodes[key], Label(self.places.paths[place], MODULE), place)
+            return key
+
+        def call_key(parent: int, name: int, is_work: bool) -> Hashable:
+            return (parent, Label(names[name], Kind.KERNEL if is_work else Kind.OP), -1)
+
+        home = nodes.of(
+            home_key, np.append(self._place[run], -1), np.append(tables.column("phase"), Phase.OTHER)
+        )
+        is_member = (run.op == np.arange(len(tables))) | tables.is_work
+        above = np.where(is_member & tables.is_host, take(run.op, tables.parent), run.op)
+        above = np.where(take(home, above) == home[:-1], above, -1)
+        node = home.copy()
+        for rows in levels(above):
+            outer = np.where(above[rows] >= 0, node[above[rows]], home[rows])
+            node[rows] = outer
+            members = rows[is_member[rows]]
+            node[members] = nodes.of(call_key, node[members], code[members], tables.is_work[members])
+        return node

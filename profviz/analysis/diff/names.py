@@ -1,0 +1,28 @@
+"""The names by which two runs are matched, without what a vendor, an era or a compiler changes in them."""
+
+import re
+
+from profviz.analysis.backward import WRAPPER_PREFIX
+from profviz.tables.families import family_of
+
+_RULES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"(?<=Backward)\d+$", ""),
+        (r"^(?:cuda|cu|hip)(?:Ext)?(?:Module)?(?:Ext)?LaunchKernel\w*$", "cudaLaunchKernel"),
+        (r"^hip(?=[A-Z])", "cuda"),
+        (r"(?<=aten::)(_?)miopen_", r"\1cudnn_"),
+        (r"^Miopen(?=\w+Backward$)", "Cudnn"),
+        # Inductor numbers its graphs and kernels in the order that it meets them.
+        (r"^(Torch-Compiled Region): .*", r"\1"),
+        (r"^(## Call CompiledFxGraph) .*", r"\1 ##"),
+        (r"^(?:graph_\d+_)?((?:triton|cpp|mps)_\w*?fused\w*?)_\d+(?:_\d[\dde]*)?(?:\.kd)?$", r"\1"),
+    ]
+]
+
+
+def match_name(key: str) -> str:
+    name = family_of(key.removeprefix(WRAPPER_PREFIX))
+    for pattern, replacement in _RULES:
+        name = pattern.sub(replacement, name)
+    return name

@@ -1,0 +1,247 @@
+"""The comparison of traces."""
+
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.diff import settings
+from profviz.analysis.diff.comparison import (
+    ADDED,
+    FASTER,
+    REMOVED,
+    SAME,
+    SLOWER,
+    UNCLEAR,
+    VERDICT_DTYPE,
+    PairedTree,
+)
+from profviz.analysis.diff.figures import Figures, figures_of
+from profviz.analysis.diff.groupings import GROUPINGS, Groupings
+from profviz.analysis.diff.run import METRICS, Run
+from profviz.analysis.diff.verdict import Judgement, Noise, judge, measure_noise, run_interval
+from profviz.tables.arrays import Array, Ints
+from profviz.tables.calltree import MODULE, Label
+from profviz.tables.model import Tables
+from profviz.tables.schema import PHASES
+
+_EXACT = ("calls", "bytes")
+# Whole runs drift together, so their own interval must be clearer than a row's to decide alone.
+_WHOLE_ALPHA = 0.005
+_SAME_WHOLE = 0.02
+
+
+class _Judged(NamedTuple):
+    before: Figures
+    after: Figures
+    judgement: Judgement
+
+
+class TraceComparison:
+    def __init__(self, before: list[Tables], after: list[Tables], labels: tuple[str, str]) -> None:
+        self.labels = labels
+        self.sides = ([Run(tables) for tables in before], [Run(tables) for tables in after])
+        self._groupings = groupings = Groupings(*self.sides)
+        self.cautions = settings.cautions(*self.sides, labels)
+        every = [*before, *after]
+        has_work = any(tables.is_work.any() for tables in every)
+        offered = {
+            "device": has_work and all(tables.device_measured for tables in every),
+            "bytes": all(len(tables.memory) for tables in every),
+            "module": groupings.has_modules,
+            "kernel": has_work,
+            "shapes": groupings.has_shapes,
+        }
+        self.metrics = [metric for metric in METRICS if offered.get(metric, True)]
+        self.groupings = [by for by in GROUPINGS if offered.get(by, True)]
+        self._by, self._judged, self.noise = cache(groupings.by), cache(self._judge), cache(self._noise)
+        self._tables, self._pairs = cache(self._table), cache(self._groups_with_nodes)
+
+    def table(self, by: str, metric: str) -> pd.DataFrame:
+        return self._tables(by, metric).reset_index(drop=True)
+
+    def nodes(self, by: str, metric: str, row: int) -> Ints:
+        group, node = self._pairs(by)
+        wanted = self._tables(by, metric).index[row]
+        return node[np.searchsorted(group, wanted) : np.searchsorted(group, wanted, "right")]
+
+    def nodes_of_events(self, side: int) -> Ints:
+        """The node of each event of a side's first run."""
+        return self._by("path").group[side * len(self.sides[0])]
+
+    def tree(self, metric: str) -> PairedTree:
+        keys = self._by("path").keys
+        parent = np.array([key[0] for key in keys], dtype=np.int64)
+        before, after, _ = self._judged("path", metric)
+        whole = judge(before.summed(parent), after.summed(parent), self.noise(metric), metric in _EXACT)
+        whole.verdict[0] = self._whole_verdict(metric)
+        labels = [Label(self._named(label.name), label.kind) for _, label, _ in keys]
+        return PairedTree(parent, labels, before.mean.mean(axis=0), after.mean.mean(axis=0), whole.verdict)
+
+    def totals(self) -> pd.DataFrame:
+        rows = {metric: [side.mean() for side in self.run_totals(metric)] for metric in self.metrics}
+        verdicts = [self._whole_verdict(metric) for metric in self.metrics]
+        compiling = [np.mean([run.compile_ns for run in runs]) for runs in self.sides]
+        if any(compiling):
+            rows["compile"] = compiling
+            verdicts.append(
+                SAME
+                if compiling[0] == compiling[1]
+                else UNCLEAR
+                if all(compiling)
+                else ADDED
+                if compiling[1]
+                else REMOVED
+            )
+        frame = pd.DataFrame(
+            _changes(*np.array(list(rows.values())).T), index=pd.Index(list(rows), name="metric")
+        )
+        return frame.assign(verdict=pd.Categorical.from_codes(verdicts, dtype=VERDICT_DTYPE))
+
+    def settings(self) -> pd.DataFrame:
+        return settings.settings_frame(*self.sides)
+
+    def run_totals(self, metric: str) -> list[Array]:
+        """For each side, each run's mean step."""
+        return [
+            np.array([run.charges(metric).amount.sum() / run.step_count for run in runs])
+            for runs in self.sides
+        ]
+
+    def main_op(self, by: str, metric: str, row: int) -> str | None:
+        """The op that accounts for most of a row's change."""
+        wanted, change = self._tables(by, metric).index[row], np.zeros(len(self._by("op").keys))
+        runs = zip(self._groupings.runs, self._by(by).group, self._by("op").group, strict=True)
+        for index, (run, group, op) in enumerate(runs):
+            rows, _, amount = run.charges(metric)
+            side = int(index >= len(self.sides[0]))
+            weight = (2 * side - 1) / run.step_count / len(self.sides[side])
+            change += weight * np.bincount(op[rows], amount * (group[rows] == wanted), len(change))
+        share = change / (change.sum() or np.inf)
+        return self._named(self._by("op").keys[share.argmax()]) if share.max() >= 0.5 else None
+
+    def _groups_with_nodes(self, by: str) -> tuple[Ints, Ints]:
+        group, node = (np.concatenate(self._by(name).group) for name in (by, "path"))
+        size = len(self._by("path").keys)
+        pairs = np.sort(pd.unique(group * size + node))
+        return pairs // size, pairs % size
+
+    def _figures(self, by: str, metric: str) -> tuple[Figures, Figures]:
+        # By kernel, the calls that count are the kernels.
+        metric = "kernels" if (by, metric) == ("kernel", "calls") else metric
+        before, after = (
+            figures_of(runs, self._by(by), first, metric, self._groupings.has_shapes)
+            for runs, first in zip(self.sides, (0, len(self.sides[0])), strict=True)
+        )
+        return before, after
+
+    def _noise(self, metric: str) -> Noise:
+        return measure_noise(*self._figures("finest", metric))
+
+    def _judge(self, by: str, metric: str) -> _Judged:
+        before, after = self._figures(by, metric)
+        return _Judged(before, after, judge(before, after, self.noise(metric), metric in _EXACT))
+
+    def _whole_verdict(self, metric: str) -> int:
+        """The whole has changed if its runs say so, or if the rows that have changed account for it."""
+        before, after = self.run_totals(metric)
+        delta = after.mean() - before.mean()
+        direction = SLOWER if delta > 0 else FASTER
+        if metric in _EXACT:
+            return (
+                SAME
+                if delta == 0
+                else direction
+                if after.min() > before.max() or after.max() < before.min()
+                else UNCLEAR
+            )
+        if abs(delta) <= _SAME_WHOLE * before.mean():
+            return SAME
+        interval = run_interval(before, after, _WHOLE_ALPHA)
+        explained = 0.0
+        for by in ("module", "op"):
+            table = self._tables(by, metric)
+            decided = ~table["verdict"].isin(["same", "unclear"])
+            explained = max(explained, table["excess"][decided].sum() / delta)
+        is_clear = explained >= 0.5 or explained * abs(delta) >= 0.1 * min(before.mean(), after.mean())
+        return direction if is_clear or (interval and interval[0] * interval[1] > 0) else UNCLEAR
+
+    def _table(self, by: str, metric: str) -> pd.DataFrame:
+        """Indexed by group."""
+        before, after, judgement = self._judged(by, metric)
+        old_calls, new_calls = before.calls.mean(axis=0), after.calls.mean(axis=0)
+        work = np.select(
+            [~judgement.changed, new_calls > old_calls, new_calls < old_calls],
+            ["same", "more", "less"],
+            "other",
+        )
+        leading, trailing = self._key_columns(by)
+        frame = pd.DataFrame(
+            {
+                **{name: pd.array(texts, dtype="str") for name, texts in leading.items()},
+                **_changes(before.mean.mean(axis=0), after.mean.mean(axis=0)),
+                "before_calls": old_calls,
+                "after_calls": new_calls,
+                "verdict": pd.Categorical.from_codes(judgement.verdict, dtype=VERDICT_DTYPE),
+                "work": pd.array(work.tolist(), dtype="str"),
+                "excess": judgement.excess,
+                "excess_low": judgement.low,
+                "excess_high": judgement.high,
+                **{name: pd.array(texts, dtype="str") for name, texts in trailing.items()},
+            }
+        )
+        frame = frame.loc[frame[["before", "after", "before_calls", "after_calls"]].to_numpy().any(axis=1)]
+        frame = frame.iloc[np.lexsort((-frame["after"], -frame["delta"].abs()))]
+        frame.attrs["metric"] = metric
+        return frame
+
+    def _key_columns(self, by: str) -> tuple[dict[str, list[str | None]], dict[str, list[str | None]]]:
+        keys, groupings = self._by(by).keys, self._groupings
+        if by == "module":
+            modules = [groupings.module_path(place) for place, _ in keys]
+            earlier = [groupings.before_paths.get(place) for place, _ in keys]
+            return {"module": [*modules], "phase": [PHASES[phase] for _, phase in keys]}, {
+                "before_module": earlier
+            }
+        if by == "shapes":
+            return {
+                "key": [self._named(name) for name, _ in keys],
+                "shapes": [shapes for _, shapes in keys],
+            }, {}
+        if by == "path":
+            return {"key": [*self._path_texts()]}, {}
+        if by != "op":
+            return {"key": keys}, {}
+        forms = [[", ".join(sorted(side.get(name, ()))) or None for name in keys] for side in self._forms]
+        return {"key": [self._named(name) for name in keys]}, {
+            "before_names": forms[0],
+            "after_names": forms[1],
+        }
+
+    def _path_texts(self) -> list[str]:
+        keys, texts = self._by("path").keys, [""]
+        for parent, label, _ in keys[1:]:
+            outer = keys[parent][1]
+            is_submodule = label.kind == MODULE and outer.kind == MODULE
+            name = label.name.removeprefix(f"{outer.name}.") if is_submodule else self._named(label.name)
+            texts.append(f"{texts[parent]} > {name}" if parent else name)
+        return texts
+
+    @cached_property
+    def _forms(self) -> list[dict[str, set[str]]]:
+        sides: list[dict[str, set[str]]] = [{}, {}]
+        for side, runs in zip(sides, self.sides, strict=True):
+            for name, forms in (item for run in runs for item in run.forms().items()):
+                side.setdefault(name, set()).update(forms)
+        return sides
+
+    def _named(self, name: str) -> str:
+        """A family that ran in one form only goes by that form's name."""
+        forms = self._forms[0].get(name, set()) | self._forms[1].get(name, set())
+        return next(iter(forms)) if len(forms) == 1 else name
+
+
+def _changes(before: Array, after: Array) -> dict[str, Array]:
+    ratio = np.divide(after, before, out=np.full(len(before), np.nan), where=before > 0)
+    return {"before": before, "after": after, "delta": after - before, "ratio": ratio}

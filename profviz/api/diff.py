@@ -1,0 +1,196 @@
+"""`pv.diff` and `Diff`: what changed between two runs, where, and whether to believe it."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from profviz.analysis.diff.comparison import Comparison
+from profviz.analysis.diff.counts import CountsComparison
+from profviz.analysis.diff.traces import TraceComparison
+from profviz.api.checks import one_of
+from profviz.api.counts import Counts
+from profviz.api.opening import open_any
+from profviz.api.trace import Trace
+from profviz.tables.errors import TraceWarning
+from profviz.views.diff_summary import diff_sentences
+from profviz.views.summary import as_summary
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+    from profviz.views.widget import View
+
+_Run = Trace | Counts | str | os.PathLike[str]
+_TABS = ["flames", "difference", "timelines"]
+_NEEDED = {
+    "device": "Not every run has measured device work.",
+    "bytes": "Record every run with memory=True, or profile_memory=True.",
+}
+
+
+def diff(
+    before: _Run | Sequence[_Run], after: _Run | Sequence[_Run], *, labels: Sequence[str] | None = None
+) -> "Diff":
+    """Compare two runs. Each side is a `Trace`, a `Counts`, a path, or a list of repeated runs.
+
+    A `TraceWarning` says so if the sides were recorded with different options or devices.
+
+    >>> change = pv.diff(pv.example("transformer_fixed"), pv.example())
+    >>> change.table("module").loc[0, ["module", "phase", "verdict"]].tolist()
+    ['Net_0.Block_1.MLP_1', 'backward', 'slower']
+    """
+    if labels is not None and (isinstance(labels, str) or len(labels) != 2):
+        raise ValueError('labels takes one name for each side, such as ("main", "my branch").')
+    first, second = map(str, labels or ("before", "after"))
+    old, new = _runs(before, "before"), _runs(after, "after")
+    comparison: Comparison
+    if all(isinstance(run, Trace) for run in old + new):
+        comparison = TraceComparison(
+            [run._tables for run in old], [run._tables for run in new], (first, second)
+        )
+    elif all(isinstance(run, Counts) for run in old + new):
+        sides = ([table for counts in side for table in counts._runs] for side in (old, new))
+        comparison = CountsComparison(next(sides), next(sides), (first, second))
+    else:
+        raise TypeError("pv.diff compares traces with traces, and instruction counts with counts, not both.")
+    if comparison.cautions:
+        warnings.warn(" ".join(comparison.cautions), TraceWarning, stacklevel=2)
+    return Diff(comparison)
+
+
+def _runs(side: Any, name: str) -> list[Any]:
+    given = list(side) if isinstance(side, list | tuple) else [side]
+    runs = [run if isinstance(run, Trace | Counts) else open_any(run) for run in given]
+    if not runs or any(isinstance(run, Trace) and len(run._tables) == 0 for run in runs):
+        raise ValueError(f"{name} is empty, so there is nothing to compare.")
+    return runs
+
+
+class Diff:
+    """The comparison of two sides. Get one from `pv.diff`. Costs are those of the mean step.
+
+    >>> change = pv.diff(pv.example("transformer_fixed"), pv.example())
+    >>> "MLP_1" in change.summary()
+    True
+    """
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+
+    def table(self, by: str = "op", metric: str | None = None) -> pd.DataFrame:
+        """Self cost on each side with a verdict, largest change first. The deltas sum to the whole change.
+
+        `by` is "op", "module" (with phase), "phase", "kernel", "shapes" or "path"; for counts "op",
+        "library" or "path". `metric` is "wall", "host", "device", "calls" or "bytes"; for counts
+        "instructions".
+
+        >>> pv.diff(trace, trace).table("phase")["verdict"].unique().tolist()
+        ['same']
+        """
+        return self._comparison.table(_grouping(self._comparison, by), _metric(self._comparison, metric))
+
+    def totals(self) -> pd.DataFrame:
+        """The whole step in each metric, with a verdict, and beside them the time spent compiling.
+
+        >>> float(pv.diff(trace, trace).totals().loc["wall", "ratio"])
+        1.0
+        """
+        return self._comparison.totals()
+
+    def settings(self) -> pd.DataFrame:
+        """The settings and counters that differ.
+
+        >>> pv.diff(trace, trace).settings().empty
+        True
+        """
+        return self._comparison.settings()
+
+    def summary(self) -> str:
+        """How the step changed, the main causes, and whether they are more work or slower work.
+
+        >>> "on both sides" in pv.diff(trace, trace).summary()
+        True
+        """
+        return as_summary(diff_sentences(self._comparison))
+
+    @property
+    def show(self) -> "DiffShow":
+        """The widget: `diff.show()`.
+
+        >>> view = pv.diff(trace, trace).show("difference")
+        """
+        return DiffShow(self._comparison)
+
+    @property
+    def plot(self) -> "DiffPlot":
+        """The plotly figures.
+
+        >>> figure = pv.diff(trace, trace).plot.waterfall()
+        """
+        return DiffPlot(self._comparison)
+
+    def __repr__(self) -> str:
+        return f"<Diff: {self.summary().splitlines()[0]}>"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return self.show()._repr_mimebundle_(**options)
+
+
+class DiffShow:
+    """Call it for the widget: the summary, the pictures in tabs, and a table that drives them."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+
+    def __call__(
+        self,
+        tab: Literal["flames", "difference", "timelines"] = "flames",
+        *,
+        by: str | None = None,
+        metric: str | None = None,
+    ) -> "View":
+        from profviz.views.queries.diff import DiffSource
+        from profviz.views.widget import View
+
+        comparison = self._comparison
+        source = DiffSource(comparison)
+        table = {"by": _grouping(comparison, by), "metric": _metric(comparison, metric)}
+        return View(source, source.tabs, {"tab": one_of("tab", tab, source.tabs), "table": table})
+
+    def __repr__(self) -> str:
+        return f"Call diff.show(), or name a tab: {', '.join(map(repr, _TABS))}."
+
+
+class DiffPlot:
+    """The figures of a diff."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+
+    def waterfall(self, by: str | None = None, metric: str | None = None, *, top: int = 8) -> "Figure":
+        """From the old total to the new, by the `top` largest changes and the rest.
+
+        >>> figure = pv.diff(trace, trace).plot.waterfall("op", top=3)
+        """
+        from profviz.views.diff_figures import waterfall_figure
+
+        comparison = self._comparison
+        return waterfall_figure(comparison, _grouping(comparison, by), _metric(comparison, metric), top)
+
+    def __repr__(self) -> str:
+        return "Call diff.plot.waterfall()."
+
+
+def _grouping(comparison: Comparison, by: str | None) -> str:
+    # Without modules, kernels or shapes these tables are still right: all is in one named remainder.
+    known = [*comparison.groupings, *(["module", "kernel", "shapes"] if "wall" in comparison.metrics else [])]
+    return comparison.groupings[0] if by is None else str(one_of("by", by, list(dict.fromkeys(known))))
+
+
+def _metric(comparison: Comparison, metric: str | None) -> str:
+    if metric in _NEEDED and metric not in comparison.metrics and "wall" in comparison.metrics:
+        raise ValueError(f"metric={metric!r} was not measured. {_NEEDED[metric]}")
+    return comparison.metrics[0] if metric is None else str(one_of("metric", metric, comparison.metrics))

@@ -1,0 +1,23 @@
+"""Open a file that may hold a trace or instruction counts."""
+
+import os
+from typing import Any
+
+from profviz.api.counts import Counts, load_callgrind
+from profviz.api.loading import load
+from profviz.api.trace import Trace
+from profviz.readers.callgrind import is_callgrind
+from profviz.readers.callgrind_stats import is_callgrind_stats
+from profviz.readers.folder import trace_files
+from profviz.readers.stream import open_stream
+
+
+def open_any(source: Any, *, strict: bool = False) -> Trace | Counts:
+    holds_counts = is_callgrind_stats(source)
+    if isinstance(source, str | os.PathLike):
+        source = os.path.expanduser(os.fsdecode(source))
+        # A pipe can be read only once, so it can't be looked into first.
+        if "://" in source or os.path.isfile(source) or not os.path.exists(source):
+            with open_stream(trace_files(source)[0], progress=False) as stream:
+                holds_counts = is_callgrind(stream.peek())
+    return load_callgrind(source, strict=strict) if holds_counts else load(source, strict=strict)

@@ -1,0 +1,47 @@
+"""A cost in the unit of its metric, and the rows of a diff in words."""
+
+import pandas as pd
+
+from profviz.analysis.modules import NO_MODULE
+from profviz.tables.schema import Kind
+from profviz.tables.units import format_bytes, format_ns
+from profviz.views.labels import module_label, short_label
+
+TIME_METRICS = ("wall", "host", "device", "compile")
+
+
+def format_amount(value: float, metric: str, signed: bool = False) -> str:
+    sign = "+" if signed and value > 0 else ""
+    if metric in TIME_METRICS:
+        return sign + format_ns(value)
+    return sign + (format_bytes(value) if metric == "bytes" else f"{value:,.1f}".removesuffix(".0"))
+
+
+def row_texts(table: pd.DataFrame, by: str) -> tuple[list[str], list[str]]:
+    """A short label and a full name for each row."""
+    if by == "module":
+        rows = list(zip(table["module"], table["phase"], strict=True))
+        labels = [
+            f"{phase}, no module" if path == NO_MODULE else f"{short_label(module_label(path, 2))} {phase}"
+            for path, phase in rows
+        ]
+        return labels, [f"{path} {phase}" for path, phase in rows]
+    names = table["key"].tolist()
+    if by == "path":
+        parts = [name.split(" > ") for name in names]
+        return [" > ".join(map(short_label, path[-3:])) for path in parts], names
+    labels = [
+        short_label(name, Kind.KERNEL if by == "kernel" or "library" in table else Kind.OP) for name in names
+    ]
+    if by == "shapes":
+        shapes = table["shapes"].fillna("").tolist()
+        labels, names = (
+            [f"{one} {dims}".strip() for one, dims in zip(texts, shapes, strict=True)]
+            for texts in (labels, names)
+        )
+    for row, (old, new) in enumerate(
+        zip(table.get("before_names", ()), table.get("after_names", ()), strict=True)
+    ):
+        if isinstance(old, str) and isinstance(new, str) and set(old.split(", ")).isdisjoint(new.split(", ")):
+            labels[row] = names[row] = f"{old} → {new}"
+    return labels, names

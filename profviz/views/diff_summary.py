@@ -1,0 +1,134 @@
+"""A comparison of traces in a few plain sentences."""
+
+from typing import Any
+
+import numpy as np
+
+from profviz.analysis.diff.comparison import Comparison
+from profviz.analysis.diff.counts import CountsComparison
+from profviz.analysis.diff.groupings import BETWEEN_OPS
+from profviz.analysis.diff.traces import TraceComparison
+from profviz.analysis.diff.verdict import ALPHA, run_interval
+from profviz.analysis.modules import NO_MODULE
+from profviz.tables.units import counted, format_ns, format_share
+from profviz.views.counts_summary import counts_sentences
+from profviz.views.labels import module_label, short_label
+
+_CAUSES = 3
+_LEAST_CAUSE = 0.1
+_NOTABLE_SHIFT = 0.05
+_PHASE_WORDS = {"data": "data loading", "optimizer": "the optimizer", "other": "work in no phase"}
+
+
+def diff_sentences(comparison: Comparison) -> list[str]:
+    if isinstance(comparison, CountsComparison):
+        return counts_sentences(comparison)
+    assert isinstance(comparison, TraceComparison)
+    verdict = comparison.totals()["verdict"]["wall"]
+    causes = _causes(comparison)
+    found = [_headline(comparison), *causes, _rest(comparison, verdict, bool(causes)), _compiling(comparison)]
+    return [sentence for sentence in [*found, *comparison.cautions] if sentence]
+
+
+def signed_ns(ns: float) -> str:
+    return f"{'+' if ns > 0 else ''}{format_ns(ns)}"
+
+
+def _headline(comparison: TraceComparison) -> str:
+    before, after = comparison.run_totals("wall")
+    old, new = before.mean(), after.mean()
+    what = "A step" if any(run.has_steps for runs in comparison.sides for run in runs) else "The run"
+    first, second = (
+        ("", "") if comparison.labels == ("before", "after") else (f" ({one})" for one in comparison.labels)
+    )
+    if old == new:
+        return f"{what} takes {format_ns(old)} on both sides."
+    way = "longer" if new > old else "shorter"
+    change = f"{signed_ns(new - old)}, or {format_share(abs(new - old), old)} {way}"
+    if interval := run_interval(before, after, ALPHA):
+        runs = f"{len(before)} and {len(after)} runs"
+        change += f" (95% interval from {runs}: {signed_ns(interval[0])} to {signed_ns(interval[1])})"
+    return f"{what} went from {format_ns(old)}{first} to {format_ns(new)}{second}: {change}."
+
+
+def _causes(comparison: TraceComparison) -> list[str]:
+    """By module where that explains most, else by phase or by op."""
+    whole = float(np.diff([side.mean() for side in comparison.run_totals("wall")])[0])
+    options = []
+    for by, preference in (("module", 1.0), ("phase", 0.8), ("op", 0.7)):
+        if by in comparison.groupings or by == "phase":
+            table = comparison.table(by, "wall")
+            decided = table[~table["verdict"].isin(["same", "unclear"])].head(_CAUSES)
+            decided = decided[decided["delta"].abs() >= _LEAST_CAUSE * decided["delta"].abs().max()]
+            options.append((preference * decided["delta"].abs().sum(), by, decided))
+    _, by, decided = max(options, key=lambda option: option[0])
+    return [_cause(comparison, by, row, whole) for row in decided.itertuples()]
+
+
+def _cause(comparison: TraceComparison, by: str, row: Any, whole: float) -> str:
+    if by == "op":
+        swapped = isinstance(row.before_names, str) and isinstance(row.after_names, str)
+        swapped = swapped and row.before_names != row.after_names
+        subject = f"{row.after_names} (it was {row.before_names})" if swapped else short_label(row.key)
+        subject = "The time between ops" if row.key == BETWEEN_OPS else subject
+    elif by == "module" and row.module != NO_MODULE:
+        subject = f"The {row.phase} of {short_label(module_label(row.module, 3))}"
+    else:
+        phase = row.key if by == "phase" else row.phase
+        outside = " outside modules" if by == "module" and phase not in _PHASE_WORDS else ""
+        subject = (_PHASE_WORDS.get(phase, phase) + outside).capitalize()
+    size = format_ns(abs(row.delta))
+    effect = {"added": f"is new and takes {size}", "removed": f"is gone, which saves {size}"}.get(
+        row.verdict, f"is {size} {row.verdict}"
+    )
+    if 0 < row.delta / (whole or np.inf) <= 3:
+        effect += f", {format_share(abs(row.delta), abs(whole))} of the change"
+    if row.verdict in ("added", "removed"):
+        return f"{subject} {effect}."
+    calls = f"{row.before_calls:,.0f} calls became {row.after_calls:,.0f}"
+    reason = {
+        "same": f"It does the same work {'more slowly' if row.delta > 0 else 'faster'}",
+        "other": "It makes as many calls, but to other ops or on other shapes",
+    }.get(row.work, f"It does {row.work} work: {calls}")
+    op = None if by == "op" else comparison.main_op(by, "wall", row.Index)
+    place = "between its ops" if op == BETWEEN_OPS else f"in {short_label(op or '')}"
+    return f"{subject} {effect}. {reason}{f', and most of the difference is {place}' if op else ''}."
+
+
+def _rest(comparison: TraceComparison, verdict: str, has_causes: bool) -> str:
+    """What the rows without a verdict did."""
+    table = comparison.table(comparison.groupings[0], "wall")
+    rest = table[table["verdict"].isin(["same", "unclear"]) & (table["work"] == "same")]
+    old, change = rest["before"].sum(), rest["delta"].sum()
+    alike = ""
+    if abs(change) >= _NOTABLE_SHIFT * table["before"].sum():
+        way = "slower" if change > 0 else "faster"
+        share = format_share(abs(change), old)
+        alike = f"Everything {'else ' * has_causes}is {way} alike, by {share}, for the same work"
+    if verdict == "same" and not has_causes:
+        return "No module or op changed by more than the noise."
+    if verdict in ("slower", "faster") and not has_causes:
+        spread = alike or "The change is spread over the whole step"
+        return f"{spread}, in every run: look at the machine and at diff.settings()."
+    if has_causes and verdict != "unclear":
+        return f"{alike}, which may be noise." if alike else ""
+    if min(map(len, comparison.sides)) < 3:
+        remedy = "record three or more runs a side, in turn and on a quiet machine, and pass them as lists"
+    else:
+        remedy = "record more runs, in turn and on a quiet machine"
+    cause = f"{alike}, as on a machine under other load" if alike else "The difference is spread as noise is"
+    stands_out = "" if has_causes else " No module or op stands out."
+    return f"{cause}, so the change of the whole is unclear.{stands_out} To decide, {remedy}."
+
+
+def _compiling(comparison: TraceComparison) -> str:
+    old, new = (float(np.mean([run.compile_ns for run in runs])) for runs in comparison.sides)
+    if not old and not new:
+        return ""
+    dropped = sum(run.compiling_steps for runs in comparison.sides for run in runs)
+    also = (
+        f", and so {'is' if dropped == 1 else 'are'} the {counted(dropped, 'step')} that compiled"
+        if dropped
+        else ""
+    )
+    return f"Compiling went from {format_ns(old)} to {format_ns(new)}. It is left out above{also}."

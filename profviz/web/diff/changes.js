@@ -1,0 +1,118 @@
+import { Memo } from "../shell.js";
+import { dropdown, segmented } from "../ui/controls.js";
+import { el } from "../ui/dom.js";
+import { counted, formatCount, formatRatio } from "../ui/format.js";
+import { Table } from "../ui/table.js";
+import { DiffState } from "./state.js";
+
+/** @import { Shell } from "../shell.js" */
+/** @import { Column } from "../ui/table.js" */
+/** @import { DiffTable } from "./types.js" */
+
+/** The table under a diff's pictures. A click on a row marks it in them. */
+export class ChangesTable {
+  /** @type {[string, string][]} */
+  keys = [["Esc", "Mark nothing"]];
+  note = el("span", "pv-muted");
+  /** @type {Memo<DiffTable>} */
+  #data = new Memo();
+  #picked = -1;
+
+  /** @param {Shell} shell */
+  constructor(shell) {
+    this.shell = shell;
+    this.state = DiffState.of(shell);
+    const { info, options } = this.state;
+    this.table = new Table("Changes", "", (row) => this.#pick(row));
+    this.table.isMarked = (row) => row >= 0 && row === this.#picked;
+    this.table.element.classList.add("pv-short");
+    /** @type {(name: "by" | "metric") => (value: string) => void} */
+    const set = (name) => (value) => {
+      options[name] = value;
+      this.table.element.scrollTop = 0;
+      this.#pick(-1);
+    };
+    const titled = (/** @type {string} */ word) => word[0].toUpperCase() + word.slice(1);
+    /** @type {[string, string][]} */
+    const groupings = info.groupings.map((by) => [by, titled(by)]);
+    /** @type {[string, string][]} */
+    const metrics = info.metrics.map(({ name, isTime }) => [name, titled(name) + (isTime ? " time" : "")]);
+    const toolbar = el(
+      "div",
+      "pv-toolbar",
+      segmented("Rows", groupings, options.by, set("by")),
+      dropdown("Metric", metrics, options.metric, set("metric")),
+      this.note,
+    );
+    this.element = el("section", "pv-footer", toolbar, this.table.element);
+  }
+
+  async sync() {
+    const { shell } = this;
+    const options = { ...this.state.options };
+    const data = await this.#data.get(options, () => shell.askOther("table", options));
+    const rows = [...data.names.keys()].filter((row) => shell.matches(data.names[row]));
+    this.table.show(this.#columns(data, options.metric), rows, "No name matches the search.");
+    const rest = data.leftOut ? ` ${counted(data.leftOut, "smaller change")} left out.` : "";
+    this.note.textContent = `Self cost. Click a row to mark it above.${rest}`;
+  }
+
+  /** @param {string} key */
+  key(key) {
+    if (key === "Escape") this.#pick(-1);
+    return key === "Escape";
+  }
+
+  /** @param {number} row */
+  #pick(row) {
+    const data = this.#data.value;
+    this.#picked = row;
+    this.state.mark(
+      data && row >= 0 ? [...data.nodes.subarray(data.nodeStarts[row], data.nodeStarts[row + 1])] : [],
+    );
+  }
+
+  /**
+   * @param {DiffTable} data
+   * @param {string} metric
+   * @returns {Column[]}
+   */
+  #columns({ names, labels, columns, verdict }, metric) {
+    const { state } = this;
+    const { before_calls: beforeCalls, after_calls: afterCalls, delta, ratio } = columns;
+    /** @type {(side: number) => Column} */
+    const cost = (side) => ({
+      // Two sides may be given one label, and a table sorts by title.
+      title: state.info.labels[side] + " ".repeat(side),
+      width: "minmax(70px, 1fr)",
+      value: (row) => columns[side ? "after" : "before"][row],
+      format: (value) => state.amount(value, metric),
+    });
+    return [
+      { title: "Name", width: "minmax(130px, 4fr)", value: (row) => labels[row], tip: (row) => names[row] },
+      cost(0),
+      cost(1),
+      {
+        title: "Change",
+        width: "minmax(96px, 1.6fr)",
+        value: (row) => delta[row],
+        format: (value) => state.amount(value, metric, true),
+        bar: (row) => state.colour(delta[row], verdict[row], 0.8),
+      },
+      { title: "Ratio", width: "58px", value: (row) => ratio[row], format: formatRatio },
+      {
+        title: "Calls",
+        width: "minmax(92px, 1.4fr)",
+        value: (row) => afterCalls[row] - beforeCalls[row],
+        format: (change, row) =>
+          (change ? `${formatCount(beforeCalls[row])} → ` : "") + formatCount(afterCalls[row]),
+      },
+      {
+        title: "Verdict",
+        width: "76px",
+        value: (row) => state.info.verdicts[verdict[row]],
+        isAlarming: (row) => ["slower", "added"].includes(state.info.verdicts[verdict[row]]),
+      },
+    ];
+  }
+}

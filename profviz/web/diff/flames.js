@@ -1,0 +1,172 @@
+import { FLAME_KEYS, FlameGraph } from "../flame/flame-graph.js";
+import { layOut, outermost, totals } from "../flame/flame-layout.js";
+import { Memo } from "../shell.js";
+import { legend } from "../ui/controls.js";
+import { el, fill } from "../ui/dom.js";
+import { DiffState } from "./state.js";
+
+/** @import { Shell } from "../shell.js" */
+/** @import { Tree } from "./state.js" */
+
+/** Stands for the differential graph, where a side is expected. */
+const BOTH = 2;
+
+/**
+ * Flame graphs of a diff, which zoom and point together: one for each side, or the differential one.
+ * The coloured part of a frame is how much it grew or shrank.
+ */
+export class DiffFlames {
+  keys = FLAME_KEYS;
+  legend = el("div", "pv-legend");
+  /** @type {Tree | null} */
+  #tree = null;
+  /** Each node's width in the differential graph: room for the larger side. @type {Float64Array} */
+  #widths = new Float64Array();
+  /** @type {Memo<void>} */
+  #marks = new Memo();
+  /** @type {number[]} */
+  #matches = [];
+  #focus = 0;
+  #isMoving = false;
+
+  /**
+   * @param {Shell} shell
+   * @param {boolean} isDifferential
+   */
+  constructor(shell, isDifferential) {
+    this.shell = shell;
+    this.state = DiffState.of(shell);
+    this.sides = isDifferential ? [BOTH] : [0, 1];
+    this.titles = this.sides.map(() => el("h4"));
+    this.graphs = this.sides.map((side) => this.#graph(side));
+    for (const graph of this.graphs) graph.viewport.listeners.push(() => this.#follow(graph));
+    const panes = this.graphs.map(({ surface }, index) =>
+      el("div", "pv-pane", this.titles[index], surface.element),
+    );
+    const toolbar = el("div", "pv-toolbar", this.graphs[this.graphs.length - 1].crumbs, this.legend);
+    this.element = el("div", "pv-view", toolbar, el("div", "pv-panes", ...panes));
+  }
+
+  get tree() {
+    return /** @type {Tree} */ (this.#tree);
+  }
+
+  async sync() {
+    const { shell, state } = this;
+    const tree = await state.tree();
+    if (tree !== this.#tree) this.#show(tree);
+    await this.#marks.get([tree.metric, state.markVersion], () => {
+      const wanted = new Set(state.marked);
+      const marked = outermost({ parent: tree.parent, total: this.#widths }, (node) => wanted.has(node));
+      for (const graph of this.graphs) graph.marked = marked;
+      if (state.markVersion) this.#zoom(marked.length === 1 ? marked[0] : 0);
+    });
+    const matching = tree.names.map((name) => shell.matches(name));
+    const isMatch = shell.search
+      ? (/** @type {number} */ node) => node > 0 && matching[tree.label[node]]
+      : null;
+    for (const graph of this.graphs) graph.isMatch = isMatch;
+    if (isMatch) {
+      this.#matches = outermost({ parent: tree.parent, total: this.#widths }, isMatch);
+      const sums = tree.total.map((total) => this.#matches.reduce((sum, node) => sum + total[node], 0));
+      shell.showMatches(
+        this.#matches.length ? sums.map((sum) => state.amount(sum, tree.metric)).join(" → ") : "No match",
+      );
+    }
+    fill(this.legend, ...legend(state.legend()));
+    await Promise.all(this.graphs.map(({ surface }) => surface.drawn()));
+  }
+
+  /** @param {number} direction */
+  nextMatch(direction) {
+    const count = this.#matches.length;
+    if (count) this.#zoom(this.#matches[(this.#matches.indexOf(this.#focus) + direction + count) % count]);
+  }
+
+  /** @param {number} side */
+  #graph(side) {
+    const { shell, state } = this;
+    const delta = (/** @type {number} */ node) => this.tree.total[1][node] - this.tree.total[0][node];
+    const width = (/** @type {number} */ node) =>
+      (side === BOTH ? this.#widths : this.tree.total[side])[node];
+    /** @type {import("../flame/flame-graph.js").FlameStyle} */
+    const style = {
+      label: (node) => this.tree.labels[this.tree.label[node]],
+      figure: (node) =>
+        state.amount(side === BOTH ? delta(node) : width(node), this.tree.metric, side === BOTH),
+      colour: () => shell.theme.colours.line,
+      parts: (node) => {
+        const shows = side === BOTH || (side === 1) === delta(node) > 0;
+        return shows
+          ? [[Math.abs(delta(node)) / width(node), state.colour(delta(node), this.tree.verdict[node])]]
+          : null;
+      },
+      tip: (node) => state.tip(this.tree, node),
+      pick: (node) => this.#zoom(node),
+      zoomOut: () => this.#zoom(0),
+      span: (node) =>
+        side === BOTH ? width(node) : Math.max(...this.tree.total.map((total) => total[node])),
+      hover: (node) => {
+        for (const graph of this.graphs) {
+          graph.cursor = node;
+          graph.surface.invalidate();
+        }
+      },
+    };
+    return new FlameGraph(shell, style, side === BOTH ? "Differential flame graph" : state.info.labels[side]);
+  }
+
+  /** @param {Tree} tree */
+  #show(tree) {
+    const { parent, own, label, keepsOrder, total, metric } = tree;
+    const { state } = this;
+    this.#tree = tree;
+    this.#widths = totals(
+      parent,
+      own[0].map((before, node) => Math.max(before, own[1][node])),
+    );
+    /** @type {(one: number, other: number) => number} */
+    const compare = (one, other) => {
+      const [first, second] = [keepsOrder[label[one]], keepsOrder[label[other]]];
+      return second - first || (first ? 0 : this.#widths[other] - this.#widths[one]) || one - other;
+    };
+    this.#isMoving = true;
+    const layouts = this.sides.map((side) =>
+      layOut(parent, side === BOTH ? this.#widths : total[side], compare),
+    );
+    for (const [index, graph] of this.graphs.entries()) {
+      graph.show(layouts[index], 0);
+      graph.surface.fit(Math.max(...layouts.map(({ rows }) => rows)) * 20, 160, 340);
+      // There is room past the end, so that the smaller side can keep the larger one's scale.
+      if (this.graphs.length > 1) graph.viewport.last += Math.max(total[0][0], total[1][0]);
+      const texts = [0, 1].map(
+        (side) => `${state.info.labels[side]} ${state.amount(total[side][0], metric)}`,
+      );
+      this.titles[index].textContent = texts[this.sides[index]] ?? texts.join(" → ");
+    }
+    this.#zoom(this.#focus);
+  }
+
+  /** @param {number} node */
+  #zoom(node) {
+    this.#focus = node;
+    this.#isMoving = true;
+    for (const graph of this.graphs) graph.zoomTo(node, this.graphs.length === 1);
+    this.#isMoving = false;
+  }
+
+  /**
+   * The other graph takes the same scale, measured from its own frame of the focus.
+   * @param {FlameGraph} moved
+   */
+  #follow(moved) {
+    if (this.#isMoving) return;
+    this.#isMoving = true;
+    const startOf = (/** @type {FlameGraph} */ { layout, focus }) => layout?.start[layout.barOf[focus]] ?? 0;
+    for (const graph of this.graphs.filter((other) => other !== moved)) {
+      const low = moved.viewport.low - startOf(moved) + startOf(graph);
+      graph.viewport.show(low, low + moved.viewport.span);
+    }
+    this.#isMoving = false;
+  }
+}

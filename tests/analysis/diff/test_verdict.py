@@ -1,0 +1,71 @@
+import pytest
+
+import profviz as pv
+from tests.analysis.diff.runs import decided, run
+
+
+@pytest.mark.parametrize("conditions", [{}, {"speed": 1.8}, {"stalls": 0.08}, {"steps": 20}])
+def test_the_same_code_under_other_conditions_raises_no_alarm(conditions):
+    for seed in range(3):
+        diff = pv.diff(run(seed), run(seed + 100, **conditions))
+        assert decided(diff.table("module")) == decided(diff.table("op")) == {}
+        assert diff.totals()["verdict"]["wall"] in ("same", "unclear")
+
+
+def test_everything_slower_alike_is_said_with_what_would_decide():
+    summary = pv.diff(run(0), run(1, speed=1.8)).summary()
+    assert "Everything is slower alike" in summary
+    assert "three or more runs" in summary
+
+
+@pytest.mark.parametrize(
+    ("plant", "words"), [((8, 100), "more work: 4 calls became 8"), ((4, 220), "more slowly")]
+)
+def test_a_planted_layer_is_named_with_its_kind_of_change(plant, words):
+    diff = pv.diff(run(0), run(1, layers={3: plant}))
+    assert decided(diff.table("module")) == {"Layer_3": "slower"}
+    assert diff.totals()["verdict"]["wall"] == "slower"
+    assert words in diff.summary()
+    assert decided(pv.diff(run(1, layers={3: plant}), run(0)).table("module")) == {"Layer_3": "faster"}
+
+
+def test_a_regression_is_found_against_a_slower_machine():
+    diff = pv.diff(run(0, speed=1.5), run(1, layers={3: (4, 450)}))
+    assert decided(diff.table("module")) == {"Layer_3": "slower"}
+
+
+def test_repeats_decide_what_one_run_cannot_and_narrow_the_interval():
+    def compare(count):
+        after = [run(seed + 100, layers={3: (4, 128)}) for seed in range(count)]
+        return pv.diff([run(seed) for seed in range(count)], after)
+
+    once, often = (compare(count).table("module").set_index("module").loc["Layer_3"] for count in (1, 5))
+
+    assert (once["verdict"], often["verdict"]) == ("unclear", "slower")
+    assert often["excess_low"] < 4 * 28_000 < often["excess_high"]
+    assert often["excess_high"] - often["excess_low"] < once["excess_high"] - once["excess_low"]
+    assert "95% interval from 5 and 5 runs" in compare(5).summary()
+
+
+def test_a_slowdown_of_everything_in_every_run_is_the_wholes_and_no_layers():
+    diff = pv.diff([run(seed) for seed in range(3)], [run(seed, speed=1.3) for seed in range(3, 6)])
+    assert diff.totals()["verdict"]["wall"] == "slower"
+    assert decided(diff.table("module")) == {}
+
+
+@pytest.mark.parametrize("before", ["before", "before_noisy"])
+def test_the_public_regression_is_first_and_slower(shared_trace, before):
+    diff = pv.diff(shared_trace(f"transformer/{before}"), shared_trace("transformer/after"))
+    first = diff.table("module").iloc[0]
+    assert first[["module", "phase", "verdict"]].tolist() == ["Net_0.Block_2.MLP_2", "backward", "slower"]
+
+
+def test_the_public_noisy_run_changes_no_module_or_op(shared_trace):
+    diff = pv.diff(shared_trace("transformer/before"), shared_trace("transformer/before_noisy"))
+    assert decided(diff.table("module")) == decided(diff.table("op")) == {}
+
+
+def test_more_loader_workers_put_the_gain_on_data_loading(shared_trace):
+    diff = pv.diff(shared_trace("k2021jun_resnet50_w0"), shared_trace("k2021jun_resnet50_w4"))
+    assert diff.table("phase").iloc[0][["key", "verdict"]].tolist() == ["data", "faster"]
+    assert diff.summary().splitlines()[1].startswith("Data loading is")

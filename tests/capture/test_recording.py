@@ -1,0 +1,305 @@
+"""`pv.record`: steps, stopping, threads, labels, metadata and refusals."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch.profiler import profile, record_function, schedule
+
+import profviz as pv
+from profviz.capture import private
+from tests.models import training
+
+
+def notes(trace):
+    return set(trace.notes["kind"])
+
+
+def named(trace, name):
+    return trace.events[trace.events["name"] == name]
+
+
+def on_a_thread(work, name=None):
+    with ThreadPoolExecutor(1, name or "") as pool:
+        return pool.submit(work).result()
+
+
+def test_n_calls_give_n_steps_and_later_work_has_none():
+    with pv.record() as run:
+        for _ in range(3):
+            torch.ones(2)
+            run.step()
+        torch.zeros(2)
+
+    assert run.trace.steps().index.tolist() == [0, 1, 2]
+    assert named(run.trace, "aten::ones")["step"].tolist() == [0, 1, 2]
+    assert named(run.trace, "aten::zeros")["step"].tolist() == [-1]
+    assert notes(run.trace) == set()
+
+
+def test_warmup_is_left_out_and_steps_stop_the_recording():
+    with pv.record(warmup=2, steps=3) as run:
+        for size in range(1, 8):
+            torch.ones(size).sum()
+            run.step()
+        assert not private.profiler_is_running()
+        sums = run.trace.events.query("name == 'aten::sum' and shapes.str.count(',') == 1")
+
+    assert [json.loads(shapes)[0] for shapes in sums["shapes"]] == [[3], [4], [5]]
+    assert sums["step"].tolist() == [0, 1, 2]
+
+
+def test_a_block_that_ends_in_the_warmup_says_so():
+    with pv.record(warmup=3) as run:
+        run.step()
+
+    with pytest.raises(pv.TraceError, match="after 1 of its 3 warm-up steps"):
+        _ = run.trace
+
+
+def test_an_empty_block_gives_a_trace_and_a_note():
+    with pv.record(stacks=False) as run:
+        pass
+
+    assert notes(run.trace) == {"nothing_recorded"}
+    assert run.trace.ops().empty
+
+
+def test_an_exception_propagates_and_leaves_the_partial_trace():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.Linear(4, 1))
+
+    with pytest.raises(RuntimeError, match="cannot be multiplied"), pv.record(model) as run:
+        model(torch.ones(2))
+
+    assert named(run.trace, "aten::linear")["module"].tolist() == ["model.0", "model.1"]
+    assert not private.profiler_is_running()
+    assert private.call_override(model) is None
+
+
+def test_ops_are_those_that_torch_counts_and_our_frames_are_absent():
+    job = training()
+    job.step()
+    with profile(experimental_config=private.all_threads_config()) as theirs:
+        job.step()
+    with pv.record(job.model) as run:
+        job.step()
+        run.step()
+
+    assert run.trace.ops()["calls"].to_dict() == {row.key: row.count for row in theirs.key_averages()}
+    ours = r"profviz[/:]|is_dynamo_compiling|RecordFunctionFast|time_ns"
+    assert not run.trace.events["name"].str.contains(ours).any()
+    assert set(run.trace.events["source"].dropna().str.extract(r"(\w+\.py)")[0]) <= {
+        *("test_recording.py", "models.py")
+    }
+
+
+def test_the_options_turn_stacks_shapes_and_memory_on_and_off():
+    with pv.record(stacks=False, shapes=False, memory=True) as run:
+        torch.ones(1000).sum()
+
+    assert set(run.trace.events["kind"]) == {"op"}
+    assert run.trace.events["shapes"].isna().all()
+    assert 4000 in run.trace._tables.memory["bytes"].tolist()
+    assert notes(run.trace) == {"memory_one_thread"}
+
+
+def test_labels_keep_their_text_and_async_spans_their_flag():
+    labels = ['say "hi"', "époque 第一", "C:\\new\\table", "two\nlines\t", "Pi"]
+    future = torch.futures.Future()
+    with pv.record() as run:
+        for label in labels:
+            with record_function(label):
+                pass
+        with record_function("later") as span:
+            span._call_end_callbacks_on_future(future)
+        on_a_thread(lambda: future.set_result(1))
+
+    found = run.trace.events.query("kind == 'annotation'")
+    assert found["name"].tolist() == [*labels, "later"]
+    assert found["is_async"].tolist() == [False] * len(labels) + [True]
+    assert set(found["thread"]) == {str(threading.get_native_id())}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
+def test_threads_pools_and_forks_have_their_own_lanes():
+    forking = torch.jit.CompilationUnit(
+        "def inner(x):\n  return torch.tanh(x)\n"
+        "def outer(x):\n  return torch.jit.wait(torch.jit.fork(inner, x))\n"
+    )
+    value = torch.ones(4)
+    with ThreadPoolExecutor(1, "old") as old:
+        old_id = old.submit(threading.get_native_id).result()
+        with pv.record() as run:
+            value.abs()
+            old.submit(value.sin).result()
+            forking.outer(value)
+            on_a_thread(value.cos, "new")
+
+    lanes = {op: named(run.trace, f"aten::{op}").iloc[0] for op in ("abs", "sin", "cos", "tanh")}
+    assert len({lane["thread"] for lane in lanes.values()}) == 4
+    assert lanes["sin"]["thread"] == str(old_id)
+    assert [lanes[op]["thread_name"] for op in ("sin", "cos")] == ["old_0", "new_0"]
+
+
+def test_idle_threads_get_no_lane_and_all_threads_can_be_turned_off():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with pv.record() as idle:
+            torch.ones(1)
+        with pv.record(all_threads=False) as alone:
+            pool.submit(lambda: torch.zeros(1)).result()
+            torch.ones(1)
+
+    for run in (idle, alone):
+        assert set(run.trace.events["thread"]) == {str(threading.get_native_id())}
+        assert notes(run.trace) == set()
+
+
+@pytest.mark.parametrize("all_threads", [True, False])
+@pytest.mark.parametrize("caller", ["thread", "callback"])
+def test_stop_works_from_elsewhere_and_so_does_the_next_recording(caller, all_threads):
+    future = torch.futures.Future()
+    with pv.record(all_threads=all_threads) as run:
+        torch.ones(1)
+        done = future.then(lambda _: run.stop())
+        on_a_thread(run.stop if caller == "thread" else lambda: future.set_result(1))
+        torch.zeros(1)
+        run.step()
+    with pv.record(stacks=False) as after:
+        on_a_thread(lambda: torch.eye(1))
+
+    assert done.done() == (caller == "callback")
+    assert "aten::ones" in run.trace.ops().index
+    assert "aten::zeros" not in run.trace.ops().index
+    assert run.trace.steps().empty
+    assert "aten::eye" in after.trace.ops().index
+
+
+def test_stop_works_inside_a_backward_hook():
+    value = torch.ones(2, requires_grad=True)
+    with pv.record() as run:
+        doubled = value * 2
+        doubled.register_hook(lambda _: run.stop())
+        doubled.sum().backward()
+    with pv.record(stacks=False) as after:
+        torch.ones(1)
+
+    assert value.grad.tolist() == [2, 2]
+    assert "unfinished" in notes(run.trace)
+    assert after.trace.meta["all_threads"]
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        profile,
+        lambda: profile(schedule=schedule(wait=1, warmup=1, active=1)),
+        torch.autograd.profiler_legacy.profile,
+        pv.record,
+    ],
+    ids=["profiler", "waiting", "legacy", "record"],
+)
+@pytest.mark.parametrize("warmup", [0, 1])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_recording_inside_another_profiler_is_refused(outer, warmup):
+    with outer(), pytest.raises(RuntimeError, match=r"Another pv\.record or torch profiler"):
+        pv.record(warmup=warmup).__enter__()
+
+
+def test_a_profiler_inside_a_recording_is_refused_and_the_recording_goes_on():
+    with pv.record() as run:
+        with pytest.raises(RuntimeError, match=r"inside pv\.record"), profile():
+            pass
+        torch.ones(1)
+    with profile() as later:
+        torch.ones(1)
+
+    assert "aten::ones" in run.trace.ops().index
+    assert len(later.events()) > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"model": "net"}, TypeError, "not str"),
+        ({"model": {"net": 3}}, TypeError, r"model\['net'\]"),
+        ({"model": {1: torch.nn.ReLU()}}, TypeError, "must be names"),
+        ({"steps": 0}, ValueError, "steps must be at least 1"),
+        ({"steps": 1.5}, TypeError, "whole number"),
+        ({"warmup": -1}, ValueError, "warmup must be at least 0"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, error, message):
+    with pytest.raises(error, match=message):
+        pv.record(**arguments)
+
+
+def test_misuse_gets_an_error_that_says_what_to_do():
+    run = pv.record(stacks=False)
+    with pytest.raises(RuntimeError, match="has not started"):
+        run.step()
+    with run, pytest.raises(RuntimeError, match="after the `with` block"):
+        _ = run.trace
+    with pytest.raises(RuntimeError, match="entered once"), run:
+        pass
+
+
+def test_meta_holds_the_settings_and_the_change_in_the_counters():
+    import torch._inductor.config as inductor
+    from torch._dynamo.utils import counters
+
+    counters["inductor"]["test_count"] += 5
+    with inductor.patch(max_autotune=True), torch.backends.cudnn.flags(benchmark=True), pv.record() as run:
+        counters["inductor"]["test_count"] += 2
+    del counters["inductor"]["test_count"]
+
+    meta = run.trace.meta
+    assert meta == json.loads(json.dumps(meta))
+    assert (meta["torch_version"], meta["devices"]) == (torch.__version__, {"cpu": "cpu"})
+    assert meta["counters"] == {"inductor.test_count": 2}
+    assert meta["settings"].items() >= {
+        ("num_threads", torch.get_num_threads()),
+        ("num_interop_threads", torch.get_num_interop_threads()),
+        ("float32_matmul_precision", "highest"),
+        ("deterministic_algorithms", False),
+        ("cudnn.benchmark", True),
+        ("inductor.max_autotune", True),
+    }
+
+
+def test_a_torch_without_the_private_features_records_the_rest_with_notes(monkeypatch):
+    monkeypatch.setattr(private, "_BINDINGS", None)
+    monkeypatch.setattr(private, "_CALL_SLOT", "_no_such_slot")
+    model = torch.nn.Linear(2, 2)
+    with pv.record(model) as run:
+        model(torch.ones(2))
+
+    assert notes(run.trace) == {"all_threads_unsupported", "module_paths_unsupported"}
+    assert named(run.trace, "aten::linear")["module"].tolist() == ["Linear_0"]
+
+
+def test_spans_fall_back_to_record_function(monkeypatch):
+    monkeypatch.setattr("profviz.capture.spans._opener", private._PublicSpan)
+    model = torch.nn.Linear(2, 2)
+    with pv.record(model, stacks=False) as run:
+        model(torch.ones(2))
+        torch.zeros(1)
+
+    assert named(run.trace, "aten::linear")["module"].tolist() == ["model"]
+    assert named(run.trace, "aten::zeros")["module"].isna().all()
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA or ROCm GPU")
+def test_gpu_work_is_timed_and_given_to_its_module():
+    model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU()).cuda()
+    with pv.record(model, sync=True) as run:
+        model(torch.ones(512, 512, device="cuda")).sum().backward()
+
+    linear = run.trace.modules().loc["model.0"]
+    assert min(linear["forward_device_ns"], linear["backward_device_ns"]) > 0
+    assert run.trace.meta["devices"]["cuda:0"] == torch.cuda.get_device_name(0)
+    assert "sync_not_needed" in notes(run.trace)
+    assert notes(run.trace).isdisjoint({"device_unmeasured", "lost_kernel"})

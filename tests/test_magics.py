@@ -1,0 +1,73 @@
+"""`%%profviz`, in a real IPython shell."""
+
+import sys
+
+import pytest
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+import profviz as pv
+
+
+@pytest.fixture
+def shell(monkeypatch, tmp_path):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    # A shell takes over `__main__`.
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    shell = InteractiveShell(config=Config(HistoryManager={"enabled": False}))
+    shell.shown = []
+    monkeypatch.setattr("profviz.magics.display", shell.shown.append)
+    shell.run_cell("%load_ext profviz\nimport torch\nnet = torch.nn.Linear(2, 2)").raise_error()
+    yield shell
+    shell.cleanup()
+
+
+def test_the_cell_runs_in_the_users_namespace_and_its_trace_is_shown_and_stored(shell):
+    shell.run_cell("%%profviz net -o trace\nresult = net(torch.ones(2))").raise_error()
+
+    trace = shell.user_ns["trace"]
+    linear = trace.events.query("name == 'aten::linear'").iloc[0]
+    assert shell.shown == [trace]
+    assert shell.user_ns["result"].shape == (2,)
+    assert linear["module"] == "model"
+    assert linear["source"].startswith("<ipython-input")
+    assert not trace.events["name"].str.contains("profviz/").any()
+
+
+def test_options_reach_the_recording(shell):
+    line = "{'a': net} -o trace -r run --warmup 1 --steps 2 --no-stacks --no-shapes -q"
+    shell.run_cell(
+        f"%%profviz {line}\nfor _ in range(5):\n    net(torch.ones(2))\n    run.step()"
+    ).raise_error()
+
+    trace = shell.user_ns["trace"]
+    assert shell.shown == []
+    assert trace.modules().loc["a", "calls"] == len(trace.steps()) == 2
+    assert "python" not in set(trace.events["kind"])
+    assert trace.events["shapes"].isna().all()
+
+
+def test_a_failing_cell_fails_and_leaves_its_partial_trace(shell):
+    result = shell.run_cell("%%profviz -o trace\ntorch.ones(2)\n1 / 0")
+
+    assert isinstance(result.error_in_exec, ZeroDivisionError)
+    assert isinstance(shell.user_ns["trace"], pv.Trace)
+    assert "aten::ones" in shell.user_ns["trace"].ops().index
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("missing", "'missing' is not defined"),
+        ("torch", "must be an nn.Module"),
+        ("-o 1st", "name of a variable"),
+        ("--steps 2", "Add --run"),
+        ("--nope", "unrecognized"),
+    ],
+)
+def test_a_bad_line_is_refused_before_the_cell_runs(shell, line, message):
+    with pytest.raises(UsageError, match=message):
+        shell.run_cell_magic("profviz", line, "ran = True")
+
+    assert "ran" not in shell.user_ns
