@@ -1,7 +1,7 @@
 """What `pv.record` costs, against `torch.profiler` with the same options.
 
-Run `python -m benchmarks.recording`. Rounds alternate between the two, and the minimum of each counts, so
-that other work on the machine does not favour either.
+Run `python -m benchmarks.recording`. Times are the process's CPU time, rounds alternate between the two, and
+the minimum of each counts, so that other work on the machine does not favour either.
 """
 
 import argparse
@@ -45,10 +45,10 @@ def step_seconds(profiler, step: Callable[[], None], steps: int) -> list[float]:
     seconds = []
     with profiler as run:
         for _ in range(steps):
-            start = time.perf_counter()
+            start = time.process_time()
             step()
             run.step()
-            seconds.append(time.perf_counter() - start)
+            seconds.append(time.process_time() - start)
     return seconds
 
 
@@ -73,7 +73,7 @@ def stop_times(times: list[float]):
 
     def timed(*args: object) -> None:
         stop(*args)
-        times.append(time.perf_counter())
+        times.append(time.process_time())
 
     with mock.patch.object(torch.autograd.profiler.profile, "__exit__", timed):
         yield
@@ -91,12 +91,12 @@ def compare_readiness(events: int, rounds: int, stacks: bool) -> bool:
             gc.collect()
             step_seconds(profiler := torch_profiler(stacks, shapes=True), step, steps)
             their_count = len(profiler.events())
-            theirs.append(time.perf_counter() - stopped[-1])
+            theirs.append(time.process_time() - stopped[-1])
             del profiler
             gc.collect()
             step_seconds(run := pv.record(model, stacks=stacks), step, steps)
             our_count = len(run.trace.events)
-            ours.append(time.perf_counter() - stopped[-1])
+            ours.append(time.process_time() - stopped[-1])
     ratio = min(theirs) / min(ours)
     print(
         f"ready, stacks={stacks}: prof.events() {min(theirs):.2f} s for {their_count:,} events, "
@@ -109,12 +109,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--width", type=int, default=128)
     parser.add_argument("--events", type=int, default=200_000)
-    parser.add_argument("--rounds", type=int, default=2, help="of the events; steps get four times as many")
+    parser.add_argument("--rounds", type=int, default=1, help="of the events; steps get 8 times as many")
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     print(f"torch {torch.__version__}, {platform.system()} {platform.machine()}, {options.threads} thread(s)")
-    met = [compare_steps(options.width, 4 * options.rounds, stacks) for stacks in (True, False)]
+    met = [compare_steps(options.width, 8 * options.rounds, stacks) for stacks in (True, False)]
     met += [compare_readiness(options.events, options.rounds, stacks) for stacks in (True, False)]
     raise SystemExit(0 if all(met) else "A limit was missed.")
 

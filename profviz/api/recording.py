@@ -95,6 +95,7 @@ class Recording:
         self._trace: Trace | None = None
         self._failure: BaseException | None = None
         self._untold: list[str] = []
+        self._profiler: object = None
 
     def __enter__(self) -> Self:
         from profviz.capture.profiler import refuse_if_profiling
@@ -210,8 +211,10 @@ class Recording:
             if self._state != "recording" or self._group is None:
                 return
             self._stop_is_due = True
-            if Session.running and Session.running.defer_stop():
+            if (session := Session.running) and session.defer_stop():
                 return
+            # Freeing torch's raw events takes a sixth as long as reading them, so it waits until we go.
+            self._profiler = session and session.profiler
             # Dropping the group lets go of the model.
             self._state, group, self._group = "stopping", self._group, None
         try:

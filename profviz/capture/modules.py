@@ -11,6 +11,7 @@ from profviz.capture import private
 from profviz.capture.spans import Span
 from profviz.readers.recorded import WRAPPER_PREFIX
 from profviz.tables.frames import MODULE_PREFIX
+from profviz.tables.notes import Notes
 
 
 class Boundaries(Protocol):
@@ -67,7 +68,7 @@ private.never_compile(_MarkedCall.__call__)
 
 
 @contextmanager
-def marked(roots: dict[str, Any], boundaries: Boundaries | None) -> Iterator[dict[str, str]]:
+def marked(roots: dict[str, Any], boundaries: Boundaries | None, notes: Notes) -> Iterator[dict[str, str]]:
     """Mark every module under `roots`. Gives the class of each path."""
     wrappers = private.wrapper_classes()
     paths = _paths(roots, wrappers)
@@ -75,6 +76,14 @@ def marked(roots: dict[str, Any], boundaries: Boundaries | None) -> Iterator[dic
     def adopt(replica: Any) -> None:
         if isinstance(mark := private.call_override(replica), _MarkedCall):
             private.set_call_override(replica, _MarkedCall(replica, mark.label, mark.previous, boundaries))
+
+    def make_way_for_dynamo(*_: object) -> None:
+        for module, _path in paths.values():
+            mark = private.call_override(module)
+            is_plain = isinstance(mark, _MarkedCall) and mark.previous is None
+            if is_plain and _inner(module, wrappers) is None and private.is_call_traced(module):
+                private.set_call_override(module, None)
+                notes["modules_left_to_compiler"] += 1
 
     classes: dict[str, str] = {}
     try:
@@ -85,7 +94,9 @@ def marked(roots: dict[str, Any], boundaries: Boundaries | None) -> Iterator[dic
             private.set_call_override(module, _MarkedCall(module, label, previous, boundaries))
             if not is_wrapper:
                 classes[path] = _class_name(module)
-        with private.replicas_passed_to(adopt):
+        if any(private.is_call_traced(module) for module, _ in paths.values()) and private.slot_is_guarded():
+            make_way_for_dynamo()
+        with private.replicas_passed_to(adopt), private.before_compiling(make_way_for_dynamo):
             yield classes
     finally:
         for module, _ in paths.values():

@@ -15,6 +15,7 @@ import torch
 
 _BINDINGS = getattr(torch._C, "_profiler", None)
 _CALL_SLOT = "_compiled_call_impl"
+_CALL_METHODS = ("__call__", "_call_impl")
 # Modules that only wrap another: where the class is defined, its name, and the attribute of the other.
 _WRAPPERS = [
     ("torch._dynamo.eval_frame", "OptimizedModule", "_orig_mod"),
@@ -176,6 +177,44 @@ def set_call_override(module: Any, call: Any) -> None:
 
 def plain_call(module: Any) -> Any:
     return module._call_impl
+
+
+def is_call_traced(module: Any) -> bool:
+    """Whether Dynamo, meeting this module, would read its slot. It skips to `forward` where it can."""
+    kinds = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+    everywhere = torch.nn.modules.module
+    return (
+        any(
+            getattr(module, f"_{kind}", None) or getattr(everywhere, f"_global_{kind}", None)
+            for kind in kinds
+        )
+        or any(getattr(type(module), name) is not getattr(torch.nn.Module, name) for name in _CALL_METHODS)
+        or "forward" in vars(module)
+    )
+
+
+def slot_is_guarded() -> bool:
+    """Whether any compiled code would be compiled again if a traced module's slot were filled."""
+    dynamo = sys.modules.get("torch._dynamo")
+    try:
+        codes = [reference() for reference in dynamo.convert_frame.input_codes.seen] if dynamo else []
+        entries = torch._C._dynamo.eval_frame._debug_get_cache_entry_list
+        return any(_CALL_SLOT in str(one.guard_manager) for code in codes if code for one in entries(code))
+    except (AttributeError, RuntimeError, TypeError):
+        return True
+
+
+@contextmanager
+def before_compiling(callback: Callable[..., None]) -> Iterator[None]:
+    handler = getattr(importlib.import_module("torch._dynamo"), "callback_handler", None)
+    callbacks = getattr(handler, "start_callbacks", [])
+    callbacks.append(callback)
+    try:
+        yield
+    finally:
+        # `torch.compiler.reset()` empties the list.
+        with suppress(ValueError):
+            callbacks.remove(callback)
 
 
 def replicas_passed_to(adopt: Callable[[Any], None]) -> AbstractContextManager[object]:

@@ -84,6 +84,5 @@ class Profiler:
                 add_results(records, self._profile.kineto_results)
             open_ops = records.open_ops
         finally:
-            self._profile.kineto_results = None
             if self._all_threads:
                 aftermath.watch(open_ops)

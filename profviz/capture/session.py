@@ -83,12 +83,12 @@ class Session:
             "record_shapes": options.shapes,
             "profile_memory": options.memory and not log.all_threads,
         }
-        profiler = Profiler(self._device_kind, log.all_threads, **self._flags)
+        self.profiler = profiler = Profiler(self._device_kind, log.all_threads, **self._flags)
         with ExitStack() as undo:
             if self._mps and options.sync:
                 undo.enter_context(self._mps.waiting())
             if self._roots and private.can_intercept_modules():
-                log.module_classes = undo.enter_context(modules.marked(self._roots, self._mps))
+                log.module_classes = undo.enter_context(modules.marked(self._roots, self._mps, self.notes))
             elif self._roots:
                 self.notes["module_paths_unsupported"] += 1
             undo.enter_context(threads.names_collected(log.thread_names))

@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any
 
 import msgspec
@@ -25,6 +25,7 @@ from profviz.tables.model import Tables
 _BATCH = 8192
 _OPTIONS = ("record_shapes", "with_stack", "profile_memory", "with_flops", "with_modules")
 _FORWARD_FLOW = 1
+_OP_CATS = ("cpu_op", "user_annotation")
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
@@ -93,33 +94,37 @@ def _add_activities(records: Records, activities: list[Any], events: list[Any]) 
     end_thread = _numbers(events, "end_thread_id")
     starts, ids = _numbers(activities, "timestamp"), _numbers(activities, "correlation_id")
     event = np.where(ids > 0, latest_match([event_id, start_ns], start_ns, [ids, starts], starts), -1)
-    external = _numbers(activities, "linked_correlation_id")
-    cats = _values(activities, "type")
-    is_op = np.array([cat in ("cpu_op", "user_annotation") for cat in cats], dtype=bool)
+    places = (_values(activities, method) for method in ("type", "device_id", "resource_id"))
+    track = records.tracks.number(zip(repeat("X"), *places))
+    is_op = _has_cat(records, track, *_OP_CATS)
+    external, others = ids.copy(), np.flatnonzero(~is_op)
+    external[others] = _numbers([activities[row] for row in others.tolist()], "linked_correlation_id")
     args = [
-        f'{{"External id": {number}{", " if text else ""}{text}}}' if number else f"{{{text}}}"
-        for number, text in zip(
-            np.where(is_op, ids, external).tolist(), _texts(activities, "metadata_json"), strict=True
-        )
+        (f'{{"External id": {number}{", " if text else ""}{text}}}' if number else f"{{{text}}}").encode()
+        for number, text in zip(external.tolist(), _texts(activities, "metadata_json"), strict=True)
     ]
-    pids, tids = _values(activities, "device_id"), _values(activities, "resource_id")
-    tracks = list(zip(["X"] * len(cats), cats, pids, tids, strict=True))
     names = _texts(activities, "name")
-    _add_open_ops(records, tracks, names, is_op & (take(end_thread, event) == 0))
+    _add_open_ops(records, track, names, is_op & (take(end_thread, event) == 0))
     _add_all(
         records,
-        tracks,
+        track,
         names,
-        [text.encode() for text in args],
+        args,
         start_ns=starts,
         dur_ns=_numbers(activities, "duration").clip(0),
         torch_thread=np.where(is_op, take(start_thread, event), -1),
         is_async=is_op & take(_ended_elsewhere(start_thread, end_thread), event, False),
     )
-    flow = _numbers(activities, "flow_id")
+    ops, tracks = np.flatnonzero(is_op), records.tracks.values()
+    flow = np.zeros(len(activities), dtype=np.int64)
+    flow[ops] = _numbers(list(compress(activities, is_op.tolist())), "flow_id")
     rows = [row for row in np.flatnonzero(flow > 0).tolist() if activities[row].flow_type() == _FORWARD_FLOW]
-    ends = [("s" if activities[row].flow_start() else "f", "fwdbwd", pids[row], tids[row]) for row in rows]
+    ends = [("s" if activities[row].flow_start() else "f", "fwdbwd", *tracks[track[row]][2:]) for row in rows]
     records.arrows.append(track=records.tracks.number(ends), start_ns=starts[rows], pair=flow[rows])
+
+
+def _has_cat(records: Records, track: Ints, *cats: str) -> Array:
+    return take(np.array([cat in cats for _, cat, _, _ in records.tracks.values()], dtype=bool), track, False)
 
 
 def _add_kineto_events(records: Records, events: list[Any]) -> None:
@@ -127,12 +132,12 @@ def _add_kineto_events(records: Records, events: list[Any]) -> None:
     names = _texts(events, "name")
     described = [_describe(event, name) for event, name in zip(events, names, strict=True)]
     start_thread, end_thread = _numbers(events, "start_thread_id"), _numbers(events, "end_thread_id")
-    tracks = [track for track, _ in described]
-    is_op = np.array([track[1] in ("cpu_op", "user_annotation") for track in tracks], dtype=bool)
-    _add_open_ops(records, tracks, names, is_op & (end_thread == 0))
+    track = records.tracks.number(place for place, _ in described)
+    is_op = _has_cat(records, track, *_OP_CATS)
+    _add_open_ops(records, track, names, is_op & (end_thread == 0))
     _add_all(
         records,
-        tracks,
+        track,
         names,
         [_encode(args) for _, args in described],
         start_ns=_numbers(events, "start_ns"),
@@ -143,9 +148,10 @@ def _add_kineto_events(records: Records, events: list[Any]) -> None:
     _add_no_arrows(records)
 
 
-def _add_open_ops(records: Records, tracks: list[tuple[Any, ...]], names: list[str], is_open: Array) -> None:
+def _add_open_ops(records: Records, track: Ints, names: list[str], is_open: Array) -> None:
+    tracks = records.tracks.values()
     for row in np.flatnonzero(is_open).tolist():
-        _, cat, _, tid = tracks[row]
+        _, cat, _, tid = tracks[track[row]]
         records.open_ops.append(OpenOp(names[row], cat == "user_annotation", tid))
 
 
@@ -185,7 +191,7 @@ def _add_legacy_events(records: Records, events: list[Any]) -> None:
     start_ns, end_ns = np.rint(times.reshape(-1, 2) * 1000).astype(np.int64).T
     _add_all(
         records,
-        tracks,
+        records.tracks.number(tracks),
         [event.trace_name or event.name for event in events],
         args,
         start_ns=start_ns,
@@ -205,29 +211,21 @@ def _op_args(external_id: int, sequence_nr: int, forward_thread: int | None, sha
     return args | ({"Input Dims": shapes} if shapes else {})
 
 
-def _add_all(
-    records: Records, tracks: list[tuple[Any, ...]], names: list[str], args: list[bytes], **columns: Array
-) -> None:
-    track = records.tracks.number(tracks)
-    is_instant = np.array([cat == "cpu_instant_event" for _, cat, _, _ in tracks], dtype=bool)
-    is_memory = is_instant & np.array([name == "[memory]" for name in names], dtype=bool)
-    records.add_memory(list(compress(args, is_memory)), track[is_memory], columns["start_ns"][is_memory])
-    records.notes["not_spans"] += int(np.count_nonzero(is_instant & ~is_memory))
+def _add_all(records: Records, track: Ints, names: list[str], args: list[bytes], **columns: Array) -> None:
+    is_instant = _has_cat(records, track, "cpu_instant_event")
+    memory = [row for row in np.flatnonzero(is_instant).tolist() if names[row] == "[memory]"]
+    records.add_memory([args[row] for row in memory], track[memory], columns["start_ns"][memory])
+    records.notes["not_spans"] += int(np.count_nonzero(is_instant)) - len(memory)
     rows = np.flatnonzero(~is_instant)
     for batch in np.array_split(rows, len(rows) // _BATCH + 1):
         picked = batch.tolist()
-        batch_columns = {name: values[batch] for name, values in columns.items()}
-        texts = _valid_json([args[row] for row in picked])
-        records.add_spans([names[row] for row in picked], texts, track=track[batch], **batch_columns)
-
-
-def _valid_json(args: list[bytes]) -> list[bytes]:
-    """Kineto pastes arguments together as its file writer does, quotes and all."""
-    try:
-        msgspec.json.decode(b"[" + b",".join(args) + b"]", type=msgspec.Raw)
-    except msgspec.DecodeError:
-        return [mend_members(text[1:])[0] for text in args]
-    return args
+        batch_columns = {name: values[batch] for name, values in columns.items()} | {"track": track[batch]}
+        batch_names, texts = [names[row] for row in picked], [args[row] for row in picked]
+        try:
+            records.add_spans(batch_names, texts, **batch_columns)
+        except msgspec.DecodeError:
+            # Kineto pastes arguments together as its file writer does, quotes and all.
+            records.add_spans(batch_names, [mend_members(text[1:])[0] for text in texts], **batch_columns)
 
 
 def _add_no_arrows(records: Records) -> None:

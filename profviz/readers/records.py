@@ -106,9 +106,9 @@ class Records:
     def add_spans(self, names: Iterable[Any], args: Sequence[Any], **columns: Array) -> None:
         """Add spans with their arguments as JSON text. `columns` has track, start_ns and dur_ns."""
         text = b"[" + b",".join(args) + b"]"
+        parsed = _parse_args(text, _SpanArgs)
         if args:
             self.blocks.append(ArgsBlock.pack(text, len(args)))
-        parsed = _parse_args(text, _SpanArgs)
         shapes = map(attrgetter("early_shapes" if b'"Input dims"' in text else "shapes"), parsed)
         if b'"Input dims"' in text and b'"Input Dims"' in text:
             shapes = map(lambda found: found.shapes or found.early_shapes, parsed)  # noqa: C417

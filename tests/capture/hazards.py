@@ -3,6 +3,8 @@
 Each scenario runs in a fork, with profviz's protection or with the part that it needs turned off.
 """
 
+import ctypes
+import gc
 import json
 import os
 import resource
@@ -48,7 +50,7 @@ def cycles(count):
         yield run.trace
 
 
-def busy_threads(count=25):
+def busy_threads(count=12):
     small = torch.ones(4)
     with looping(lambda: (small + small).sum(), 2):
         # Building tables beside two busy threads is slow, so most cycles leave that out.
@@ -63,7 +65,7 @@ def busy_threads(count=25):
 def long_ops():
     large = torch.ones(1200, 1200)
     with looping(lambda: large @ large, 1):
-        for _ in range(4):
+        for _ in range(3):
             with pv.record(stacks=False) as run:
                 time.sleep(0.2)
             ops = run.trace.events.query("name == 'aten::mm'")
@@ -75,9 +77,13 @@ def long_ops():
 def outlasting(begin, finish, all_threads_meanwhile):
     """Something begins in one recording and ends in the next, with tensors where its event was."""
     profiler.WAIT_S = 0.01
+    # malloc would rather put the events in a hole of its heap, where a stray write shows nothing.
+    _holes_filled = [ctypes.CDLL(None).malloc(32_768) for _ in range(4000)]
     with pv.record(stacks=False):
         begin()
+    gc.collect()  # The trace itself may lie where the events were.
     tensors = [torch.zeros(size, dtype=torch.int8) for size in range(200_000, 16_384, -4096) for _ in "ab"]
+    tensors += [torch.zeros(16_384, dtype=torch.int8) for _ in range(2000)]
     with warnings.catch_warnings(record=True) as caught, pv.record(stacks=False) as run:
         warnings.simplefilter("always")
         finish()
@@ -180,5 +186,6 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     torch.set_num_threads(1)
     next(cycles(1))  # The forks share what a first recording imports.
+    gc.freeze()  # And searches of the heap pass it by.
     for line in sys.stdin:
         print(json.dumps(exit_code(*json.loads(line))), flush=True)

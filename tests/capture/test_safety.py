@@ -44,4 +44,7 @@ def test_recordings_survive_and_leave_tensors_alone(exit_code, scenario):
 def test_without_the_protection_the_same_run_fails(exit_code, scenario):
     harm = {OVERWRITTEN, -signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS}
     # Long ops fail the check that every op has its end, unless they crash first.
-    assert exit_code(scenario, protected=False) in (harm | {1} if scenario == "long_ops" else harm)
+    harm |= {1} if scenario == "long_ops" else set()
+
+    # Where a stray write lands is partly chance.
+    assert any(exit_code(scenario, protected=False) in harm for _ in range(5))

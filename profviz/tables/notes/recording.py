@@ -26,6 +26,10 @@ REMARKS = {
         "This version of torch gives no safe way to mark module calls, so modules have the names of their "
         "Python frames, and none without stacks."
     ),
+    "modules_left_to_compiler": (
+        "Modules with hooks or their own __call__ got no span, because torch.compile would have compiled "
+        "them again. Their submodules keep their paths."
+    ),
     "nothing_recorded": "No op ran during the recording. The trace holds one span of its length.",
     "synchronized": (
         "Each op waited for the GPU (sync=True), so host times include the GPU's work, and the run was "
