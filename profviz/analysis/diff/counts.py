@@ -26,7 +26,7 @@ from profviz.tables.schema import Kind
 
 # What these do depends on addresses, hash seeds or other threads, which differ between processes.
 _UNSTABLE = re.compile(
-    r"(?:_*(?:int_|libc_|posix_|mid_|aligned_|sys|cf)?(?:malloc|calloc|realloc|memalign|free|alloc|trim)"
+    r"(?:_*(?:int_|libc_|posix_|mid_|aligned_|sys|cf)?(?:malloc|calloc|realloc|memalign|free|alloc|trim)(?![a-z])"
     r"|unlink_chunk|tcache_|_PyObject_(?:Malloc|Free|Realloc)|pymalloc_"
     r"|lookdict|\w*keys_lookup|_Py_dict_lookup|insertdict|find_empty_slot|_PyType_Lookup|find_name_in_mro"
     r"|_*(?:mem(?:cpy|move|set|cmp|chr)|str(?:n?cmp|len|chr))|gomp_\w*(?:wait|barrier)|__kmp_|__lll_)"

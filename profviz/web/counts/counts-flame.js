@@ -1,5 +1,5 @@
 import { FLAME_KEYS, FlameGraph } from "../flame/flame-graph.js";
-import { layOut, outermost, totals } from "../flame/flame-layout.js";
+import { layOut, outermost, pathTo, totals } from "../flame/flame-layout.js";
 import { Memo } from "../shell.js";
 import { legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
@@ -9,8 +9,8 @@ import { formatCount, formatShare } from "../ui/format.js";
 /** @import { Choices } from "./choices.js" */
 /** @import { CountsTree } from "./types.js" */
 
-// The graph opens below the frames that hold this much, such as an interpreter's start-up.
-const NEARLY_ALL = 0.99;
+// More callers than this around everything, such as an interpreter's start-up, would fill the picture.
+const MAX_WRAPPERS = 4;
 
 /** The Flame tab of instruction counts. */
 export class CountsFlame {
@@ -78,9 +78,7 @@ export class CountsFlame {
     this.#revealed = choices.chosen;
     const matching = tree.names.map((name) => shell.matches(name));
     graph.isMatch = shell.search ? (node) => node > 0 && matching[tree.label[node]] : null;
-    this.#matches = graph.isMatch
-      ? outermost({ parent: tree.parent, total: this.#total }, graph.isMatch)
-      : [];
+    this.#matches = graph.isMatch && graph.layout ? outermost(graph.layout, graph.isMatch) : [];
     const sum = this.#matches.reduce((sofar, node) => sofar + this.#total[node], 0);
     if (shell.search) shell.showMatches(sum ? this.#share(sum) : "No match");
     await graph.surface.drawn();
@@ -98,18 +96,20 @@ export class CountsFlame {
   /** @param {CountsTree} tree */
   #layOut({ parent, label, libraries, own, hasCalls, isFolded }) {
     this.#own = own.map((cost, node) => (this.choices.keeps(libraries[label[node]]) ? cost : 0));
-    const total = totals(parent, this.#own);
+    const whole = totals(parent, this.#own);
+    const innermost = whole.findLastIndex((cost) => cost > 0 && cost >= whole[0] * (1 - 1e-9));
+    const wrappers = pathTo(parent, innermost).length - 2;
+    const shown = wrappers > MAX_WRAPPERS ? parent.with(innermost, 0) : parent;
+    const total = totals(shown, this.#own);
     this.#total = total;
-    const isSpine = (/** @type {number} */ cost) => cost > 0 && cost >= NEARLY_ALL * total[0];
-    this.graph.show(
-      layOut(parent, total, (one, other) => total[other] - total[one]),
-      Math.max(0, parent[total.findLastIndex(isSpine)] ?? 0),
-    );
+    const layout = layOut(shown, total, (one, other) => total[other] - total[one]);
+    this.graph.show(layout, 0);
     const remarks = [
       total[0] === 0 && "Nothing was counted here.",
       hasCalls
         ? "≈ marks an estimate: callgrind records callers, not stacks, so a shared function's calls are split in proportion."
         : "These counts don't say who calls whom. In torch, collect with retain_out_file=True.",
+      shown !== parent && `The ${wrappers} callers around everything are left out.`,
       isFolded && "The narrowest frames are counted in their callers.",
     ];
     this.note.textContent = remarks.filter(Boolean).join(" ");
