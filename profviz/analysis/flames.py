@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from profviz.analysis.allocations import allocating_rows
 from profviz.analysis.modules import module_parents
 from profviz.analysis.steps import step_index
 from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
-from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, sum_by, take
+from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, sum_by, take
 from profviz.tables.calltree import GROUP, MODULE, CallTree, Label, invert, merge_paths, prune
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
@@ -16,7 +17,7 @@ from profviz.tables.nesting import Segments, cut_segments, nest
 from profviz.tables.schema import PHASES, Kind, Phase
 
 Layout: TypeAlias = Literal["top-down", "bottom-up", "modules", "causes"]
-Metric: TypeAlias = Literal["host", "device", "calls"]
+Metric: TypeAlias = Literal["host", "device", "calls", "bytes"]
 
 MAX_NODES = 50_000
 
@@ -31,6 +32,14 @@ class Flame:
     pieces: Segments
     """Host self time, cut at the edges of steps."""
     piece_step: Ints
+
+
+class Cost(NamedTuple):
+    """Amounts, each of one event in one step. Those of no event (-1) are the root's."""
+
+    row: Ints
+    step: Ints
+    amount: Ints
 
 
 class WeighedTree(NamedTuple):
@@ -149,37 +158,40 @@ def _pieces(tables: Tables, host: Mask) -> tuple[Segments, Ints]:
     return pieces, step
 
 
-def weigh(tables: Tables, flame: Flame, metric: Metric, step: int | None, lane: int | None) -> WeighedTree:
-    tree, pieces = flame.tree, flame.pieces
-    rows = tree.node_of >= 0
-    if lane is not None:
-        rows &= flame.lane == lane
-    timed = rows[pieces.row]
-    if step is not None:
-        timed &= flame.piece_step == step
-        rows &= tables.column("step") == step
-    work, calls = np.flatnonzero(rows & tables.is_work), np.flatnonzero(rows)
-    costs: dict[Metric, tuple[Ints, Ints]] = {
-        "host": (pieces.row[timed], pieces.dur_ns[timed]),
-        "device": (work, tables.column("dur_ns")[work]),
-        "calls": (calls, np.ones(len(calls), dtype=np.int64)),
+def flame_costs(tables: Tables, flame: Flame) -> dict[Metric, Cost]:
+    step, in_tree = tables.column("step"), flame.tree.node_of >= 0
+    work, calls = np.flatnonzero(in_tree & tables.is_work), np.flatnonzero(in_tree)
+    size = tables.memory["bytes"].to_numpy()
+    allocator = allocating_rows(tables)[size > 0]
+    shown = take(nearest(tables.parent, in_tree), allocator) if len(allocator) else allocator
+    return {
+        "host": Cost(flame.pieces.row, flame.piece_step, flame.pieces.dur_ns),
+        "device": Cost(work, step[work], tables.column("dur_ns")[work]),
+        "calls": Cost(calls, step[calls], np.ones(len(calls), dtype=np.int64)),
+        "bytes": Cost(shown, take(step, allocator), size[size > 0]),
     }
 
-    owners, amounts = costs[metric]
-    total = subtree_sums(tree.parent, sum_by(tree.node_of[owners], amounts, len(tree)))
+
+def weigh(tables: Tables, flame: Flame, metric: Metric, step: int | None, lane: int | None) -> WeighedTree:
+    tree, costs = flame.tree, flame_costs(tables, flame)
+    for name, cost in costs.items() if (step, lane) != (None, None) else ():
+        chosen = (step is None or cost.step == step) & (lane is None or take(flame.lane, cost.row) == lane)
+        costs[name] = Cost(*(column[chosen] for column in cost))
+
+    def own(tree: CallTree, cost: Cost) -> Ints:
+        return sum_by(take(tree.node_of, cost.row, 0), cost.amount, len(tree))
+
+    total = subtree_sums(tree.parent, own(tree, costs[metric]))
     least = max(1, np.sort(total)[-MAX_NODES] + 1) if len(tree) > MAX_NODES else 1
+    # Nodes of no width go too. Their other metrics count in the parent.
     keep = total >= least
     keep[0] = True
     folded = int(np.count_nonzero((total > 0) & ~keep))
-    # Nodes of no width go too. Their other metrics count in the parent.
-    rows[pieces.row[timed]] = True
+    rows = mask_of(costs["calls"].row, len(tables)) | mask_of(costs["host"].row, len(tables))
     rows &= take(keep, tree.node_of, False)
-    tree = prune(tree, keep)
-    cell = tree.node_of[owners].astype(np.int64) * len(Phase) + tables.column("phase")[owners]
-    return WeighedTree(
-        tree,
-        rows,
-        {name: sum_by(tree.node_of[owner], amount, len(tree)) for name, (owner, amount) in costs.items()},
-        sum_by(cell, amounts, len(tree) * len(Phase)).reshape(-1, len(Phase)),
-        folded,
+    tree, (owners, _, amounts) = prune(tree, keep), costs[metric]
+    cell = take(tree.node_of, owners, 0).astype(np.int64) * len(Phase) + take(
+        tables.column("phase"), owners, Phase.OTHER
     )
+    by_phase = sum_by(cell, amounts, len(tree) * len(Phase)).reshape(-1, len(Phase))
+    return WeighedTree(tree, rows, {name: own(tree, cost) for name, cost in costs.items()}, by_phase, folded)

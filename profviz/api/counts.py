@@ -25,6 +25,7 @@ from profviz.readers.stream import open_stream
 from profviz.tables.counts import CountTables
 from profviz.tables.errors import TraceError, TraceWarning
 from profviz.views.counts_summary import counts_headline, summarize_counts
+from profviz.writers.atomic import PathLike, write_text
 
 if TYPE_CHECKING:
     from profviz.views.widget import View
@@ -159,6 +160,15 @@ class Counts:
         True
         """
         return summarize_counts(self._runs)
+
+    def to_html(self, path: PathLike, *, title: str = "Instruction counts", redact: bool = False) -> None:
+        """Write one file with both views, which opens with no network and no Python.
+
+        >>> counts.to_html("counts.html")
+        """
+        from profviz.views.report.pages import counts_page
+
+        write_text(path, counts_page(self._runs, title, redact))
 
     def _metric(self, metric: str | None) -> str:
         return self._metrics[0] if metric is None else str(one_of("metric", metric, self._metrics))

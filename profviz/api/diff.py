@@ -17,6 +17,7 @@ from profviz.api.trace import Trace
 from profviz.tables.errors import TraceWarning
 from profviz.views.diff_summary import diff_sentences
 from profviz.views.summary import as_summary
+from profviz.writers.atomic import PathLike, write_text
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -131,6 +132,15 @@ class Diff:
         >>> figure = pv.diff(trace, trace).plot.waterfall()
         """
         return DiffPlot(self._comparison)
+
+    def to_html(self, path: PathLike, *, title: str = "Diff", redact: bool = False) -> None:
+        """Write one file with the widget and the waterfalls, which opens with no network and no Python.
+
+        >>> pv.diff(trace, trace).to_html("diff.html")
+        """
+        from profviz.views.report.pages import diff_page
+
+        write_text(path, diff_page(self._comparison, title, redact))
 
     def __repr__(self) -> str:
         return f"<Diff: {self.summary().splitlines()[0]}>"

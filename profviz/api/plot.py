@@ -54,10 +54,19 @@ class Plot:
 
         return links_figure(self._tables, self._on_device(metric))
 
+    def memory(self, *, by: Literal["phase", "module"] = "phase", device: str | None = None) -> "Figure":
+        """A device's memory over the whole trace, stacked by who allocated it, with the peak marked.
+
+        >>> figure = trace.plot.memory(by="module")
+        """
+        from profviz.views.memory_figure import memory_figure
+
+        return memory_figure(self._tables, one_of("by", by, ["phase", "module"]), device)
+
     def _on_device(self, metric: str | None) -> bool:
         if one_of("metric", metric, ["host", "device", None]) is None:
             return bool((self._tables.column("op_id") >= 0).any())
         return metric == "device"
 
     def __repr__(self) -> str:
-        return "Call trace.plot.steps(), trace.plot.ops(), trace.plot.modules() or trace.plot.links()."
+        return "Call trace.plot.steps(), .ops(), .modules(), .links() or .memory()."

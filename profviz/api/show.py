@@ -42,7 +42,7 @@ class Show:
     def flame(
         self,
         *,
-        metric: Literal["host", "device", "calls"] = "host",
+        metric: Literal["host", "device", "calls", "bytes"] = "host",
         by: Literal["stack", "module", "cause"] = "stack",
         bottom_up: bool = False,
         python: bool | Literal["user"] = "user",
@@ -64,7 +64,7 @@ class Show:
             )
         options = {
             "layout": "bottom-up" if bottom_up else layout,
-            "metric": one_of("metric", metric, ["host", "device", "calls"]),
+            "metric": one_of("metric", metric, ["host", "device", "calls", "bytes"]),
             "python": _python_frames(python),
             "step": self._step(step),
             "lane": None if thread is None else lane_of_thread(self._tables, str(thread)),

@@ -4,6 +4,7 @@ import os
 from typing import IO, Any, NamedTuple
 
 from profviz.analysis.derive import derive
+from profviz.readers.callgrind import is_callgrind
 from profviz.readers.chrome import read_chrome
 from profviz.readers.folder import trace_files
 from profviz.readers.instruments import is_instruments, read_instruments
@@ -11,6 +12,7 @@ from profviz.readers.live import is_profiler, read_profiler
 from profviz.readers.stored import read_stored
 from profviz.readers.stream import open_stream
 from profviz.tables.combine import join
+from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables
 from profviz.tables.stored import is_stored
 
@@ -28,6 +30,8 @@ def read_source(source: Any, *, strict: bool, progress: bool, process: int | str
                 return Loaded(stream.name, derive(read_instruments(stream, strict=strict, process=process)))
             if process is not None:
                 raise ValueError(f"process= is for Instruments exports, and {stream.name} is not one.")
+            if is_callgrind(stream.peek()):
+                raise TraceError(f"{stream.name} holds instruction counts. Open it with pv.load_callgrind.")
             if is_stored(stream.peek()):
                 return Loaded(stream.name, read_stored(stream), is_saved=True)
             return Loaded(stream.name, derive(read_chrome(stream, strict=strict)))

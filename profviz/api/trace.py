@@ -21,7 +21,7 @@ from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
 from profviz.tables.schema import PUBLIC_COLUMNS
 from profviz.views.summary import headline, summarize
-from profviz.writers.atomic import PathLike
+from profviz.writers.atomic import PathLike, write_text
 from profviz.writers.chrome import write_chrome
 
 
@@ -200,6 +200,22 @@ class Trace:
         from profviz.writers.stored import write_stored
 
         write_stored(self._tables, path)
+
+    def to_html(
+        self, path: PathLike, *, title: str = "Profile", redact: bool = False, max_events: int | None = None
+    ) -> None:
+        """Write one file with the explorer and the charts, which opens with no network and no Python.
+
+        `redact` leaves out host names, user names and home directories. Past `max_events` (by default
+        300,000, or fewer if the file would grow too large) the timeline holds only the first steps.
+
+        >>> trace.to_html("report.html", redact=True)
+        """
+        from profviz.views.report.pages import trace_page
+
+        if max_events is not None and max_events < 1:
+            raise ValueError(f"max_events={max_events!r} must be at least 1.")
+        write_text(path, trace_page(self._tables, title, redact, max_events))
 
     def to_chrome(self, path: PathLike) -> None:
         """Write a Chrome-format file for Perfetto, with the links as arrows. A name in `.gz` compresses it.

@@ -1,8 +1,11 @@
 """A cost in the unit of its metric, and the rows of a diff in words."""
 
+from functools import partial
+
 import pandas as pd
 
 from profviz.analysis.modules import NO_MODULE
+from profviz.tables.counts import function_label
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns
 from profviz.views.labels import module_label, short_label
@@ -30,9 +33,12 @@ def row_texts(table: pd.DataFrame, by: str) -> tuple[list[str], list[str]]:
     if by == "path":
         parts = [name.split(" > ") for name in names]
         return [" > ".join(map(short_label, path[-3:])) for path in parts], names
-    labels = [
-        short_label(name, Kind.KERNEL if by == "kernel" or "library" in table else Kind.OP) for name in names
-    ]
+    shorten = (
+        function_label
+        if "library" in table
+        else partial(short_label, kind=Kind.KERNEL if by == "kernel" else Kind.OP)
+    )
+    labels = [shorten(name) for name in names]
     if by == "shapes":
         shapes = table["shapes"].fillna("").tolist()
         labels, names = (

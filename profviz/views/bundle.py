@@ -12,15 +12,15 @@ _IMPORT = re.compile(r'(?<=from ")\.[\w./-]+\.js(?=")')
 _DOC_COMMENT = re.compile(r"/\*\*.*?\*/", re.DOTALL)
 
 # Each source becomes a blob URL, dependencies first, with its imports pointed at their URLs.
+# Nothing is awaited at the top: anywidget gives a module two seconds to start, which a busy machine exceeds.
 _LOADER = """\
 const urls = {};
 for (const [name, source] of %s) {
   const linked = source.replace(/from "([\\w/-]+\\.js)"/g, (_, file) => `from "${urls[file]}"`);
   urls[name] = URL.createObjectURL(new Blob([linked], { type: "text/javascript" }));
 }
-const entry = await import(urls[%s]);
-Object.values(urls).forEach(URL.revokeObjectURL);
-export default entry.default;
+export const entry = import(urls[%s]).finally(() => Object.values(urls).forEach(URL.revokeObjectURL));
+export default { render: async (host) => (await entry).default.render(host) };
 """
 
 

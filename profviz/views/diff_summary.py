@@ -22,7 +22,7 @@ _PHASE_WORDS = {"data": "data loading", "optimizer": "the optimizer", "other": "
 
 def diff_sentences(comparison: Comparison) -> list[str]:
     if isinstance(comparison, CountsComparison):
-        return counts_sentences(comparison)
+        return [*counts_sentences(comparison), *comparison.cautions]
     assert isinstance(comparison, TraceComparison)
     verdict = comparison.totals()["verdict"]["wall"]
     causes = _causes(comparison)

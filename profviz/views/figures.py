@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from profviz.analysis.findings import COSTLY_RATIO
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.ops import ops_frame
 from profviz.analysis.steps import mean_step, steps_frame
@@ -15,7 +16,7 @@ from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
 from profviz.views.labels import module_label, short_label
-from profviz.views.palette import COSTLY_COLOUR, COSTLY_RATIO, PHASE_COLOURS
+from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS
 from profviz.views.queries.links import real_links
 from profviz.views.summary import NEEDS_STACKS
 from profviz.views.wire import floats
@@ -26,7 +27,7 @@ _UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))
 def steps_figure(tables: Tables) -> go.Figure:
     steps = steps_frame(tables)
     if steps.empty:
-        return _sentence("The trace has no steps. Give the profiler a schedule and call its step().")
+        return sentence_figure("The trace has no steps. Give the profiler a schedule and call its step().")
     scale, unit = time_unit(steps["dur_ns"].max())
     figure = new_figure("Where each step's time goes", 360)
     for phase in PHASES:
@@ -42,7 +43,7 @@ def ops_figure(tables: Tables, top: int, device: bool) -> go.Figure:
     column = "self_device_ns" if device else "self_ns"
     ops = ops_frame(tables, ["phase"], per_step=True)[column].astype("Float64").fillna(0)
     if not ops.any():
-        return _sentence(f"The trace has no {'device work under an op' if device else 'PyTorch ops'}.")
+        return sentence_figure(f"The trace has no {'device work under an op' if device else 'PyTorch ops'}.")
     parts = ops.unstack("phase", fill_value=0).reindex(columns=PHASES, fill_value=0)
     what = "device time" if device else "host time"
     return _ranking(parts, top, short_label, f"Ops by their own {what}{_each(tables)}")
@@ -51,11 +52,11 @@ def ops_figure(tables: Tables, top: int, device: bool) -> go.Figure:
 def modules_figure(tables: Tables, top: int, device: bool) -> go.Figure:
     modules = modules_frame(tables, per_step=True).drop(index=NO_MODULE, errors="ignore")
     if modules.empty:
-        return _sentence(f"The trace has no modules. {NEEDS_STACKS}")
+        return sentence_figure(f"The trace has no modules. {NEEDS_STACKS}")
     columns = {f"self_{phase}{'_device' * device}_ns": phase for phase in ("forward", "backward")}
     parts = modules[list(columns)].rename(columns=columns).fillna(0)
     if not parts.to_numpy(float).any():
-        return _sentence("No module has time of this kind.")
+        return sentence_figure("No module has time of this kind.")
     title = f"Modules by their own {'device' if device else 'host'} time{_each(tables)}"
     return _ranking(parts, top, lambda path: module_label(path, 3), title)
 
@@ -70,7 +71,9 @@ def links_figure(tables: Tables, device: bool) -> go.Figure:
     pairs = links.groupby(names, observed=True, dropna=False)[columns].sum() / (steps or 1)
     pairs = pairs[(pairs > 0).all(axis="columns")]
     if pairs.empty:
-        return _sentence("The trace has no backward node with a recorded forward op, and time on both sides.")
+        return sentence_figure(
+            "The trace has no backward node with a recorded forward op, and time on both sides."
+        )
     forward, backward = (floats(pairs[column]) for column in columns)
     texts = np.array(
         [
@@ -116,9 +119,13 @@ def _ranking(parts: pd.DataFrame, top: int, label: Any, title: str) -> go.Figure
         if (ns := floats(parts[phase])).any():
             figure.add_bar(x=ns / scale, y=places, orientation="h", **_series(phase, ns, parts.index))
     figure.update_yaxes(
-        tickvals=places, ticktext=[plain(label(name)) for name in parts.index], autorange="reversed"
+        tickvals=places, ticktext=[plain(_clipped(label(name))) for name in parts.index], autorange="reversed"
     )
     return figure.update_xaxes(title=unit)
+
+
+def _clipped(label: str) -> str:
+    return label if len(label) <= 44 else f"{label[:43]}…"
 
 
 def _series(phase: str, ns: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -144,7 +151,7 @@ def new_figure(title: str, height: int) -> go.Figure:
     )
 
 
-def _sentence(text: str) -> go.Figure:
+def sentence_figure(text: str) -> go.Figure:
     figure = new_figure("", 160).update_xaxes(visible=False).update_yaxes(visible=False)
     return figure.add_annotation(text=text, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5)
 

@@ -3,6 +3,7 @@
 The hues are Okabe and Ito's, which stay apart under the common kinds of colour blindness.
 """
 
+from profviz.analysis.findings import COSTLY_RATIO
 from profviz.tables.schema import KINDS, PHASES
 
 _BLUE = ("#6cb4e8", "#3480bd")
@@ -36,8 +37,6 @@ KIND_COLOURS = {
     "other": ("#b9c4e6", "#55629a"),
 }
 
-# A backward that takes this many times its forward is marked. Two to three times is usual.
-COSTLY_RATIO = 5
 COSTLY_COLOUR = ("#d6452b", "#f2694f")
 
 SLOWER_COLOUR = ("#f08070", "#bf4330")

@@ -7,7 +7,7 @@ import numpy as np
 
 from profviz.tables.forest import depths, subtree_sums
 from profviz.tables.schema import PHASES
-from profviz.tables.units import format_ns
+from profviz.views.amounts import format_amount
 from profviz.views.palette import FASTER_COLOUR, PHASE_COLOURS, SLOWER_COLOUR
 from profviz.views.wire import Answer
 
@@ -29,7 +29,7 @@ def flame_svg(flame: Answer, metric: str, caption: list[str]) -> str:
         x_px = next_px[node] = next_px[parent[node]]
         next_px[parent[node]] += width_px[node]
         y_px, label = top_px + depth[node] * _ROW_PX, flame["labels"][flame["label"][node]]
-        amount = f"{total[node]:,} calls" if metric == "calls" else format_ns(total[node])
+        amount = format_amount(total[node], metric)
         parts.append(
             f'<rect x="{x_px:.1f}" y="{y_px}" width="{width_px[node] - 1:.1f}" height="{_ROW_PX - 1}" '
             f'fill="{PHASE_COLOURS[PHASES[flame["phase"][node]]][0]}"/>'

@@ -1,5 +1,6 @@
 """The explorer as an ipywidgets widget."""
 
+import os
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from profviz.tables.model import Tables
 from profviz.tables.schema import PUBLIC_COLUMNS
 from profviz.views.bundle import linked_module, style_sheet
 from profviz.views.queries.source import TraceSource
+from profviz.views.report.embedding import EMBED_VARIABLE, view_html
 from profviz.views.wire import Answer, encode
 
 
@@ -70,8 +72,10 @@ class View(anywidget.AnyWidget):
             self.send({"request": message["request"], "answer": answer}, buffers)
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         text, picture = self._source.still(self._config["options"])
+        if os.environ.get(EMBED_VARIABLE):
+            return {"text/plain": str(text), "text/html": view_html(self._source, self._config)}, {}
+        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         return data | {"text/plain": str(text), "image/svg+xml": picture}, metadata
 
     def __repr__(self) -> str:

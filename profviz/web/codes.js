@@ -1,4 +1,4 @@
 // The codes that views single out. tables/schema.py and tables/calltree.py define them.
 
 export const [FORWARD, BACKWARD, OTHER] = [1, 2, 5];
-export const [MODULE, OP, KERNEL] = [-2, 0, 4];
+export const [MODULE, GROUP, OP, KERNEL] = [-2, -1, 0, 4];

@@ -61,7 +61,7 @@ export class DetailsPane {
     const more = el(
       "details",
       { open: this.#showsMore, hidden: stack.length + args.length === 0 },
-      el("summary", {}, "Stack and arguments"),
+      el("summary", {}, args.length ? "Stack and arguments" : "Stack"),
       el("div", "pv-columns", el("div", "pv-stack", ...callers), pairs(args)),
     );
     more.ontoggle = () => {
@@ -69,7 +69,12 @@ export class DetailsPane {
     };
     fill(
       this.element,
-      el("h4", {}, label),
+      el(
+        "h4",
+        {},
+        label,
+        this.shell.info.isCut && el("span", "pv-muted", " in the part that this report holds"),
+      ),
       name !== null && !label.endsWith(name) && el("div", "pv-name", name),
       el("div", "pv-columns", pairs(times), pairs(facts), el("div", "pv-links", ...buttons)),
       more,

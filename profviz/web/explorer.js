@@ -17,6 +17,7 @@ const ICONS = {
   previous: "M4 10l4-4 4 4",
   next: "M4 6l4 4 4-4",
   save: "M8 2v8M4.5 7L8 10.5 11.5 7M2.5 13.5h11",
+  table: "M2.5 3h11v10h-11zM2.5 6.5h11M2.5 9.8h11M6.5 3v10",
   fullScreen: "M2.5 6V2.5H6M10 2.5h3.5V6M13.5 10v3.5H10M6 13.5H2.5V10",
   help: "M5.5 5.8a2.5 2.5 0 1 1 3.6 2.2C8.3 8.5 8 9 8 10M8 13v.1",
 };
@@ -45,7 +46,7 @@ export class Explorer {
   constructor(source, config, parts, signal) {
     this.config = config;
     this.parts = parts;
-    this.tab = config.options.tab ?? config.tabs[0];
+    this.tab = config.tabs.includes(config.options.tab) ? config.options.tab : config.tabs[0];
     this.root = el("div", { className: "pv", tabIndex: -1 });
     const host = {
       update: () => this.#update(),
@@ -74,6 +75,8 @@ export class Explorer {
     };
     this.help.onclick = () => this.#toggleHelp();
     this.showTab(this.tab);
+    this.search.value = config.options.search ?? "";
+    if (this.search.value) this.search.dispatchEvent(new Event("input"));
   }
 
   /** @param {string} tab */
@@ -133,6 +136,11 @@ export class Explorer {
       iconButton("Save the picture", ICONS.save, () => {
         const view = this.views.get(this.tab);
         if (view) this.shell.attempt(savePicture(this.root, view.element, `profviz-${this.tab}`));
+      }),
+      iconButton("Save the table as CSV", ICONS.table, () => {
+        this.root
+          .querySelector(".pv-view:not([hidden]) .pv-table, .pv-footer .pv-table")
+          ?.dispatchEvent(new Event("save"));
       }),
       iconButton("Full screen", ICONS.fullScreen, () => {
         this.shell.attempt(

@@ -14,17 +14,20 @@ import { Table } from "./ui/table.js";
 export class OpsView {
   /** @type {[string, string][]} */
   keys = [["↑ ↓", "Select the row above or below"]];
-  options = { device: false, per_step: false };
   spread = el("div", "pv-spread");
   /** @type {Memo<OpTable>} */
   #data = new Memo();
   /** @type {Memo<Queries["spread"][1]>} */
   #selected = new Memo();
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {{ device?: boolean, per_step?: boolean }} options
+   */
+  constructor(shell, options) {
+    this.options = { device: false, per_step: false, ...options };
     this.shell = shell;
-    this.table = new Table("Ops", "Self", (row) => {
+    this.table = new Table("Ops", options.device ? "Total" : "Self", (row) => {
       const { names, launchedBy } = /** @type {OpTable} */ (this.#data.value);
       shell.select({ by: "op", key: names[row], device: launchedBy !== null }, this);
     });
@@ -32,7 +35,7 @@ export class OpsView {
     const choice = (label, name, no, yes) => {
       /** @type {[boolean, string][]} */
       const choices = [no, yes].map((text) => [text === yes, text]);
-      return segmented(label, choices, false, (value) => {
+      return segmented(label, choices, this.options[name], (value) => {
         this.options = { ...this.options, [name]: value };
         if (name === "device")
           Object.assign(this.table, { sortedBy: value ? "Total" : "Self", isDescending: true });
@@ -76,6 +79,10 @@ export class OpsView {
         ? histogramCard(spread.histogram, colour, (id) => shell.select({ by: "events", ids: [id] }, this))
         : rows.length > 0 && el("p", "pv-note", "Select a row to see the spread of its durations."),
     );
+  }
+
+  state() {
+    return this.options;
   }
 
   /** @param {number} direction */

@@ -11,6 +11,8 @@ import { ranking } from "./ui/ranking.js";
 /** The Overview tab. */
 export class OverviewView {
   element = el("div", "pv-view pv-overview");
+  findings = el("section", { className: "pv-findings", ariaLabel: "Findings", hidden: true });
+  #hasAsked = false;
   /** @type {Memo<Overview>} */
   #data = new Memo();
   /** @type {Memo<void>} */
@@ -25,6 +27,9 @@ export class OverviewView {
     const { shell } = this;
     const data = await this.#data.get(null, () => shell.ask("overview", {}));
     await this.#drawing.get([shell.search, shell.theme.isDark], () => this.#draw(data));
+    // They take longest to work out, so the rest is shown without waiting for them.
+    if (!this.#hasAsked) shell.attempt(this.#loadFindings());
+    this.#hasAsked = true;
     if (!shell.search) return;
     const names = [...data.modules.paths, ...data.ops.names, ...(data.kernels?.names ?? [])];
     shell.showMatches(`${names.filter((name) => shell.matches(name)).length} of the top entries`);
@@ -43,6 +48,7 @@ export class OverviewView {
     );
     fill(
       this.element,
+      this.findings,
       el("p", "pv-summary", sentences.join(" ")),
       steps.length > 0 && this.#steps(steps),
       fallbacks.length > 0 && this.#fallbacks(fallbacks, each),
@@ -55,6 +61,23 @@ export class OverviewView {
       ),
       remarks.length > 0 && el("section", "pv-card", el("h4", {}, "Notes"), el("ul", {}, ...remarks)),
     );
+  }
+
+  async #loadFindings() {
+    const { findings } = await this.shell.ask("findings", {});
+    const buttons = findings.map(({ message, ids }) => {
+      const onclick = () => this.#open({ by: "events", ids: [...ids] }, "timeline");
+      const [what, ...remedy] = message.split(/(?<=\.) (?=[A-Z])/);
+      return el(
+        "button",
+        { onclick, title: "Show it in the timeline" },
+        what,
+        " ",
+        el("span", "pv-muted", remedy.join(" ")),
+      );
+    });
+    fill(this.findings, ...buttons);
+    this.findings.hidden = buttons.length === 0;
   }
 
   /** @param {number} phase */

@@ -4,7 +4,7 @@
  * Times are nanoseconds from the trace's start, in floats; NaN is a missing measurement.
  * Ids, steps and indexes are -1 where there is none.
  *
- * @typedef {"host" | "device" | "calls"} Metric
+ * @typedef {"host" | "device" | "calls" | "bytes"} Metric
  * @typedef {"all" | "user" | "none"} PythonFrames
  * @typedef {[light: string, dark: string]} Colours
  * @typedef {{ name: string, colours: Colours }} Swatch
@@ -21,6 +21,8 @@
  * @property {{ lane: number, name: string }[]} threads
  * @property {boolean} hasPython
  * @property {boolean} hasDevice
+ * @property {boolean} hasMemory
+ * @property {boolean} isCut Whether a report holds the events of only part of the trace.
  * @property {boolean} hasModules
  * @property {boolean} hasCauses Whether there is remote work, or a callback.
  * @property {boolean} hasPhases
@@ -134,7 +136,7 @@
  *
  * @typedef {object} Histogram
  * @property {string} label
- * @property {Float64Array} edgesNs
+ * @property {[number, number]} endsNs Between them, the bins are of equal ratio.
  * @property {Int32Array} counts
  * @property {Int32Array} slowestId The slowest call of each bin.
  * @property {number} medianNs
@@ -168,6 +170,7 @@
  * @typedef {object} Queries
  * @property {[{}, Info]} info
  * @property {[{}, Overview]} overview
+ * @property {[{}, { findings: { message: string, ids: Int32Array }[] }]} findings
  * @property {[FlameOptions, FlameTree]} flame
  * @property {[FlameOptions, { marked: Uint8Array }]} flame_marks
  * @property {[{ python: PythonFrames }, { lanes: Lane[] }]} lanes
@@ -200,6 +203,7 @@
  * @typedef {object} View
  * @property {HTMLElement} element
  * @property {() => Promise<void>} sync
+ * @property {() => object} [state] The options that would make it look as it does now.
  * @property {(direction: number) => void} [nextMatch]
  * @property {[keys: string, action: string][]} [keys]
  */

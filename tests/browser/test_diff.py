@@ -37,7 +37,8 @@ def test_both_flames_share_one_scale_and_zoom_together(view, notebook):
 
     view.page.mouse.move(0, 0)
     still = view.picture(new)
-    view.find("Net_0", old)
+    view.find("Net_0", old, step_px=(24, 20))
+    old.hover(position={"x": 20, "y": 50})
     hovered = view.picture(new)
     old.focus()
     assert len({still, hovered, view.press("w").picture(new)}) == 3
@@ -62,7 +63,7 @@ def test_the_difference_shows_what_was_removed_and_search_totals_both_sides(note
     view = notebook.show("pv.diff(trace, pv.example('transformer_fixed')).show('difference')")
     view.find("aten::stack", step_px=(3, 20))
     expect(view.tooltip).to_contain_text("verdictremoved")
-    expect(view.search("aten::stack").matches).to_contain_text("→ 0 ns")
+    expect(view.search("StackBackward").matches).to_contain_text("→ 0 ns")
 
 
 def test_the_timelines_zoom_together_and_change_step(view):

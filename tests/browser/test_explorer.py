@@ -15,7 +15,7 @@ def test_a_bare_trace_is_the_explorer_and_one_selection_runs_through_its_tabs(no
     view = View(notebook.run_cell("trace").locator(".pv")).settle()
     plain = {tab: view.tab(tab).picture() for tab in ("Flame", "Timeline")}
 
-    view.tab("Overview").button("aten::fill_")
+    view.tab("Overview").stage.get_by_title("aten::fill_").click()
 
     expect(view.details.locator("h4")).to_contain_text("aten::fill_")
     assert all(view.tab(tab).picture() != picture for tab, picture in plain.items())
@@ -144,11 +144,11 @@ def test_javascript_writes_numbers_as_python_does(browser):
         62 * 10**9,
         5 * 10**12,
     ]
-    module = linked_module("ui/format.js").replace("export default entry.default", "export default entry")
+    module = linked_module("ui/format.js")
     written = browser.new_page().evaluate(
         """async ([module, values]) => {
           const url = URL.createObjectURL(new Blob([module], { type: "text/javascript" }));
-          const { formatNs, formatBytes, formatShare } = (await import(url)).default;
+          const { formatNs, formatBytes, formatShare } = await (await import(url)).entry;
           return values.map((value) => [formatNs(value), formatBytes(value), formatShare(value, 20000)]);
         }""",
         [module, values],
@@ -156,3 +156,20 @@ def test_javascript_writes_numbers_as_python_does(browser):
     assert written == [
         [units.format_ns(v), units.format_bytes(v), units.format_share(v, 20000)] for v in values
     ]
+
+
+def test_a_finding_heads_the_overview_and_opens_its_evidence(notebook):
+    view = notebook.show("trace.show()")
+    expect(view.stage.locator("> *").first).to_contain_text("SelectBackward0 in Net_0.Block_1.MLP_1")
+    expect(view.button("SelectBackward0 in").root).to_have_attribute("data-profviz-painted", "timeline")
+    assert notebook.value("view.selection == sorted(trace.findings()['event_ids'][0])")
+
+
+def test_the_timeline_has_a_memory_track(notebook):
+    notebook.run(
+        "import torch\nwith pv.record(memory=True) as run:\n"
+        "    kept = torch.ones(1_000_000); [kept.sum() for _ in range(99)]"
+    )
+    view = notebook.show("run.trace.show.timeline()")
+    view.find("cpu memory", view.stage.get_by_label("Memory"))
+    expect(view.tooltip).to_contain_text("allocated4.00 MB")

@@ -20,9 +20,10 @@ from profviz.analysis.diff.comparison import (
 from profviz.analysis.diff.figures import Figures, figures_of
 from profviz.analysis.diff.groupings import GROUPINGS, Groupings
 from profviz.analysis.diff.run import METRICS, Run
-from profviz.analysis.diff.verdict import Judgement, Noise, judge, measure_noise, run_interval
+from profviz.analysis.diff.verdict import Judgement, Noise, judge, measure_noise, run_interval, with_parts
 from profviz.tables.arrays import Array, Ints
-from profviz.tables.calltree import MODULE, Label
+from profviz.tables.calltree import GROUP, MODULE, Label
+from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 
@@ -56,6 +57,7 @@ class TraceComparison:
         self.metrics = [metric for metric in METRICS if offered.get(metric, True)]
         self.groupings = [by for by in GROUPINGS if offered.get(by, True)]
         self._by, self._judged, self.noise = cache(groupings.by), cache(self._judge), cache(self._noise)
+        self._figures_of = cache(self._figures)
         self._tables, self._pairs = cache(self._table), cache(self._groups_with_nodes)
 
     def table(self, by: str, metric: str) -> pd.DataFrame:
@@ -123,7 +125,14 @@ class TraceComparison:
 
     def _groups_with_nodes(self, by: str) -> tuple[Ints, Ints]:
         group, node = (np.concatenate(self._by(name).group) for name in (by, "path"))
-        size = len(self._by("path").keys)
+        keys = self._by("path").keys
+        size = len(keys)
+        if by in ("module", "phase"):
+            # Such a row is one frame, not each of the calls in it.
+            is_holder = np.array(
+                [label.kind == GROUP or (by == "module" and label.kind == MODULE) for _, label, _ in keys]
+            )
+            node = nearest(np.array([key[0] for key in keys]), is_holder)[node]
         pairs = np.sort(pd.unique(group * size + node))
         return pairs // size, pairs % size
 
@@ -137,11 +146,18 @@ class TraceComparison:
         return before, after
 
     def _noise(self, metric: str) -> Noise:
-        return measure_noise(*self._figures("finest", metric))
+        return measure_noise(*self._figures_of("finest", metric))
 
     def _judge(self, by: str, metric: str) -> _Judged:
-        before, after = self._figures(by, metric)
-        return _Judged(before, after, judge(before, after, self.noise(metric), metric in _EXACT))
+        before, after = self._figures_of(by, metric)
+        judgement = judge(before, after, self.noise(metric), metric in _EXACT)
+        if by in ("module", "op", "phase") and metric not in _EXACT:
+            row_of_part = np.zeros(len(self._by("finest").keys), dtype=np.int64)
+            for part, row in zip(self._by("finest").group, self._by(by).group, strict=True):
+                row_of_part[part] = row
+            delta = after.mean.mean(axis=0) - before.mean.mean(axis=0)
+            judgement = with_parts(judgement, self._judged("finest", metric).judgement, row_of_part, delta)
+        return _Judged(before, after, judgement)
 
     def _whole_verdict(self, metric: str) -> int:
         """The whole has changed if its runs say so, or if the rows that have changed account for it."""
@@ -191,7 +207,7 @@ class TraceComparison:
                 **{name: pd.array(texts, dtype="str") for name, texts in trailing.items()},
             }
         )
-        frame = frame.loc[frame[["before", "after", "before_calls", "after_calls"]].to_numpy().any(axis=1)]
+        frame = frame.loc[frame[["before", "after", "before_calls", "after_calls"]].ne(0).any(axis="columns")]
         frame = frame.iloc[np.lexsort((-frame["after"], -frame["delta"].abs()))]
         frame.attrs["metric"] = metric
         return frame

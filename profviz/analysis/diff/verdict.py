@@ -129,6 +129,26 @@ def judge(before: Figures, after: Figures, noise: Noise, is_exact: bool) -> Judg
     return Judgement(_with_presence(verdict, before, after), changed, excess, low, high)
 
 
+def with_parts(rows: Judgement, parts: Judgement, row_of_part: Ints, delta: Array) -> Judgement:
+    """Decide a row by a part of it. A sleep in a costly layer is little beside the layer, but much by itself."""
+    verdict, low, high = rows.verdict.copy(), rows.low.copy(), rows.high.copy()
+    for code, sign, bound, part_bound in ((SLOWER, 1, low, parts.low), (FASTER, -1, high, parts.high)):
+        decided = parts.verdict == code
+        excess, least = (
+            np.bincount(row_of_part, values * decided, len(verdict)) for values in (parts.excess, part_bound)
+        )
+        # The rest of the row must not have made up for it.
+        follows = (
+            (verdict == UNCLEAR)
+            & (excess != 0)
+            & (sign * rows.excess >= sign * excess / 2)
+            & (sign * delta > 0)
+        )
+        verdict[follows] = code
+        bound[follows] = sign * np.minimum(sign * least, sign * rows.excess)[follows]
+    return rows._replace(verdict=verdict, low=low, high=high)
+
+
 def run_interval(before: Array, after: Array, alpha: float) -> tuple[float, float] | None:
     """Welch's interval for the change in a figure of whole runs. None unless both sides repeat."""
     if min(len(before), len(after)) < 2:

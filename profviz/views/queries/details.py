@@ -1,16 +1,15 @@
 """The details pane: what is selected, and where one can go from it."""
 
 import json
-from itertools import takewhile
 
 import numpy as np
 
 from profviz.analysis.relations import Relations
+from profviz.analysis.visible import visible_rows
 from profviz.tables.arrays import Ints
 from profviz.tables.forest import ancestors
-from profviz.tables.frames import is_module_frame, is_user_frame
 from profviz.tables.model import Tables
-from profviz.tables.schema import Kind, Phase
+from profviz.tables.schema import Phase
 from profviz.tables.units import counted, format_ns
 from profviz.views.labels import module_label, short_label
 from profviz.views.wire import Answer
@@ -19,7 +18,7 @@ _MAX_STACK = 40
 _MAX_ARGUMENTS = 60
 _MAX_VALUE_LENGTH = 400
 # In the order in which the jump key tries them.
-_RELATIONS = {
+RELATIONS = {
     "op": "Op",
     "forward": "Forward",
     "backward": "Backward",
@@ -31,6 +30,7 @@ _RELATIONS = {
     "parent": "Caller",
     "slowest": "Slowest",
 }
+LINK_REMARKS = {"inferred": "inferred from a nearby sequence number", "none": "no forward op is known"}
 
 
 def follow(tables: Tables, relations: Relations, rows: Ints, relation: str) -> Ints:
@@ -56,7 +56,7 @@ def describe(tables: Tables, relations: Relations, rows: Ints) -> Answer | None:
     one = len(rows) == 1
     links = [
         {"relation": relation, "title": title, "label": _label(tables, found)}
-        for relation, title in _RELATIONS.items()
+        for relation, title in RELATIONS.items()
         if len(found := follow(tables, relations, rows, relation))
     ]
     names = tables.events["name" if one else "key"].iloc[rows].unique()
@@ -84,9 +84,10 @@ def _of_module(tables: Tables, rows: Ints) -> str:
     paths = tables.events["module"].iloc[rows].unique()
     if paths.isna().any():
         return ""
-    levels = zip(*(path.split(".") for path in paths), strict=False)
-    shared = ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
-    return f"of {module_label(shared)}" if shared else ""
+    holders = [
+        one for one in tables.texts("module") if all(f"{path}.".startswith(f"{one}.") for path in paths)
+    ]
+    return f"of {module_label(max(holders, key=len))}" if holders else ""
 
 
 def _times(tables: Tables, rows: Ints, outermost: Ints) -> list[tuple[str, str]]:
@@ -115,7 +116,11 @@ def _facts(tables: Tables, rows: Ints) -> list[tuple[str, str]]:
     events = tables.events.iloc[rows]
     facts = []
     for column in ("module", "source", "shapes", "phase", "kind", "step", "thread"):
-        counts = events[column][events[column] != -1].value_counts()
+        counts = (
+            events[column][events[column] != -1]
+            .value_counts(sort=False)
+            .sort_values(ascending=False, kind="stable")
+        )
         counts = counts[counts > 0]
         if len(counts):
             others = f" and {counted(len(counts) - 1, 'other')}" if len(counts) > 1 else ""
@@ -128,8 +133,7 @@ def _facts(tables: Tables, rows: Ints) -> list[tuple[str, str]]:
     if len(rows) == 1:
         event_id, links = int(events.index[0]), tables.links
         how = links["how"][(links["backward_id"] == event_id) | (links["wrapper_id"] == event_id)].tolist()
-        meanings = {"inferred": "inferred from a nearby sequence number", "none": "no forward op is known"}
-        facts += [("Link", meanings[found]) for found in how if found in meanings]
+        facts += [("Link", LINK_REMARKS[found]) for found in how if found in LINK_REMARKS]
         facts.append(("Event id", str(event_id)))
     return facts
 
@@ -137,9 +141,10 @@ def _facts(tables: Tables, rows: Ints) -> list[tuple[str, str]]:
 def _stack(tables: Tables, rows: Ints) -> list[Answer]:
     """The callers, innermost first. A run of library frames is one entry without an id."""
     stack: list[Answer] = []
+    is_shown = visible_rows(tables, "user")
     for row in ancestors(tables.parent, int(rows[0])) if len(rows) else []:
         name, kind = tables.events["name"].iloc[row], int(tables.column("kind")[row])
-        if kind != Kind.PYTHON or is_user_frame(name) or is_module_frame(name):
+        if is_shown[row]:
             stack.append({"id": tables.events.index[row], "label": short_label(name, kind), "name": name})
         elif stack and stack[-1]["id"] is None:
             stack[-1]["name"] += f"\n{name}"

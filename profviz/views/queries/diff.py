@@ -10,7 +10,6 @@ from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.relations import Relations
 from profviz.tables.calltree import GROUP, MODULE
 from profviz.tables.combine import narrow
-from profviz.tables.schema import Kind
 from profviz.views.amounts import TIME_METRICS, format_amount, row_texts
 from profviz.views.diff_summary import diff_sentences
 from profviz.views.labels import short_label
@@ -121,11 +120,7 @@ class DiffSource:
             "parent": parent.astype(np.int32),
             "label": np.array([numbers[label] for label in labels], dtype=np.int32),
             "names": [name for name, _ in numbers],
-            # Functions of native code shorten as kernels do.
-            "labels": [
-                short_label(name, kind if self._traces or kind == GROUP else Kind.KERNEL)
-                for name, kind in numbers
-            ],
+            "labels": [short_label(*label) for label in numbers],
             "keepsOrder": np.array([kind in (GROUP, MODULE) for _, kind in numbers]),
             "own": [before.astype(float), after.astype(float)],
             "verdict": verdict.astype(np.int8),

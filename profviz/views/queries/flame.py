@@ -10,7 +10,7 @@ from profviz.analysis.relations import Relations
 from profviz.analysis.selecting import in_module
 from profviz.analysis.visible import PythonFrames
 from profviz.tables.arrays import Ints, mask_of
-from profviz.tables.calltree import GROUP, MODULE
+from profviz.tables.calltree import GROUP, MODULE, CallTree
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase
@@ -19,6 +19,18 @@ from profviz.views.wire import Answer
 
 # A frame takes a phase's colour when this much of it is in that phase.
 _MAINLY = 0.9
+
+
+def label_columns(tree: CallTree) -> Answer:
+    used, label = np.unique(tree.label, return_inverse=True)
+    labels = [tree.labels[index] for index in used]
+    return {
+        "parent": tree.parent.astype(np.int32),
+        "label": label.astype(np.int32),
+        "names": [found.name for found in labels],
+        "labels": [short_label(*found) for found in labels],
+        "kinds": np.array([found.kind for found in labels], dtype=np.int8),
+    }
 
 
 class FlameQueries:
@@ -43,16 +55,10 @@ class FlameQueries:
 
     def tree(self, **view: Any) -> Answer:
         tree, _, weights, by_phase, folded = self._weighed(view)
-        used, label = np.unique(tree.label, return_inverse=True)
-        labels = [tree.labels[index] for index in used]
         totals = np.stack([subtree_sums(tree.parent, own) for own in by_phase.T], axis=1)
         is_mixed = totals.max(axis=1) < _MAINLY * np.maximum(totals.sum(axis=1), 1)
         return {
-            "parent": tree.parent.astype(np.int32),
-            "label": label.astype(np.int32),
-            "names": [found.name for found in labels],
-            "labels": [short_label(*found) for found in labels],
-            "kinds": np.array([found.kind for found in labels], dtype=np.int8),
+            **label_columns(tree),
             "phase": np.where(is_mixed, Phase.OTHER, totals.argmax(axis=1)).astype(np.int8),
             "own": weights,
             "forward": totals[:, Phase.FORWARD],

@@ -18,12 +18,15 @@ def real_links(tables: Tables, step: int | None = None) -> pd.DataFrame:
     return links if step is None else links[links["step"] == step]
 
 
-def links(tables: Tables, step: int | None) -> Answer:
-    """In the order of the forward pass, so that ribbons don't cross. Nodes without a link come last."""
-    frame = real_links(tables, step)
-    frame = frame.iloc[
+def in_forward_order(frame: pd.DataFrame) -> pd.DataFrame:
+    """So that ribbons don't cross. Nodes without a link come last."""
+    return frame.iloc[
         np.argsort(frame["forward_id"].where(frame["forward_id"] >= 0).to_numpy(), kind="stable")
     ]
+
+
+def links(tables: Tables, step: int | None) -> Answer:
+    frame = in_forward_order(real_links(tables, step))
     paths = tables.texts("module")
     module = pd.Index(paths, dtype="str").get_indexer(pd.Index(frame["module"].astype("str")))
 

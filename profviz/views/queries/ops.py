@@ -6,13 +6,14 @@ import numpy as np
 
 from profviz.analysis.ops import kernels_frame, ops_frame
 from profviz.analysis.steps import mean_step
-from profviz.tables.arrays import Ints, sum_by
+from profviz.tables.arrays import Ints, split_by, sum_by
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
 from profviz.views.labels import short_label
 from profviz.views.wire import Answer, floats
 
 _BINS = 48
+_MAX_HISTOGRAMS = 1000
 
 
 def table(tables: Tables, device: bool, per_step: bool) -> Answer:
@@ -60,28 +61,43 @@ def rows(tables: Tables, key: str, device: bool) -> Ints:
 
 
 def spread(tables: Tables, selection: Ints, device: bool) -> Answer:
-    """The durations of all calls of the selected op, in bins of equal ratio."""
+    """The durations of all calls of the selected op."""
     column = "name" if device else "key"
     selected = selection[
         (tables.is_work if device else tables.of_kind(Kind.OP, Kind.ANNOTATION, Kind.RUNTIME))[selection]
     ]
     names = tables.events[column].iloc[selected].unique().tolist()
     calls = rows(tables, names[0], device) if len(names) == 1 else selected[:0]
-    answer: Answer = {"selected": names, "histogram": None}
-    if len(calls):
-        dur_ns = tables.column("dur_ns")[calls]
-        low, high = max(dur_ns.min(), 1), max(dur_ns.max(), 1)
-        edges = np.geomspace(low / 1.05, high * 1.05, _BINS + 1)
-        bins = np.searchsorted(edges, dur_ns.clip(low), "right") - 1
-        slowest = np.full(_BINS, -1, dtype=np.int32)
-        by_duration = np.argsort(dur_ns, kind="stable")
-        slowest[bins[by_duration]] = tables.ids_of(calls[by_duration])
-        answer["histogram"] = {
-            "label": short_label(names[0], Kind.KERNEL if device else Kind.OP),
-            "edgesNs": edges,
-            "counts": np.bincount(bins, minlength=_BINS).astype(np.int32),
-            "slowestId": slowest,
-            "medianNs": np.median(dur_ns),
-            "p95Ns": np.quantile(dur_ns, 0.95),
-        }
-    return answer
+    return {
+        "selected": names,
+        "histogram": _histogram(tables, calls, names[0], device) if len(calls) else None,
+    }
+
+
+def histograms(tables: Tables, device: bool) -> list[tuple[str, Answer]]:
+    """Those of the costliest names, for a report."""
+    column = "name" if device else "key"
+    code, texts = tables.column(column), tables.texts(column)
+    groups = split_by(code, np.flatnonzero(tables.is_work if device else tables.column("is_call")))
+    groups.sort(key=lambda calls: -tables.column("dur_ns")[calls].sum())
+    named = [(texts[code[calls[0]]], calls) for calls in groups[:_MAX_HISTOGRAMS]]
+    return [(name, _histogram(tables, calls, name, device)) for name, calls in named]
+
+
+def _histogram(tables: Tables, calls: Ints, name: str, device: bool) -> Answer:
+    """In bins of equal ratio."""
+    dur_ns = tables.column("dur_ns")[calls]
+    low, high = max(dur_ns.min(), 1), max(dur_ns.max(), 1)
+    ends_ns = [low / 1.05, high * 1.05]
+    bins = np.searchsorted(np.geomspace(ends_ns[0], ends_ns[1], _BINS + 1), dur_ns.clip(low), "right") - 1
+    slowest = np.full(_BINS, -1, dtype=np.int32)
+    by_duration = np.argsort(dur_ns, kind="stable")
+    slowest[bins[by_duration]] = tables.ids_of(calls[by_duration])
+    return {
+        "label": short_label(name, Kind.KERNEL if device else Kind.OP),
+        "endsNs": ends_ns,
+        "counts": np.bincount(bins, minlength=_BINS).astype(np.int32),
+        "slowestId": slowest,
+        "medianNs": np.median(dur_ns),
+        "p95Ns": np.quantile(dur_ns, 0.95),
+    }

@@ -12,6 +12,7 @@ from profviz.tables.model import Tables
 from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import PHASES, Kind, Phase
 from profviz.views import summary
+from profviz.views.findings import findings_frame
 from profviz.views.labels import module_label
 from profviz.views.palette import swatches
 from profviz.views.queries import ops
@@ -36,6 +37,8 @@ def info(tables: Tables) -> Answer:
         "threads": [{"lane": lane, "name": " · ".join(names[lane][one_process:])} for lane in host_lanes],
         "hasPython": tables.of_kind(Kind.PYTHON).any(),
         "hasDevice": tables.is_work.any(),
+        "hasMemory": len(tables.memory) > 0,
+        "isCut": False,
         "hasModules": bool(tables.texts("module")),
         "hasCauses": (tables.is_host & (tables.cause >= 0)).any(),
         "hasPhases": (tables.column("phase") != Phase.OTHER).any(),
@@ -77,6 +80,11 @@ def overview(tables: Tables) -> Answer:
             if kind not in summary.CAVEAT_NOTES
         ],
     }
+
+
+def findings(tables: Tables) -> Answer:
+    rows = findings_frame(tables)[["message", "event_ids"]].itertuples(index=False)
+    return {"findings": [{"message": message, "ids": np.array(ids, dtype=np.int32)} for message, ids in rows]}
 
 
 def fallback_calls(tables: Tables, key: str) -> Ints:

@@ -16,6 +16,7 @@ from profviz.views.summary import summarize
 from profviz.views.svg import flame_svg
 from profviz.views.wire import Answer
 
+TABS = ["overview", "flame", "timeline", "links", "ops"]
 DEFAULT_FLAME = {"layout": "top-down", "python": "user", "metric": "host", "step": None, "lane": None}
 
 
@@ -33,6 +34,7 @@ class TraceSource:
         self._queries: dict[str, Callable[..., Answer]] = {
             "info": lambda: overview.info(tables),
             "overview": lambda: overview.overview(tables),
+            "findings": lambda: overview.findings(tables),
             "flame": flame.tree,
             "flame_marks": lambda **view: flame.marks(self.selection, **view),
             "lanes": timeline.lanes,

@@ -30,6 +30,13 @@ def timeline_memory(tables: Tables) -> Answer:
     return {"tracks": [{"title": title, "levels": levels} for title, levels in tracks.items()]}
 
 
+def lane_list(timeline: Timeline) -> list[Answer]:
+    return [
+        dict(zip(("group", "name", "isDevice", "firstRow", "rows"), lane, strict=True))
+        for lane in timeline.lanes
+    ]
+
+
 class TimelineQueries:
     def __init__(self, tables: Tables, relations: Relations) -> None:
         self._tables, self._relations = tables, relations
@@ -41,12 +48,7 @@ class TimelineQueries:
         self._layout = layout
 
     def lanes(self, python: PythonFrames) -> Answer:
-        return {
-            "lanes": [
-                {"group": group, "name": name, "isDevice": is_device, "firstRow": first_row, "rows": rows}
-                for group, name, is_device, first_row, rows in self._layout(python).lanes
-            ]
-        }
+        return {"lanes": lane_list(self._layout(python))}
 
     def slices(
         self,

@@ -17,12 +17,13 @@ export class ChangesTable {
   /** @type {Memo<DiffTable>} */
   #data = new Memo();
   #picked = -1;
+  #isNew = true;
 
   /** @param {Shell} shell */
   constructor(shell) {
     this.shell = shell;
-    this.state = DiffState.of(shell);
-    const { info, options } = this.state;
+    this.diff = DiffState.of(shell);
+    const { info, options } = this.diff;
     this.table = new Table("Changes", "", (row) => this.#pick(row));
     this.table.isMarked = (row) => row >= 0 && row === this.#picked;
     this.table.element.classList.add("pv-short");
@@ -49,8 +50,11 @@ export class ChangesTable {
 
   async sync() {
     const { shell } = this;
-    const options = { ...this.state.options };
+    const { by, metric, row: restored = -1 } = this.diff.options;
+    const options = { by, metric };
     const data = await this.#data.get(options, () => shell.askOther("table", options));
+    if (this.#isNew && restored >= 0) this.#pick(restored);
+    this.#isNew = false;
     const rows = [...data.names.keys()].filter((row) => shell.matches(data.names[row]));
     this.table.show(this.#columns(data, options.metric), rows, "No name matches the search.");
     const rest = data.leftOut ? ` ${counted(data.leftOut, "smaller change")} left out.` : "";
@@ -66,8 +70,8 @@ export class ChangesTable {
   /** @param {number} row */
   #pick(row) {
     const data = this.#data.value;
-    this.#picked = row;
-    this.state.mark(
+    this.#picked = this.diff.options.row = row;
+    this.diff.mark(
       data && row >= 0 ? [...data.nodes.subarray(data.nodeStarts[row], data.nodeStarts[row + 1])] : [],
     );
   }
@@ -78,15 +82,15 @@ export class ChangesTable {
    * @returns {Column[]}
    */
   #columns({ names, labels, columns, verdict }, metric) {
-    const { state } = this;
+    const { diff } = this;
     const { before_calls: beforeCalls, after_calls: afterCalls, delta, ratio } = columns;
     /** @type {(side: number) => Column} */
     const cost = (side) => ({
       // Two sides may be given one label, and a table sorts by title.
-      title: state.info.labels[side] + " ".repeat(side),
+      title: diff.info.labels[side] + " ".repeat(side),
       width: "minmax(70px, 1fr)",
       value: (row) => columns[side ? "after" : "before"][row],
-      format: (value) => state.amount(value, metric),
+      format: (value) => diff.amount(value, metric),
     });
     return [
       { title: "Name", width: "minmax(130px, 4fr)", value: (row) => labels[row], tip: (row) => names[row] },
@@ -96,8 +100,8 @@ export class ChangesTable {
         title: "Change",
         width: "minmax(96px, 1.6fr)",
         value: (row) => delta[row],
-        format: (value) => state.amount(value, metric, true),
-        bar: (row) => state.colour(delta[row], verdict[row], 0.8),
+        format: (value) => diff.amount(value, metric, true),
+        bar: (row) => diff.colour(delta[row], verdict[row], 0.8),
       },
       { title: "Ratio", width: "58px", value: (row) => ratio[row], format: formatRatio },
       {
@@ -110,8 +114,8 @@ export class ChangesTable {
       {
         title: "Verdict",
         width: "76px",
-        value: (row) => state.info.verdicts[verdict[row]],
-        isAlarming: (row) => ["slower", "added"].includes(state.info.verdicts[verdict[row]]),
+        value: (row) => diff.info.verdicts[verdict[row]],
+        isAlarming: (row) => ["slower", "added"].includes(diff.info.verdicts[verdict[row]]),
       },
     ];
   }

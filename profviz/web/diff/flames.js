@@ -32,10 +32,12 @@ export class DiffFlames {
   /**
    * @param {Shell} shell
    * @param {boolean} isDifferential
+   * @param {{ focus?: number }} options
    */
-  constructor(shell, isDifferential) {
+  constructor(shell, isDifferential, { focus = 0 }) {
+    this.#focus = focus;
     this.shell = shell;
-    this.state = DiffState.of(shell);
+    this.diff = DiffState.of(shell);
     this.sides = isDifferential ? [BOTH] : [0, 1];
     this.titles = this.sides.map(() => el("h4"));
     this.graphs = this.sides.map((side) => this.#graph(side));
@@ -52,14 +54,14 @@ export class DiffFlames {
   }
 
   async sync() {
-    const { shell, state } = this;
-    const tree = await state.tree();
+    const { shell, diff } = this;
+    const tree = await diff.tree();
     if (tree !== this.#tree) this.#show(tree);
-    await this.#marks.get([tree.metric, state.markVersion], () => {
-      const wanted = new Set(state.marked);
+    await this.#marks.get([tree.metric, diff.markVersion], () => {
+      const wanted = new Set(diff.marked);
       const marked = outermost({ parent: tree.parent, total: this.#widths }, (node) => wanted.has(node));
       for (const graph of this.graphs) graph.marked = marked;
-      if (state.markVersion) this.#zoom(marked.length === 1 ? marked[0] : 0);
+      if (diff.markVersion) this.#zoom(marked.length === 1 ? marked[0] : 0);
     });
     const matching = tree.names.map((name) => shell.matches(name));
     const isMatch = shell.search
@@ -70,11 +72,15 @@ export class DiffFlames {
       this.#matches = outermost({ parent: tree.parent, total: this.#widths }, isMatch);
       const sums = tree.total.map((total) => this.#matches.reduce((sum, node) => sum + total[node], 0));
       shell.showMatches(
-        this.#matches.length ? sums.map((sum) => state.amount(sum, tree.metric)).join(" → ") : "No match",
+        this.#matches.length ? sums.map((sum) => diff.amount(sum, tree.metric)).join(" → ") : "No match",
       );
     }
-    fill(this.legend, ...legend(state.legend()));
+    fill(this.legend, ...legend(diff.legend()));
     await Promise.all(this.graphs.map(({ surface }) => surface.drawn()));
+  }
+
+  state() {
+    return { focus: this.#focus };
   }
 
   /** @param {number} direction */
@@ -85,7 +91,7 @@ export class DiffFlames {
 
   /** @param {number} side */
   #graph(side) {
-    const { shell, state } = this;
+    const { shell, diff } = this;
     const delta = (/** @type {number} */ node) => this.tree.total[1][node] - this.tree.total[0][node];
     const width = (/** @type {number} */ node) =>
       (side === BOTH ? this.#widths : this.tree.total[side])[node];
@@ -93,15 +99,15 @@ export class DiffFlames {
     const style = {
       label: (node) => this.tree.labels[this.tree.label[node]],
       figure: (node) =>
-        state.amount(side === BOTH ? delta(node) : width(node), this.tree.metric, side === BOTH),
+        diff.amount(side === BOTH ? delta(node) : width(node), this.tree.metric, side === BOTH),
       colour: () => shell.theme.colours.line,
       parts: (node) => {
         const shows = side === BOTH || (side === 1) === delta(node) > 0;
         return shows
-          ? [[Math.abs(delta(node)) / width(node), state.colour(delta(node), this.tree.verdict[node])]]
+          ? [[Math.abs(delta(node)) / width(node), diff.colour(delta(node), this.tree.verdict[node])]]
           : null;
       },
-      tip: (node) => state.tip(this.tree, node),
+      tip: (node) => diff.tip(this.tree, node),
       pick: (node) => this.#zoom(node),
       zoomOut: () => this.#zoom(0),
       span: (node) =>
@@ -113,13 +119,13 @@ export class DiffFlames {
         }
       },
     };
-    return new FlameGraph(shell, style, side === BOTH ? "Differential flame graph" : state.info.labels[side]);
+    return new FlameGraph(shell, style, side === BOTH ? "Differential flame graph" : diff.info.labels[side]);
   }
 
   /** @param {Tree} tree */
   #show(tree) {
     const { parent, own, label, keepsOrder, total, metric } = tree;
-    const { state } = this;
+    const { diff } = this;
     this.#tree = tree;
     this.#widths = totals(
       parent,
@@ -139,9 +145,7 @@ export class DiffFlames {
       graph.surface.fit(Math.max(...layouts.map(({ rows }) => rows)) * 20, 160, 340);
       // There is room past the end, so that the smaller side can keep the larger one's scale.
       if (this.graphs.length > 1) graph.viewport.last += Math.max(total[0][0], total[1][0]);
-      const texts = [0, 1].map(
-        (side) => `${state.info.labels[side]} ${state.amount(total[side][0], metric)}`,
-      );
+      const texts = [0, 1].map((side) => `${diff.info.labels[side]} ${diff.amount(total[side][0], metric)}`);
       this.titles[index].textContent = texts[this.sides[index]] ?? texts.join(" → ");
     }
     this.#zoom(this.#focus);

@@ -28,9 +28,9 @@ function heading(shell) {
 /** @type {import("../explorer.js").Parts} */
 export const DIFF_PARTS = {
   tabs: {
-    flames: { title: "Side by side", make: (shell) => new DiffFlames(shell, false) },
-    difference: { title: "Difference", make: (shell) => new DiffFlames(shell, true) },
-    timelines: { title: "Timelines", make: (shell) => new DiffTimelines(shell) },
+    flames: { title: "Side by side", make: (shell, options) => new DiffFlames(shell, false, options) },
+    difference: { title: "Difference", make: (shell, options) => new DiffFlames(shell, true, options) },
+    timelines: { title: "Timelines", make: (shell, options) => new DiffTimelines(shell, options) },
   },
   header: heading,
   footer: (shell) => new ChangesTable(shell),

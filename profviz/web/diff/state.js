@@ -28,7 +28,7 @@ export class DiffState {
   constructor(shell) {
     this.shell = shell;
     this.info = /** @type {DiffInfo} */ (/** @type {unknown} */ (shell.info));
-    /** @type {{ by: string, metric: string }} */
+    /** @type {{ by: string, metric: string, row?: number }} */
     this.options = { by: this.info.groupings[0], metric: this.info.metrics[0].name, ...shell.options.table };
     shell.options.table = this.options;
   }

@@ -20,12 +20,16 @@ export class DiffTimelines {
   /** @type {Memo<DiffStep[]>} */
   #data = new Memo();
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {{ steps?: number[], zoom?: [number, number] }} options
+   */
+  constructor(shell, { steps, zoom }) {
+    this.firstZoom = zoom;
     this.shell = shell;
-    this.state = DiffState.of(shell);
-    const { labels, offeredSteps } = this.state.info;
-    this.steps = offeredSteps.map(([typical]) => typical);
+    this.diff = DiffState.of(shell);
+    const { labels, offeredSteps } = this.diff.info;
+    this.steps = steps ?? offeredSteps.map(([typical]) => typical);
     this.colouring = new Colouring(shell);
     this.tracks = [0, 1].map(() => new Tracks(shell, this.viewport, this.colouring, []));
     this.ruler = new Ruler(this.tracks[1]);
@@ -49,6 +53,10 @@ export class DiffTimelines {
     this.element = el("div", "pv-view", this.ruler.surface.element, ...parts);
   }
 
+  state() {
+    return { steps: this.steps, zoom: [this.viewport.low, this.viewport.high].map(Math.round) };
+  }
+
   async sync() {
     const { shell, steps } = this;
     const data = await this.#data.get(steps, async () => {
@@ -60,9 +68,15 @@ export class DiffTimelines {
         this.lengths[side].textContent = formatNs(durNs);
       }
       this.viewport.reset(0, Math.max(...sides.map(({ slices }) => slices.window[1])));
+      if (this.firstZoom) this.viewport.show(...this.firstZoom);
+      this.firstZoom = undefined;
       return sides;
     });
-    const marked = new Set(this.state.marked);
+    const marked = new Set(this.diff.marked);
+    const { parent, label, keepsOrder } = await this.diff.tree();
+    // A marked frame stands for the calls in it, but not for the modules in it.
+    for (const [node, above] of parent.entries())
+      if (marked.has(above) && !keepsOrder[label[node]]) marked.add(node);
     for (const [side, { slices, node }] of data.entries()) {
       const matching = slices.names.map((name) => shell.matches(name));
       const test = (/** @type {number} */ bar) =>

@@ -3,13 +3,15 @@ import { Memo } from "../shell.js";
 import { Colouring } from "../ui/colouring.js";
 import { dropdown, pythonMenu, segmented, stepMenu } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
-import { counted, formatCount, formatNs, formatShare } from "../ui/format.js";
+import { counted, formatBytes, formatCount, formatNs, formatShare } from "../ui/format.js";
 import { FLAME_KEYS, FlameGraph } from "./flame-graph.js";
 import { layOut, outermost, pathTo, totals } from "./flame-layout.js";
 
 /** @import { Shell } from "../shell.js" */
 /** @import { FlameOptions, FlameTree, Metric } from "../types.js" */
 /** @typedef {FlameTree & { metric: Metric, total: Record<Metric, Float64Array> }} Tree */
+
+/** @typedef {[focus: number, low: number, high: number]} Zoom */
 
 /** The Flame tab. */
 export class FlameView {
@@ -25,12 +27,15 @@ export class FlameView {
   #picked = -1;
   /** @type {FlameOptions} */
   #shown;
+  /** @type {Zoom | undefined} */
+  #firstZoom;
 
   /**
    * @param {Shell} shell
-   * @param {Partial<FlameOptions>} options
+   * @param {Partial<FlameOptions> & { zoom?: Zoom }} options
    */
-  constructor(shell, options) {
+  constructor(shell, { zoom, ...options }) {
+    this.#firstZoom = zoom;
     this.shell = shell;
     /** @type {FlameOptions} */
     this.options = { layout: "top-down", python: "user", metric: "host", step: null, lane: null, ...options };
@@ -65,11 +70,22 @@ export class FlameView {
       graph.marked = [...marked.keys()].filter((node) => marked[node]);
       graph.revealMarked();
     });
+    if (this.#firstZoom) {
+      const [focus, low, high] = this.#firstZoom;
+      graph.zoomTo(focus, false);
+      graph.viewport.show(low, high);
+      this.#firstZoom = undefined;
+    }
     const hasParts = options.layout === "modules" && tree.kinds.includes(MODULE);
     const parts = hasParts ? [FORWARD, ...(tree.backward[0] > 0 ? [BACKWARD] : [])] : [];
     this.colouring.update([...tree.phase, ...parts], tree.kinds);
     this.#search(tree);
     await graph.surface.drawn();
+  }
+
+  state() {
+    const { focus, viewport } = this.graph;
+    return { ...this.options, zoom: [focus, Math.round(viewport.low), Math.round(viewport.high)] };
   }
 
   /** @param {number} direction */
@@ -105,10 +121,12 @@ export class FlameView {
       ["host", "Host time"],
       ["device", "Device time"],
       ["calls", "Calls"],
+      ["bytes", "Bytes allocated"],
     ];
     /** @type {[number | null, string][]} */
     const threads = info.threads.map((thread) => [thread.lane, thread.name]);
-    const offered = metrics.filter(([one]) => one !== "device" || info.hasDevice || metric === one);
+    const has = { host: true, device: info.hasDevice, calls: true, bytes: info.hasMemory };
+    const offered = metrics.filter(([one]) => has[one] || metric === one);
     return el(
       "div",
       "pv-toolbar",
@@ -156,6 +174,7 @@ export class FlameView {
   #remark(tree, { metric, layout }) {
     const { info } = this.shell;
     if (metric === "device" && !info.hasDevice) return "The trace has no device work. Choose host time.";
+    if (metric === "bytes" && !info.hasMemory) return "To see allocations, record with profile_memory=True.";
     if (tree.total[metric][0] === 0) return "Nothing of this kind ran in the chosen step and thread.";
     if (layout === "modules" && !info.hasModules) return `Grouped by phase. ${info.needsStacks}`;
     return tree.folded
@@ -190,6 +209,7 @@ export class FlameView {
 
   /** @param {number} value */
   #amount(value) {
+    if (this.tree.metric === "bytes") return formatBytes(value);
     return this.tree.metric === "calls" ? counted(value, "call") : formatNs(value);
   }
 

@@ -14,20 +14,17 @@
 const ARRAYS = { uint8: Uint8Array, int8: Int8Array, int32: Int32Array, float64: Float64Array };
 
 /**
+ * Put the arrays into an answer.
  * @param {any} value
- * @param {ArrayBufferView[]} buffers
+ * @param {(Type: any, index: number) => ArrayBufferView} arrayOf
  * @returns {any}
  */
-export function decode(value, buffers) {
+export function decode(value, arrayOf) {
   if (value === null || typeof value !== "object") return value;
-  if (Array.isArray(value)) return value.map((item) => decode(item, buffers));
-  if (!("$array" in value)) {
-    return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, decode(item, buffers)]));
-  }
-  // A buffer may start at any byte of its message, and typed arrays must be aligned.
-  const { buffer, byteOffset, byteLength } = buffers[value.buffer];
-  const bytes = /** @type {ArrayBuffer} */ (buffer.slice(byteOffset, byteOffset + byteLength));
-  return new ARRAYS[/** @type {keyof typeof ARRAYS} */ (value.$array)](bytes);
+  if (Array.isArray(value)) return value.map((item) => decode(item, arrayOf));
+  if ("$array" in value)
+    return arrayOf(ARRAYS[/** @type {keyof typeof ARRAYS} */ (value.$array)], value.buffer);
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, decode(item, arrayOf)]));
 }
 
 /**
@@ -49,8 +46,14 @@ export function kernelSource(model, signal) {
     if (message.event === "selection") for (const listener of listeners) listener();
     const request = pending.get(message.request);
     pending.delete(message.request);
-    if (message.error) request?.reject(new Error(message.error));
-    else request?.resolve(decode(message.answer, buffers));
+    if (message.error) return request?.reject(new Error(message.error));
+    request?.resolve(
+      decode(message.answer, (Type, index) => {
+        // A buffer may start at any byte of its message, and typed arrays must be aligned.
+        const { buffer, byteOffset, byteLength } = buffers[index];
+        return new Type(buffer.slice(byteOffset, byteOffset + byteLength));
+      }),
+    );
   };
   model.on("msg:custom", receive);
   signal.addEventListener("abort", () => model.off("msg:custom", receive));

@@ -37,13 +37,13 @@ export class LinksView {
 
   /**
    * @param {Shell} shell
-   * @param {{ metric?: "host" | "device" | null, step?: number | null }} options
+   * @param {{ metric?: "host" | "device" | null, step?: number | "all" | null }} options
    */
   constructor(shell, options) {
     const { info } = shell;
     this.shell = shell;
     this.metric = options.metric ?? (info.hasDevice ? "device" : "host");
-    this.step = options.step ?? info.typicalStep;
+    this.step = options.step === "all" ? null : (options.step ?? info.typicalStep);
     this.ribbons = new Ribbons(shell, {
       isCostly: (group) => isCostly(group, this.#wholeNs, info.costly.ratio),
       isMarked: (group) => group.links.some((link) => this.#isMarked(link)),
@@ -62,6 +62,7 @@ export class LinksView {
       this.step = step;
       shell.sync();
     });
+    if (info.isCut) this.stepMenu.options[0].text = "The steps held";
     /** @type {["host" | "device", string][]} */
     const metrics = [
       ["host", "Host time"],
@@ -123,6 +124,10 @@ export class LinksView {
     this.empty.hidden = module.length > 0;
     for (const part of [...this.parts, this.legend]) part.hidden = module.length === 0;
     if (module.length) await ribbons.surface.drawn();
+  }
+
+  state() {
+    return { metric: this.metric, step: this.step ?? "all" };
   }
 
   /** @param {number} direction */

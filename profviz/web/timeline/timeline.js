@@ -34,12 +34,13 @@ export class TimelineView {
   #memos = { lanes: new Memo(), arrows: new Memo(), find: new Memo(), range: new Memo(), memory: new Memo() };
   #matchText = "";
   #restTimer = 0;
+  #staysPut = false;
 
   /**
    * @param {Shell} shell
-   * @param {{ python?: PythonFrames, step?: number | null }} options
+   * @param {{ python?: PythonFrames, step?: number | null, zoom?: [number, number] }} options
    */
-  constructor(shell, { python = "user", step = null }) {
+  constructor(shell, { python = "user", step = null, zoom }) {
     const { info } = shell;
     this.shell = shell;
     this.python = python;
@@ -51,6 +52,8 @@ export class TimelineView {
     this.viewport.reset(info.firstNs, info.lastNs);
     const first = info.steps.find((one) => one.step === step);
     if (first) this.viewport.show(first.startNs, first.endNs);
+    if (zoom) this.viewport.show(...zoom);
+    this.#staysPut = zoom !== undefined;
 
     tracks.onPick = (id, reveals) =>
       shell.select({ by: "events", ids: id === null ? [] : [id] }, reveals ? null : this);
@@ -110,6 +113,10 @@ export class TimelineView {
     await tracks.surface.drawn();
   }
 
+  state() {
+    return { python: this.python, zoom: [this.viewport.low, this.viewport.high].map(Math.round) };
+  }
+
   /** @param {number} direction */
   nextMatch(direction) {
     this.shell.attempt(this.#find(direction));
@@ -142,7 +149,8 @@ export class TimelineView {
       drawn < arrows.total
         ? `Of ${counted(arrows.total, "arrow")}, those to the ${drawn} longest events are drawn.`
         : "";
-    if (this.shell.selectedIn !== this) this.tracks.revealSelection();
+    if (this.shell.selectedIn !== this && !this.#staysPut) this.tracks.revealSelection();
+    this.#staysPut = false;
   }
 
   /** @param {number} direction */

@@ -9,19 +9,22 @@ import { counted, formatNs } from "./format.js";
  * @param {string} colour
  * @param {(id: number) => void} onPick
  */
-export function histogramCard({ label, edgesNs, counts, slowestId, medianNs, p95Ns }, colour, onPick) {
+export function histogramCard(
+  { label, endsNs: [lowNs, highNs], counts, slowestId, medianNs, p95Ns },
+  colour,
+  onPick,
+) {
+  const edgeNs = (/** @type {number} */ share) => lowNs * (highNs / lowNs) ** share;
   const most = Math.max(...counts);
   const calls = counts.reduce((sum, count) => sum + count, 0);
   const bins = Array.from(counts, (count, bin) => {
-    const title = `${counted(count, "call")} of ${formatNs(edgesNs[bin])} to ${formatNs(edgesNs[bin + 1])}`;
+    const title = `${counted(count, "call")} of ${formatNs(edgeNs(bin / counts.length))} to ${formatNs(edgeNs((bin + 1) / counts.length))}`;
     const bar = styled(el("span"), { height: `max(2px, ${(100 * count) / most}%)`, background: colour });
     return count
       ? el("button", { title, ariaLabel: title, onclick: () => onPick(slowestId[bin]) }, bar)
       : el("span");
   });
-  const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) =>
-    el("span", {}, formatNs(edgesNs[share * counts.length])),
-  );
+  const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) => el("span", {}, formatNs(edgeNs(share))));
   const figures = `${counted(calls, "call")}, median ${formatNs(medianNs)}, 95% within ${formatNs(p95Ns)}`;
   return el(
     "section",

@@ -1,3 +1,4 @@
+import { downloadCsv } from "./csv.js";
 import { el, fill, styled } from "./dom.js";
 
 const ROW_PX = 23;
@@ -44,6 +45,13 @@ export class Table {
     this.element.onscroll = () => {
       if (this.#firstWanted() !== this.#firstShown) this.#drawRows();
     };
+    this.element.addEventListener("save", () => {
+      // Numbers are raw, as in the frames, and names are whole.
+      const rows = this.rows.map((row) =>
+        this.columns.map(({ value, tip, format }) => (format ? value : (tip ?? value))(row)),
+      );
+      downloadCsv(label, [this.columns.map(({ title }) => title.trim()), ...rows]);
+    });
     this.element.onkeydown = (event) => {
       const page = Math.floor(this.element.clientHeight / ROW_PX) - 1;
       const by = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page }[event.key];

@@ -1,0 +1,130 @@
+"""The report of a trace, a diff or instruction counts."""
+
+import json
+from collections.abc import Callable, Iterable
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+from plotly.graph_objects import Figure
+
+from profviz.analysis.diff.comparison import Comparison
+from profviz.analysis.diff.traces import TraceComparison
+from profviz.analysis.modules import modules_frame
+from profviz.analysis.ops import kernels_frame, ops_frame
+from profviz.analysis.steps import steps_frame
+from profviz.tables.counts import CountTables
+from profviz.tables.model import Tables
+from profviz.views import figures
+from profviz.views.counts_summary import counts_headline
+from profviz.views.diff_figures import waterfall_figure
+from profviz.views.findings import findings_frame
+from profviz.views.memory_figure import memory_figure
+from profviz.views.queries.counts import CountsSource
+from profviz.views.queries.diff import DiffSource
+from profviz.views.queries.source import TABS, TraceSource
+from profviz.views.report.embedding import view_html
+from profviz.views.report.fragments import CONTENT_POLICY, data_html, figure_html, page_scripts
+from profviz.views.report.packing import map_texts, pack
+from profviz.views.report.redaction import redactor
+from profviz.views.summary import headline
+
+Clean = Callable[[str], str] | None
+
+_DIFF_STEPS = 3
+_MAX_META_LENGTH = 2000
+
+
+def trace_page(tables: Tables, title: str, redact: bool, max_events: int | None) -> str:
+    source, clean = TraceSource(tables), redactor_of([tables]) if redact else None
+    on_device = bool((tables.column("op_id") >= 0).any())
+    charts = [
+        figures.steps_figure(tables),
+        figures.ops_figure(tables, 12, on_device),
+        figures.modules_figure(tables, 12, on_device),
+        figures.links_figure(tables, on_device),
+        memory_figure(tables, "phase", None),
+    ]
+    frames = {
+        "findings": findings_frame(tables).drop(columns="event_ids"),
+        "steps": steps_frame(tables),
+        "modules": modules_frame(tables),
+        "ops": ops_frame(tables),
+        "kernels": kernels_frame(tables),
+    }
+    view = view_html(source, {"kind": source.kind, "tabs": TABS, "options": {}}, clean, max_events)
+    summary = source.still({})[0]
+    return page(title, headline(tables), summary, view, clean, charts, frames, tables.meta)
+
+
+def diff_page(comparison: Comparison, title: str, redact: bool) -> str:
+    runs = (
+        [run.tables for side in comparison.sides for run in side]
+        if isinstance(comparison, TraceComparison)
+        else []
+    )
+    clean = redactor_of(runs) if redact else None
+    source, metric = DiffSource(comparison, _DIFF_STEPS), comparison.metrics[0]
+    options = {"table": {"by": comparison.groupings[0], "metric": metric}}
+    view = view_html(source, {"kind": source.kind, "tabs": source.tabs, "options": options}, clean)
+    charts = [waterfall_figure(comparison, by, metric, 8) for by in comparison.groupings[:2]]
+    frames = {f"by {by}": comparison.table(by, metric) for by in comparison.groupings if by != "path"}
+    frames |= {"totals": comparison.totals(), "settings": comparison.settings().astype("str")}
+    subtitle = " against ".join(comparison.labels)
+    if isinstance(comparison, TraceComparison) and max(map(len, comparison.sides)) > 1:
+        subtitle += f", {len(comparison.sides[0])} and {len(comparison.sides[1])} runs"
+    return page(title, subtitle, source.still(options)[0], view, clean, charts, frames)
+
+
+def counts_page(runs: list[CountTables], title: str, redact: bool) -> str:
+    source, clean = CountsSource(runs), redactor_of([]) if redact else None
+    view = view_html(source, {"kind": source.kind, "tabs": ["flame", "functions"], "options": {}}, clean)
+    return page(title, counts_headline(runs), source.still({})[0], view, clean)
+
+
+def redactor_of(traces: Iterable[Tables]) -> Callable[[str], str]:
+    traces = list(traces)
+    texts = (text for tables in traces for column in ("name", "source") for text in tables.texts(column))
+    return redactor([tables.meta for tables in traces], texts)
+
+
+def page(
+    title: str,
+    subtitle: str,
+    summary: str,
+    view: str,
+    clean: Clean,
+    charts: Iterable[Figure] = (),
+    frames: dict[str, pd.DataFrame] | None = None,
+    meta: dict[str, Any] | None = None,
+) -> str:
+    """`view` has been cleaned already. Charts and frames with nothing in them are left out."""
+    change = clean or str
+    drawn = [figure_html(map_texts(json.loads(chart.to_json()), change)) for chart in charts if chart.data]
+    downloads = [_download(name, frame) for name, frame in (frames or {}).items() if len(frame)]
+    texts = {
+        key: value if isinstance(value, str) else json.dumps(value, default=str)
+        for key, value in map_texts(meta or {}, change).items()
+    }
+    template = (files("profviz") / "web" / "report.html").read_text(encoding="utf-8")
+    return (
+        jinja2.Environment(autoescape=True)
+        .from_string(template)
+        .render(
+            title=change(title),
+            subtitle=change(subtitle),
+            summary=change(summary).splitlines(),
+            policy=CONTENT_POLICY,
+            view=view,
+            charts=drawn,
+            downloads=data_html("downloads", pack({"tables": downloads}, clean)) if downloads else "",
+            meta={change(key): change(text)[:_MAX_META_LENGTH] for key, text in texts.items()},
+            scripts=page_scripts(bool(drawn)),
+        )
+    )
+
+
+def _download(name: str, frame: pd.DataFrame) -> dict[str, Any]:
+    frame = frame.reset_index(drop=frame.index.name is None)
+    return {"name": name, "rows": [frame.columns.tolist(), *frame.astype(object).to_numpy().tolist()]}

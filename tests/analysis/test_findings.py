@@ -1,0 +1,143 @@
+import pytest
+
+import profviz as pv
+from tests.builders import build, kernel, launch, launched, span, spans
+
+
+def steps(body, count=3, length=1000):
+    """`body` gives the events of a step from its start time and its number."""
+    events = []
+    for step in range(count):
+        events += [
+            span(f"ProfilerStep#{step}", step * length, length, "user_annotation"),
+            *body(step * length, step),
+        ]
+    return events
+
+
+def loading(microseconds):
+    name = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+    return steps(
+        lambda at, _: [span(name, at, microseconds, "user_annotation"), span("aten::mm", at + 500, 490)]
+    )
+
+
+def backward(microseconds, recomputes=False):
+    def body(at, step):
+        inner = [span("aten::mm", at + 210, 500, seq=100 + step)] * recomputes
+        return [
+            span("aten::select", at, 50, seq=step),
+            span("SelectBackward0", at + 200, microseconds, seq=step, fwd=1),
+            *inner,
+        ]
+
+    return steps(body)
+
+
+def item(waits):
+    """The GPU drains during the sync, and then idles until the next step's launch."""
+
+    def body(at, step):
+        return [
+            *launched("gemm", at=at + 1, runs=(at + 5, 700 if waits else 990), correlation=step),
+            span("aten::item", at + 20, 690 if waits else 5),
+            launch(at + 21, 100 + step, "cudaStreamSynchronize", dur=686 if waits else 2),
+        ]
+
+    return steps(body)
+
+
+def kernels(microseconds):
+    def body(at, step):
+        pairs = [
+            launched("add", at=at + 20 * n, runs=(at + 20 * n + 2, microseconds), correlation=50 * step + n)
+            for n in range(49)
+        ]
+        return [event for pair in pairs for event in pair]
+
+    return steps(body)
+
+
+def copies(memory):
+    return steps(
+        lambda at, _: [
+            kernel(f"Memcpy HtoD ({memory} -> Device)", at, 300, "gpu_memcpy"),
+            kernel("gemm", at + 300, 690),
+        ]
+    )
+
+
+def reducing(start):
+    return steps(
+        lambda at, _: [kernel("gemm", at, 700), kernel("ncclKernel_AllReduce", at + start, 290, stream=9)]
+    )
+
+
+def compiling(second_id):
+    return spans(f"""
+        dynamo 0 400
+        dynamo_data: compile_id=0/0 1 1 user_annotation
+        dynamo 500 400
+        dynamo_data: compile_id={second_id} 501 1 user_annotation
+        aten::mm 950 50
+    """)
+
+
+def lengths(*microseconds):
+    starts = [sum(microseconds[:step]) for step in range(len(microseconds))]
+    marks = [
+        span(f"ProfilerStep#{step}", at, microseconds[step], "user_annotation")
+        for step, at in enumerate(starts)
+    ]
+    return marks + [span("aten::mm", at + 1, 90) for at in starts]
+
+
+def ops(microseconds):
+    return [span("aten::add", n * microseconds, microseconds) for n in range(100)]
+
+
+CASES = {
+    "data_loading": (loading(400), loading(20), 1200),
+    "costly_backward": (backward(700), backward(120), 3 * (700 - 2 * 50)),
+    "blocking_sync": (item(True), item(False), 2 * 300),
+    "launch_bound": (kernels(4), kernels(20), 144 * 16 + 2 * 36),
+    "pageable_copy": (copies("Pageable"), copies("Pinned"), 900),
+    "exposed_communication": (reducing(700), reducing(100), 870),
+    "recompile": (compiling("0/1"), compiling("1/0"), 400),
+    "cpu_fallback": (spans("aten::i0 0 90\naten::_to_cpu 1 9"), spans("aten::i0 0 90\naten::to 1 9"), 90),
+    "outlier_step": (lengths(100, 100, 400, 100), lengths(100, 100, 130, 100), 300),
+    "profiler_overhead": (ops(3), ops(100), 100),
+}
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_each_finding_fires_with_its_cost_and_is_silent_on_a_healthy_twin(kind):
+    sick, healthy, microseconds = CASES[kind]
+    trace = build(sick)
+    (finding,) = trace.findings().itertuples()
+    assert (finding.kind, finding.cost_ns) == (kind, microseconds * 1000)
+    assert finding.event_ids
+    assert set(finding.event_ids) <= set(trace.events.index)
+    assert build(healthy).findings().empty
+
+
+def test_a_node_that_recomputes_a_checkpoint_is_no_costly_backward():
+    assert build(backward(700, recomputes=True)).findings().empty
+
+
+def test_the_examples_mistake_is_first_and_goes_with_its_fix(example):
+    assert "SelectBackward0 in Net_0.Block_1.MLP_1" in example.findings()["message"][0]
+    assert pv.example("transformer_fixed").findings().empty
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "words"),
+    [
+        ("k2021jun_resnet50_w0", "data_loading", "num_workers"),
+        ("transformer/after", "costly_backward", "MLP_2"),
+    ],
+)
+def test_the_public_traces_first_findings(shared_trace, name, kind, words):
+    first = shared_trace(name).findings().iloc[0]
+    assert first["kind"] == kind
+    assert words in first["message"]

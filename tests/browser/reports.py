@@ -1,0 +1,25 @@
+"""A report opened from disk, watched for requests and errors."""
+
+from contextlib import contextmanager
+
+from tests.browser.lab import TIMEOUT_MS, View
+
+
+@contextmanager
+def opened(browser, path, fragment="", **options):
+    page = browser.new_page(viewport={"width": 1100, "height": 900}, reduced_motion="reduce", **options)
+    page.set_default_timeout(TIMEOUT_MS // 3)
+    problems = []
+    page.on(
+        "request",
+        lambda sent: sent.url.startswith(("blob:", "data:", path.as_uri())) or problems.append(sent.url),
+    )
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(error.stack))
+    page.on("dialog", lambda dialog: problems.append("a name ran as a script"))
+    page.goto(path.as_uri() + fragment)
+    try:
+        yield View(page.locator(".pv").first).settle()
+    finally:
+        page.close()
+        assert not problems
