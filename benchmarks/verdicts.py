@@ -129,13 +129,15 @@ class Case:
         self.optimizer.step()
 
     def amount_for(self, share):
-        """Sized as recorded, since the profiler makes small ops dearer."""
+        """Sized as recorded, and by the layer's own time: the whole step's is too noisy."""
 
-        def step_ns(amount):
-            return self.record(amount).steps()["dur_ns"].min()
+        def quickest_ns(amount):
+            trace = self.record(amount)
+            own = trace.events[trace.events["module"] == self.path]
+            return own.groupby("step")["self_ns"].sum().min(), trace.steps()["dur_ns"].min()
 
-        base, amount = min(step_ns(0), step_ns(0)), 4
-        while (added := step_ns(amount) - base) < base / 2:
+        (plain, base), amount = quickest_ns(0), 4
+        while (added := quickest_ns(amount)[0] - plain) < base / 2:
             amount *= 3
         return max(1, round(amount * share * base / added))
 

@@ -95,9 +95,10 @@ class Inspector:
         tables, links = self._tables, self._tables.links
         node, forward = (tables.rows_of(links[name].to_numpy()) for name in ("backward_id", "forward_id"))
         outer = np.where(links["wrapper_id"] >= 0, tables.rows_of(links["wrapper_id"].to_numpy()), node)
-        # A node that recomputes a checkpoint holds numbered ops, and is slow on purpose.
+        # A node that recomputes a checkpoint holds numbered ops. Like one that compiles, it is excused.
         is_inner = (tables.column("sequence_nr") >= 0) & ~mask_of(np.append(node, outer), len(tables))
         is_inner &= tables.column("phase") == Phase.BACKWARD
+        is_inner |= tables.column("phase") == Phase.COMPILE
         usable = (forward >= 0) & self._counted[node] & (subtree_sums(tables.parent, is_inner)[node] == 0)
         unit = "_device_ns" if (tables.column("op_id") >= 0).any() else "_ns"
         pairs = (

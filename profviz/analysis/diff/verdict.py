@@ -130,7 +130,7 @@ def judge(before: Figures, after: Figures, noise: Noise, is_exact: bool) -> Judg
 
 
 def with_parts(rows: Judgement, parts: Judgement, row_of_part: Ints, delta: Array) -> Judgement:
-    """Decide a row by a part of it. A sleep in a costly layer is little beside the layer, but much by itself."""
+    """Decide a row by a part of it. A sleep is little beside its costly layer, but much by itself."""
     verdict, low, high = rows.verdict.copy(), rows.low.copy(), rows.high.copy()
     for code, sign, bound, part_bound in ((SLOWER, 1, low, parts.low), (FASTER, -1, high, parts.high)):
         decided = parts.verdict == code
