@@ -4,7 +4,8 @@ BIN := .venv/bin
 ENV := .venv/.installed
 NODE := node_modules/.installed
 
-.PHONY: lab test check format examples screenshots browser
+.PHONY: lab test check format examples counts aliases screenshots browser
+.PHONY: bench-recording bench-verdicts binder install-check
 
 lab: $(ENV)
 	$(BIN)/jupyter lab notebooks/01-tour.ipynb
@@ -27,6 +28,26 @@ format: $(ENV) $(NODE)
 
 examples: $(ENV)
 	$(BIN)/python scripts/record_examples.py
+
+# torch starts valgrind on whichever python is first on PATH.
+counts: $(ENV)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python scripts/record_counts.py
+
+aliases: $(ENV)
+	$(BIN)/python scripts/generate_aliases.py
+
+bench-recording: $(ENV)
+	$(BIN)/python -m benchmarks.recording $(ARGS)
+
+bench-verdicts: $(ENV)
+	$(BIN)/python -m benchmarks.verdicts $(ARGS)
+
+# These two build new environments, so they are not part of CI. The first needs micromamba, mamba or conda.
+binder:
+	bash scripts/check_binder.sh $(PYTHON)
+
+install-check: $(ENV) browser
+	PROFVIZ_INSTALL_CHECK=1 $(BIN)/pytest tests/test_install.py
 
 screenshots: $(ENV) browser
 	$(BIN)/python -m scripts.take_screenshots

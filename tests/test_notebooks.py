@@ -1,19 +1,117 @@
+"""Every notebook runs to its end, and finds what its text says."""
+
+import json
+import shutil
+import tomllib
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 import nbformat
 import pytest
+from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
-NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+ROOT = Path(__file__).parent.parent
+NOTEBOOKS = {path.stem: path for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
+
+# Counts and not times, except in traces that were recorded beforehand.
+FINDINGS = {
+    "01-tour": "assert change.table('module').loc[0, 'module'] == 'Net_0.Block_1.MLP_1'",
+    "02-slow-backward": """
+assert costs.loc[('EmbeddingBackward0', 'features.table'), 'calls'].sum() == 5 * FIELDS
+assert change.table('module', 'calls').loc[0, ['module', 'work']].tolist() == ['features.table', 'less']
+""",
+    "03-did-it-help": """
+assert change.table('module', 'calls').loc[0, ['module', 'work']].tolist() == ['model.1', 'less']
+assert len(compiled.compilations()) == 3 * len(padded.compilations()) > 0
+assert fused.totals().loc['instructions', 'verdict'] == 'faster'
+""",
+    "04-threads-and-rpc": """
+assert (len(trace.rpc()), len(fixed.rpc())) == (4 * 32, 4)
+assert fixed.rpc()[['remote_id', 'callback_id']].min().min() >= 0
+assert server.process.returncode == 0
+""",
+    "05-cuda": "assert change.table('phase').loc[0, ['key', 'verdict']].tolist() == ['data', 'faster']",
+    "06-mps": """
+assert ops.loc['aten::item', 'calls'].max() == 128
+assert fixed.ops(per_step=True)['calls'].max() < 128
+""",
+}
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_is_stored_bare_and_runs_to_its_end(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
-    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert not any(cell.outputs for cell in code)
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    """One kernel imports torch once for all. `make binder` gives each notebook a new one."""
+    folder = shutil.copytree(ROOT / "notebooks", tmp_path_factory.mktemp("copy") / "notebooks")
+    manager, client = start_new_kernel(startup_timeout=120, cwd=folder)
+    client.stop_channels()
+    yield manager
+    manager.shutdown_kernel(now=True)
 
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
 
-    shown = [output.data for cell in code for output in cell.outputs if "data" in output]
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_is_stored_bare(name):
+    assert not any(cell.outputs for cell in code_cells(nbformat.read(NOTEBOOKS[name], as_version=4)))
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_runs_to_its_end_and_makes_its_finding(name, kernel, request):
+    notebook, start = nbformat.read(NOTEBOOKS[name], as_version=4), "%reset -f"
+    if "PROFVIZ_TRACES" in NOTEBOOKS[name].read_text("utf-8"):
+        start += f"\n%env PROFVIZ_TRACES={request.getfixturevalue('shared') / 'traces'}"
+    notebook.cells = [nbformat.v4.new_code_cell(start), *notebook.cells]
+    notebook.cells.append(nbformat.v4.new_code_cell(FINDINGS[name]))
+
+    client = NotebookClient(notebook, kernel, timeout=300)
+    kernel.client_class = "jupyter_client.asynchronous.AsyncKernelClient"
+    try:
+        client.execute()
+    finally:
+        client.kc.stop_channels()
+
+    shown = [output.data for cell in code_cells(notebook) for output in cell.outputs if "data" in output]
     assert any("application/vnd.jupyter.widget-view+json" in data for data in shown)
+
+
+def run_cuda_notebook(monkeypatch, download):
+    monkeypatch.delenv("PROFVIZ_TRACES", raising=False)
+    monkeypatch.setattr(urllib.request, "urlopen", download)
+    cells, names = code_cells(nbformat.read(NOTEBOOKS["05-cuda"], as_version=4)), {}
+    for cell in cells:
+        exec(cell.source, names)
+        yield names
+
+
+def test_offline_the_cuda_notebook_says_so_and_runs_to_its_end(monkeypatch, capsys):
+    def offline(url, timeout):
+        raise urllib.error.URLError("no route")
+
+    list(run_cuda_notebook(monkeypatch, offline))
+
+    assert "could not be downloaded (<urlopen error no route>)" in capsys.readouterr().out
+
+
+def test_the_cuda_notebook_downloads_the_files_that_the_manifest_pins(monkeypatch, shared):
+    pinned = {}
+    for name, about in json.loads((shared / "traces" / "manifest.json").read_text()).items():
+        repo, _, place = about["source"].removeprefix("github.com/").partition(" at ")
+        pinned[f"https://raw.githubusercontent.com/{repo}/{place.replace(': ', '/')}"] = name
+
+    def download(url, timeout):
+        return (shared / "traces" / pinned[url]).open("rb")
+
+    names = next(run_cuda_notebook(monkeypatch, download))
+
+    assert len(names["trace"].steps()) == len(names["fixed"].steps()) == 6
+
+
+def test_binder_installs_every_dependency_from_conda():
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    listed = [line.strip(" -") for line in (ROOT / "binder" / "environment.yml").read_text().splitlines()]
+
+    assert set(needed) <= set(listed)

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import profviz as pv
+from tests.callgrind_samples import sample_counts
 
 MODULES = [
     found.name
@@ -21,6 +22,8 @@ DOCTESTS = [
     for test in doctest.DocTestFinder().find(importlib.import_module(name))
     if test.examples
 ]
+# Running an example clears its names, and a test may be run twice.
+MODULE_NAMES = {test.name: dict(test.globs) for test in DOCTESTS}
 
 
 def test_importing_and_analysing_load_neither_torch_nor_the_widget_stack():
@@ -34,6 +37,23 @@ def test_importing_and_analysing_load_neither_torch_nor_the_widget_stack():
     assert not {"torch", "ipywidgets", "anywidget", "plotly"} & set(loaded)
 
 
+def test_the_public_names_are_listed_before_any_is_used():
+    script = "import profviz as pv; print(*dir(pv))"
+
+    listed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+
+    assert {"load", "Trace", "TraceError"} <= set(pv.__all__) <= set(listed.stdout.split())
+
+
+def test_a_star_import_gives_the_public_names_and_a_typo_is_an_attribute_error():
+    names = {}
+    exec("from profviz import *", names)
+
+    assert names.keys() - {"__builtins__"} == set(pv.__all__)
+    with pytest.raises(AttributeError, match="no attribute 'laod'"):
+        _ = pv.laod
+
+
 def test_every_public_name_has_an_example():
     assert set(pv.__all__) <= {test.name.rpartition(".")[2] for test in DOCTESTS}
 
@@ -41,7 +61,7 @@ def test_every_public_name_has_an_example():
 @pytest.mark.parametrize("test", DOCTESTS, ids=lambda test: test.name)
 def test_a_docstring_example_runs_as_written(test, example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    test.globs = {"pv": pv, "trace": example}
+    test.globs = MODULE_NAMES[test.name] | {"pv": pv, "trace": example, "counts": sample_counts()}
     report = []
 
     failed = doctest.DocTestRunner(verbose=False).run(test, out=report.append).failed

@@ -1,0 +1,20 @@
+# Everything that profviz depends on is listed, so that postBuild's pip replaces nothing.
+name: profviz
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - pytorch-cpu>=2.6
+  - anywidget>=0.9.13
+  - fsspec>=2024.2
+  - ipywidgets>=8.1
+  - jinja2>=3.1.2
+  - jupyterlab>=4.2
+  - msgspec>=0.19
+  - numpy>=2.0
+  - pandas>=3.0
+  - pip
+  - plotly>=6.0
+  - pyarrow>=17
+  - scipy>=1.13
+  - tqdm>=4.66

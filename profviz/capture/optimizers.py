@@ -1,0 +1,63 @@
+"""Find the steps of a training loop that marks none."""
+
+import functools
+import importlib
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from torch.compiler import is_compiling
+from torch.optim import Optimizer
+
+
+@contextmanager
+def after_each_step(callback: Callable[[], None]) -> Iterator[None]:
+    """Call back whenever the first optimizer has stepped, so that a loop with several has one step a turn.
+
+    torch's own post hook won't do: it runs inside the `Optimizer.step` span, which a stop would cut short.
+    """
+    # An optimizer's constructor imports this, which would fill a recording with seconds of Python frames.
+    importlib.import_module("torch._dynamo")
+    construct, stepping = Optimizer.__init__, threading.local()
+    leader: Callable[[], object] | None = None
+    followed: weakref.WeakSet[Any] = weakref.WeakSet()
+    classes: set[type] = set()
+
+    def stepped(optimizer: Any) -> None:
+        nonlocal leader
+        # One that steps twice without the leader has taken over, as in a second stage of training.
+        if leader is None or leader() in (None, optimizer) or optimizer in followed:
+            leader = weakref.ref(optimizer)
+            followed.clear()
+            callback()
+        else:
+            followed.add(optimizer)
+
+    def watched(inner: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(inner)
+        def step(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            # A step may call that of its base class, or of an optimizer that it wraps.
+            if is_compiling() or getattr(stepping, "now", False):
+                return inner(optimizer, *args, **kwargs)
+            stepping.now = True
+            try:
+                result = inner(optimizer, *args, **kwargs)
+            finally:
+                stepping.now = False
+            stepped(optimizer)
+            return result
+
+        return step
+
+    @functools.wraps(construct)
+    def construct_watched(optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        construct(optimizer, *args, **kwargs)
+        if (cls := type(optimizer)) not in classes:
+            classes.add(cls)
+            patches.enter_context(patch.object(cls, "step", watched(cls.step)))
+
+    with ExitStack() as patches, patch.object(Optimizer, "__init__", construct_watched):
+        yield

@@ -1,0 +1,170 @@
+"""The command line's grammar. It is argparse because importing Typer takes all the time that --help has."""
+
+import argparse
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from profviz.cli.terminal import BadInput
+
+_SOURCE = "a trace or a callgrind file, told apart by content: a path, a folder of cycles or a URL"
+_FORMATS = ".html, .profviz, .json or .json.gz"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}. See {self.prog} --help.")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"profviz {version('profviz')}")
+        parser.exit()
+
+
+def parser() -> argparse.ArgumentParser:
+    """Its result's `handler` is the command's function, as `module.name` in this package."""
+    root = _Parser(
+        prog="profviz",
+        description="Learn why a PyTorch run is slow.",
+        epilog="Exit status: 0 done, 1 a --fail-above gate failed, 2 bad input, 3 a fault in profviz.",
+    )
+    root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = root.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, module: str, about: str) -> argparse.ArgumentParser:
+        one = commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
+        one.allow_abbrev = False
+        one.set_defaults(handler=f"{module}.{name}")
+        one.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+        return one
+
+    _summary(command("summary", "viewing", "say where the time goes, in a few sentences"))
+    _report(command("report", "viewing", "write an interactive report, as one offline HTML file"))
+    _diff(command("diff", "comparing", "compare two runs, or fail a CI job on a slowdown"))
+    _convert(command("convert", "viewing", "write a trace in another format"))
+    _run(command("run", "running", "record a Python script, unchanged"))
+    _demo(command("demo", "running", "record a small model and write its report"))
+    _export(command("export", "exporting", "execute a notebook and write it as one offline page"))
+    return root
+
+
+def _summary(command: argparse.ArgumentParser) -> None:
+    command.add_argument("source", metavar="TRACE", help=_SOURCE)
+    _top(command, "rows of each table in --json", default=20)
+    _strict(command)
+
+
+def _report(command: argparse.ArgumentParser) -> None:
+    command.add_argument("source", metavar="TRACE", help=_SOURCE)
+    command.add_argument("-o", "--output", metavar="OUT.html", help="default: TRACE's name with .html, here")
+    command.add_argument("--title", help="the report's heading")
+    command.add_argument(
+        "--max-events", type=_at_least(1), metavar="N", help="the most in a trace's timeline"
+    )
+    _redact(command)
+    _strict(command)
+
+
+def _convert(command: argparse.ArgumentParser) -> None:
+    command.add_argument("source", metavar="IN", help=_SOURCE)
+    command.add_argument("output", metavar="OUT", help=f"its ending chooses the format: {_FORMATS}")
+    _strict(command)
+
+
+def _diff(command: argparse.ArgumentParser) -> None:
+    command.add_argument("pair", nargs="*", metavar="BEFORE AFTER", help="two traces, or two callgrind files")
+    for side in ("before", "after"):
+        about = f"repeated runs, in place of {side.upper()}"
+        command.add_argument(f"--{side}", nargs="+", action="extend", metavar="RUN", help=about)
+    command.add_argument("-o", "--output", metavar="OUT.html", help="also write the report")
+    command.add_argument("--title", help="the report's heading")
+    command.add_argument("--labels", nargs=2, metavar=("OLD", "NEW"), help="names for the two sides")
+    command.add_argument("--by", help="the rows: module, op, phase, kernel, shapes, path; library for counts")
+    command.add_argument("--metric", help="wall (default), host, device, calls, bytes; an event for counts")
+    _top(command, "rows of the table", default=10)
+    command.add_argument(
+        "--fail-above",
+        type=_percent,
+        metavar="PERCENT",
+        help="exit with 1 if the whole grew by more than this, such as 5%%, and is slower beyond the noise",
+    )
+    command.add_argument("--fail-unclear", action="store_true", help="also if that growth may be noise")
+    _redact(command)
+    _strict(command)
+
+
+def _run(command: argparse.ArgumentParser) -> None:
+    command.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]"
+    command.epilog = "Options go before SCRIPT. The exit status is the script's."
+    command.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT", help="and its own arguments")
+    command.add_argument("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
+    command.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        metavar="OUT",
+        help=f"{_FORMATS}; may be repeated (default: SCRIPT's name with .profviz, here)",
+    )
+    command.add_argument(
+        "--warmup", type=_at_least(0), default=0, metavar="N", help="leave out start-up and N optimizer steps"
+    )
+    command.add_argument("--steps", type=_at_least(1), metavar="N", help="record N steps; the script goes on")
+    for name, about in {
+        "stacks": "record no Python frames, and so no modules or source lines",
+        "shapes": "record no input shapes",
+        "all-threads": "record only the main thread, and what torch runs for it",
+    }.items():
+        command.add_argument(f"--no-{name}", dest=name.replace("-", "_"), action="store_false", help=about)
+    command.add_argument("--memory", action="store_true", help="record allocations, on the main thread only")
+    command.add_argument("--sync", action="store_true", help="on MPS, make each op wait for the GPU")
+    _redact(command)
+
+
+def _demo(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "-o", "--output", default="profviz-demo.html", metavar="OUT.html", help="default: %(default)s"
+    )
+    _redact(command)
+
+
+def _export(command: argparse.ArgumentParser) -> None:
+    command.add_argument("notebook", metavar="NOTEBOOK", help="an .ipynb file; it is not changed")
+    command.add_argument("-o", "--output", metavar="OUT.html", help="default: its name with .html, here")
+    command.add_argument("--kernel", metavar="NAME", help="a Jupyter kernel (default: this Python)")
+    command.add_argument("--timeout", type=_at_least(1), metavar="SECONDS", help="the limit for each cell")
+    command.add_argument("--allow-errors", action="store_true", help="show a cell's exception and go on")
+    command.add_argument("--no-input", dest="show_code", action="store_false", help="leave out the code")
+
+
+def _top(command: argparse.ArgumentParser, about: str, default: int) -> None:
+    about = f"{about} (default: {default})"
+    command.add_argument("--top", type=_at_least(0), default=default, metavar="N", help=about)
+
+
+def _redact(command: argparse.ArgumentParser) -> None:
+    about = "leave host names, user names and home directories out of the report"
+    command.add_argument("--redact", action="store_true", help=about)
+
+
+def _strict(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--strict", action="store_true", help="refuse a damaged file, and don't repair it")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,18}", text) or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+        return int(text)
+
+    return whole_number
+
+
+def _percent(text: str) -> Decimal:
+    # Without the sign, 0.05 could mean either.
+    if not re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)%|0", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage with its sign, such as 5%")
+    return Decimal(text.removesuffix("%"))

@@ -1,0 +1,107 @@
+"""`profviz diff`, and its gate for a CI job."""
+
+from argparse import Namespace
+from decimal import Decimal
+from typing import Any
+
+import pandas as pd
+
+import profviz.api.public as pv
+from profviz.cli.files import check_output, given, kind_of, open_input, records, wrote
+from profviz.cli.terminal import GATE_FAILED, BadInput, Outcome
+from profviz.views.amounts import TIME_METRICS, format_amount, row_texts
+
+_ENOUGH_RUNS = 3
+
+
+def diff(args: Namespace) -> Outcome:
+    before, after = _sides(args)
+    if args.fail_unclear and args.fail_above is None:
+        raise BadInput("--fail-unclear needs a limit, such as --fail-above 5%.")
+    if args.output:
+        check_output(args.output, before + after)
+    opened = {source: open_input(source, strict=args.strict) for source in before + after}
+    kinds = {kind_of(run).name: source for source, run in opened.items()}
+    if len(kinds) > 1:
+        mix = " with ".join(f"{source} ({kind})" for kind, source in kinds.items())
+        raise BadInput(f"Can't compare {mix}.")
+    try:
+        change = pv.diff([opened[one] for one in before], [opened[one] for one in after], labels=args.labels)
+        by = args.by or change._comparison.groupings[0]
+        table = change.table(by, args.metric)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    totals, sentences = change.totals(), change.summary().split("\n")
+    metric = args.metric or str(totals.index[0])
+    lines = [*sentences, *_table_lines(table[table["delta"] != 0].head(args.top), by, metric)]
+    if args.output:
+        change.to_html(args.output, redact=args.redact, **given({"title": args.title}))
+        lines += wrote(args.output)
+    gate = None
+    if args.fail_above is not None:
+        runs = min(len(before), len(after))
+        gate = _gate(totals, metric, args.fail_above, args.fail_unclear, runs)
+        lines.append(gate["message"])
+    data = {
+        "kind": next(iter(kinds)),
+        "summary": sentences,
+        "totals": {row.pop("metric"): row for row in records(totals)},
+        "by": by,
+        "metric": metric,
+        "table": records(table.head(args.top)),
+        "settings": records(change.settings()),
+        "gate": gate,
+        "outputs": [args.output] if args.output else [],
+    }
+    return Outcome(lines, data, GATE_FAILED if gate and not gate["passed"] else 0)
+
+
+def _sides(args: Namespace) -> tuple[list[str], list[str]]:
+    if len(args.pair) == 2 and not args.before and not args.after:
+        return args.pair[:1], args.pair[1:]
+    if args.pair or not args.before or not args.after:
+        raise BadInput("Give BEFORE and AFTER, or for repeated runs --before RUN ... --after RUN ...")
+    return args.before, args.after
+
+
+def _table_lines(table: pd.DataFrame, by: str, metric: str) -> list[str]:
+    if table.empty:
+        return []
+    columns = [
+        [name, *(format_amount(value, metric, signed=name == "delta") for value in table[name])]
+        for name in ("before", "after", "delta")
+    ]
+    columns.append(["verdict", *table["verdict"]])
+    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
+    # Names come last, so that a long one shifts no column.
+    return ["", *map("  ".join, zip(*padded, [by, *row_texts(table, by)[0]], strict=True)), ""]
+
+
+def _gate(totals: pd.DataFrame, metric: str, limit: Decimal, fail_unclear: bool, runs: int) -> dict[str, Any]:
+    before, delta, verdict = (totals[name][metric] for name in ("before", "delta", "verdict"))
+    # In decimals, growth of exactly the limit is not above it.
+    is_above = Decimal(float(delta)) * 100 > limit * Decimal(float(before))
+    percent = float(100 * delta / before) if before else None
+    size = format_amount(abs(delta), metric) if percent is None else f"{abs(percent):,.4g}%"
+    what = f"{metric} time" if metric in TIME_METRICS else metric
+    change = f"{what} {'grew' if delta > 0 else 'fell'} by {size}" if delta else f"{what} did not change"
+    passed, reason = True, f"within the limit of {limit}%"
+    if is_above:
+        passed = verdict == "same" or (verdict not in ("slower", "added") and not fail_unclear)
+        reason = f"above the limit of {limit}%"
+        if verdict == "same":
+            reason += ", but within the noise"
+        elif verdict not in ("slower", "added"):
+            more = "three or more" if runs < _ENOUGH_RUNS else "more"
+            reason += (
+                f", but it is unclear whether that is noise. To decide, record {more} runs a side, "
+                "in turn and on a quiet machine, and pass them to --before and --after"
+            )
+    return {
+        "passed": passed,
+        "metric": metric,
+        "limit_percent": float(limit),
+        "change_percent": percent,
+        "verdict": verdict,
+        "message": f"{'Passed' if passed else 'Failed'}: {change}, {reason}.",
+    }

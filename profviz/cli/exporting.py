@@ -1,0 +1,94 @@
+"""`profviz export`: execute a notebook, and write it as one offline page."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from profviz.cli.files import REPORT, check_output, named_after, wrote
+from profviz.cli.terminal import BadInput, Outcome
+from profviz.writers.atomic import write_text
+
+_NEEDED = ("ipykernel", "nbclient", "nbconvert")
+_PREPARE_KERNEL = "__import__('importlib').import_module('profviz.views.notebook_boxes').open_boxes()"
+
+
+def export(args: Namespace) -> Outcome:
+    if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+        raise BadInput(f"profviz export needs {', '.join(missing)}: pip install 'profviz[lab]'")
+    from profviz.views.notebook_page import notebook_page
+
+    output, path = args.output or named_after(args.notebook, REPORT), Path(args.notebook).expanduser()
+    check_output(output, [str(path)])
+    notebook = _read(path)
+    _execute(notebook, path, args)
+    write_text(output, notebook_page(notebook, path, show_code=args.show_code))
+    return Outcome(wrote(output), {"outputs": [output]})
+
+
+def _read(path: Path) -> Any:
+    import nbformat
+
+    content, faults = path.read_bytes(), dict[str, Any]()
+    try:
+        notebook = nbformat.reads(content.decode(), as_version=4, capture_validation_error=faults)
+        if not all(isinstance(cell.source, str) and cell.cell_type for cell in notebook.cells):
+            raise ValueError("a cell has no text")
+    # nbformat meets JSON of another shape with whichever error comes first.
+    except Exception as error:
+        cause = (str(error) or type(error).__name__).splitlines()[0][:120]
+        raise BadInput(f"{path} is not a notebook: {cause}") from None
+    return notebook
+
+
+def _execute(notebook: Any, path: Path, args: Namespace) -> None:
+    from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
+    from jupyter_client.manager import AsyncKernelManager
+    from nbclient import NotebookClient
+    from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+    from nbformat.v4 import new_code_cell
+
+    from profviz.views.report import EMBED_VARIABLE
+
+    # With no folders to look in, "python3" is this Python.
+    specs = KernelSpecManager() if args.kernel else KernelSpecManager(kernel_dirs=[])
+    manager = AsyncKernelManager(kernel_name=args.kernel or "python3", kernel_spec_manager=specs)
+    try:
+        specs.get_kernel_spec(manager.kernel_name)
+    except NoSuchKernel:
+        raise BadInput(f"There is no kernel named {args.kernel}. See jupyter kernelspec list.") from None
+    started: list[int] = []
+    client = NotebookClient(
+        notebook,
+        manager,
+        timeout=args.timeout,
+        allow_errors=args.allow_errors,
+        store_widget_state=False,
+        resources={"metadata": {"path": path.absolute().parent}},
+        on_cell_start=lambda cell, cell_index: started.append(cell_index),
+    )
+    # Failures are told in one line below.
+    client.log.disabled = True
+    settings = {EMBED_VARIABLE: "1", "PLOTLY_RENDERER": "plotly_mimetype", "TQDM_DISABLE": "1"}
+    notebook.cells.insert(0, new_code_cell(_PREPARE_KERNEL))
+    try:
+        client.execute(
+            env=os.environ | settings, cleanup_kc=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+    except (CellExecutionError, CellTimeoutError, RuntimeError) as error:
+        if not any(started):
+            kernel = args.kernel or sys.executable
+            raise BadInput(f"The kernel {kernel} did not start, or lacks this version of profviz.") from None
+        if isinstance(error, CellExecutionError):
+            fate = f"raised {error.ename}: {error.evalue}. --allow-errors exports it all the same"
+        elif isinstance(error, CellTimeoutError):
+            fate = f"ran longer than --timeout {args.timeout}"
+        elif isinstance(error, DeadKernelError):
+            fate = "killed the kernel"
+        else:
+            raise
+        raise BadInput(f"{path}: cell {started[-1]} {fate}.") from None
+    del notebook.cells[0]

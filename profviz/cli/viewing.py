@@ -1,0 +1,31 @@
+"""The commands of one input: `summary`, `report` and `convert`."""
+
+from argparse import Namespace
+
+from profviz.api.trace import Trace
+from profviz.cli.files import REPORT, check_output, format_of, kind_of, named_after, open_input, write, wrote
+from profviz.cli.terminal import Outcome
+
+
+def summary(args: Namespace) -> Outcome:
+    opened = open_input(args.source, strict=args.strict)
+    kind, lines = kind_of(opened), opened.summary().split("\n")
+    figures = kind.figures(opened, args.top) if args.json else {}
+    return Outcome(lines, {"kind": kind.name, "summary": lines, **figures})
+
+
+def report(args: Namespace) -> Outcome:
+    output = args.output or named_after(args.source, REPORT)
+    check_output(output, [args.source])
+    opened = open_input(args.source, strict=args.strict)
+    max_events = args.max_events if isinstance(opened, Trace) else None
+    write(opened, output, REPORT, title=args.title, redact=args.redact, max_events=max_events)
+    return Outcome(wrote(output), {"kind": kind_of(opened).name, "outputs": [output]})
+
+
+def convert(args: Namespace) -> Outcome:
+    ending = format_of(args.output)
+    check_output(args.output, [args.source])
+    opened = open_input(args.source, strict=args.strict)
+    write(opened, args.output, ending)
+    return Outcome(wrote(args.output), {"kind": kind_of(opened).name, "outputs": [args.output]})

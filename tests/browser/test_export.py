@@ -1,0 +1,100 @@
+"""A notebook as a page: through `profviz export`, and through plain nbconvert."""
+
+import base64
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from playwright.sync_api import expect
+
+from profviz.cli.main import main
+from tests.browser.lab import View
+from tests.browser.reports import opened
+
+HOSTILE = "</script><img src=x onerror=alert(1)>"
+DOT = '<svg xmlns="http://www.w3.org/2000/svg" width="7" height="7"><circle r="3"/></svg>'
+
+
+def write_notebook(path, *cells):
+    cells = [new_code_cell(cell) if isinstance(cell, str) else cell for cell in cells]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(new_notebook(cells=cells, metadata=kernel), path)
+    return path
+
+
+def test_an_exported_notebook_works_from_disk(browser, tmp_path):
+    (tmp_path / "a dot.svg").write_text(DOT)
+    pasted = {"dot.svg": {"image/svg+xml": base64.b64encode(DOT.encode()).decode()}}
+    prose = "# Findings\n![near](a%20dot.svg) ![pasted](attachment:dot.svg) ![gone](gone.png)"
+    notebook = write_notebook(
+        tmp_path / "study.ipynb",
+        new_markdown_cell(prose, attachments=pasted),
+        "import ipywidgets, plotly.graph_objects as go, profviz as pv\ntrace = pv.example()\ntrace",
+        "trace.plot.steps()",
+        f"go.Figure(go.Bar(y=[1, 2])).show()\nprint({HOSTILE!r}, open('a dot.svg').read(4))",
+        "change = pv.diff(trace, pv.example('transformer_fixed'))\n"
+        "ipywidgets.HBox([change.show(), go.FigureWidget(go.Bar(y=[3]))])",
+        "pv.style(trace.ops().head(2))",
+        "1 / 0",
+    )
+    stored, page = notebook.read_bytes(), tmp_path / "study.html"
+
+    assert main(["export", str(notebook), "-o", str(page), "--allow-errors"]) == 0
+
+    assert notebook.read_bytes() == stored
+    with opened(browser, page) as view:
+        view.tab("Flame").click("aten::select_backward")
+        expect(view.details).to_contain_text("Net_0.Block_1.MLP_1")
+        view.tab("Links").find("MLP_1")
+        expect(view.tab("Ops").stage).to_contain_text("aten::fill_")
+        view.tab("Timeline").search("aten::gelu_backward").press("Enter")
+        expect(view.details.locator("h4")).to_have_text("aten::gelu_backward")
+        View(view.page.locator(".pv").nth(1)).settle().tab("Difference").find("backward")
+        expect(view.page.locator("[data-profviz-drawn]:has(.bars path)")).to_have_count(3)
+        assert view.page.locator(".nb-page img").evaluate_all(
+            "all => all.map((one) => one.naturalWidth)"
+        ) == [
+            7,
+            7,
+        ]
+        for text in (f"{HOSTILE} <svg", "[Picture not included: gone.png]", "ZeroDivisionError"):
+            expect(view.page.locator(".nb-page")).to_contain_text(text)
+        expect(view.page.locator(".nb-output > table")).to_contain_text("aten::fill_")
+        expect(view.page).to_have_title("Findings")
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "cause"),
+    [
+        ("raise KeyError('no\\nluck')", [], "cell 2 raised KeyError"),
+        ("import time; time.sleep(600)", ["--timeout", "1"], "cell 2 ran longer than --timeout 1"),
+        ("", ["--kernel", "no-such-kernel"], "no kernel named no-such-kernel"),
+    ],
+)
+def test_a_notebook_that_fails_leaves_the_earlier_page(tmp_path, capfd, code, options, cause):
+    notebook, page = write_notebook(tmp_path / "bad.ipynb", "pass", code), tmp_path / "bad.html"
+    page.write_text("earlier")
+
+    status = main(["export", str(notebook), "-o", str(page), *options])
+
+    errors = capfd.readouterr().err.splitlines()
+    assert (status, len(errors), page.read_text()) == (2, 1, "earlier")
+    assert cause in errors[0]
+
+
+def test_plain_nbconvert_shows_the_static_picture(browser, tmp_path):
+    notebook = write_notebook(tmp_path / "plain.ipynb", "import profviz as pv\npv.example().show.flame()")
+    options = ["--to", "html", "--execute", "--ExecutePreprocessor.store_widget_state=False"]
+
+    subprocess.run([sys.executable, "-m", "nbconvert", *options, notebook], check=True, capture_output=True)
+
+    page = browser.new_page(offline=True)
+    page.route(lambda url: url.startswith("http"), lambda route: route.abort())
+    page.goto(notebook.with_suffix(".html").as_uri())
+    picture = page.locator(".jp-RenderedSVG img")
+    expect(picture).to_be_visible()
+    assert picture.evaluate("(image) => image.naturalWidth") > 300
+    assert b"SelectBackward0" in base64.b64decode(picture.get_attribute("src").partition(",")[2])
+    page.close()
