@@ -34,12 +34,16 @@ def gpus(tables: Tables) -> list[Gpu]:
     return sorted(found, key=lambda gpu: (len(gpu.worker), gpu.worker, len(gpu.device), gpu.device))
 
 
-def devices_frame(tables: Tables, per_step: bool = False, by: str | None = None) -> pd.DataFrame:
-    """One row per GPU: of the whole trace, or the mean step. `by="step"` splits the whole into its steps."""
+def check_grouping(per_step: bool, by: str | None) -> None:
     if by not in (None, "step"):
         raise ValueError(f"by={by!r} must be 'step' or None.")
     if by and per_step:
         raise ValueError("by='step' gives every step and per_step=True the mean step. Choose one.")
+
+
+def devices_frame(tables: Tables, per_step: bool = False, by: str | None = None) -> pd.DataFrame:
+    """One row per GPU: of the whole trace, or the mean step. `by="step"` splits the whole into its steps."""
+    check_grouping(per_step, by)
     parts = [_by_step(tables, gpu) for gpu in gpus(tables)]
     frame = pd.concat([empty_frame(_COLUMNS), *parts], ignore_index=True).astype(_COLUMNS)
     if by:

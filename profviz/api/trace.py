@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.bandwidth import bandwidth_frame
 from profviz.analysis.compilations import compilations_frame
+from profviz.analysis.devices import devices_frame
+from profviz.analysis.efficiency import efficiency_frame
 from profviz.analysis.fallbacks import fallbacks_frame
+from profviz.analysis.idle import idle_frame
+from profviz.analysis.memory import memory_frame, memory_peak_frame
 from profviz.analysis.modules import modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
 from profviz.analysis.rpc import rpc_frame
@@ -20,6 +25,7 @@ from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
 from profviz.tables.schema import PUBLIC_COLUMNS
+from profviz.views.findings import findings_frame
 from profviz.views.summary import headline, summarize
 from profviz.writers.atomic import PathLike, write_text
 from profviz.writers.chrome import write_chrome
@@ -181,6 +187,71 @@ class Trace:
         ['key', 'module', 'source', 'calls', 'total_ns', 'copy_ns']
         """
         return fallbacks_frame(self._tables, per_step)
+
+    def devices(self, *, by: str | None = None, per_step: bool = False) -> pd.DataFrame:
+        """Each GPU's busy, idle, compute and communication time, as unions over its streams.
+
+        `by="step"` gives a row for every step, and those sum to the whole. `per_step` gives the mean step.
+
+        >>> trace.devices().columns[:5].tolist()  # It has no rows: the example ran on a CPU.
+        ['worker', 'device', 'span_ns', 'busy_ns', 'idle_ns']
+        """
+        return devices_frame(self._tables, per_step, by)
+
+    def idle(self, *, by: str | None = None, per_step: bool = False) -> pd.DataFrame:
+        """Why the GPUs were idle, and in which op and module. It sums to the `idle_ns` of `devices()`.
+
+        A `reason` is `data_loading`, `host_busy`, `blocking_sync`, `launch_latency`, `stream_wait` or
+        `unknown`. `by` and `per_step` are as in `devices()`.
+
+        >>> by_reason = trace.idle().groupby("reason")["idle_ns"].sum()
+        """
+        return idle_frame(self._tables, per_step, by)
+
+    def efficiency(self, by: str = "op", *, per_step: bool = False) -> pd.DataFrame:
+        """FLOPs and TFLOP/s of matrix products, convolutions and attention, by `op`, `module` or `shapes`.
+
+        It needs `record_shapes=True`. Calls whose FLOPs can't be known are counted in `unknown_calls`.
+
+        >>> root = trace.efficiency("module").loc["Net_0"]
+        >>> round(root["backward_flops"] / root["forward_flops"])
+        2
+        """
+        return efficiency_frame(self._tables, by, per_step)
+
+    def bandwidth(self, *, per_step: bool = False) -> pd.DataFrame:
+        """Bytes, time and GB/s of each sort of copy and collective.
+
+        >>> trace.bandwidth().empty  # The example ran on one CPU.
+        True
+        """
+        return bandwidth_frame(self._tables, per_step)
+
+    def memory(self) -> pd.DataFrame:
+        """Each allocation, with its lifetime and the op, module and phase that made it.
+
+        It needs `profile_memory=True`, or `pv.record(memory=True)`.
+
+        >>> allocated = trace.memory().groupby("phase", observed=True)["bytes"].sum()
+        """
+        return memory_frame(self._tables)
+
+    def memory_peak(self) -> pd.DataFrame:
+        """What was alive at each device's peak, by module and phase. A device's rows sum to its peak.
+
+        Memory that was allocated before the recording began may be missing.
+
+        >>> peaks = trace.memory_peak().groupby("device")["bytes"].sum()
+        """
+        return memory_peak_frame(self._tables)
+
+    def findings(self) -> pd.DataFrame:
+        """What slows the run, costliest first: a sentence with a remedy, and the events that show it.
+
+        >>> trace.findings().columns.tolist()
+        ['kind', 'message', 'cost_ns', 'event_ids']
+        """
+        return findings_frame(self._tables)
 
     def summary(self) -> str:
         """The trace in a few sentences.

@@ -1,18 +1,24 @@
 """Frames in readable units."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from profviz.tables.units import format_bytes, format_ns
+from profviz.views.amounts import format_amount
 from profviz.views.palette import PHASE_COLOURS
 
 if TYPE_CHECKING:
     from pandas.io.formats.style import Styler
 
 _MAX_TEXT = 120
+# The columns of a diff that are in the unit of its metric, and whether they show a plus sign.
+_AMOUNTS = {"before": False, "after": False} | dict.fromkeys(
+    ("delta", "excess", "excess_low", "excess_high"), True
+)
 
 
 def styled(frame: pd.DataFrame) -> "Styler":
@@ -20,14 +26,32 @@ def styled(frame: pd.DataFrame) -> "Styler":
     formats = {name: _format_of(_quantity(name)) for name in numeric}
     styler = frame.style.format(_text, na_rep="")
     styler = styler.format(formats, subset=numeric, na_rep="")  # type: ignore[arg-type]
+    amounts = [name for name in numeric if name in _AMOUNTS]
+    for metric, rows in _rows_by_metric(frame):
+        in_unit = {name: partial(format_amount, metric=metric, signed=_AMOUNTS[name]) for name in amounts}
+        styler = styler.format(in_unit, subset=(rows, amounts), na_rep="")  # type: ignore[arg-type]
     styler = styler.format_index(_text, na_rep="").format_index(_text, axis="columns")
     for name in numeric:
-        if formats[name] in (format_ns, format_bytes) and name != "start_ns":
+        is_size = formats[name] in (format_ns, format_bytes, format_flops) and name not in (
+            "start_ns",
+            "end_ns",
+            "peak_ns",
+        )
+        if is_size or (name in amounts and name in ("before", "after", "delta") and "metric" in frame.attrs):
             values = frame[name].to_numpy(dtype=float, na_value=0)
             # Styler can't colour a frame whose labels repeat.
             if values.any() and frame.index.is_unique:
                 styler = styler.apply(_bars, subset=[name])
     return styler
+
+
+def _rows_by_metric(frame: pd.DataFrame) -> list[tuple[str, Any]]:
+    """A diff's table has one metric, and its totals have one in each row."""
+    if frame.columns.intersection(list(_AMOUNTS)).empty:
+        return []
+    if frame.index.name == "metric":
+        return [(metric, [metric]) for metric in frame.index.unique()]
+    return [(frame.attrs["metric"], slice(None))] if "metric" in frame.attrs else []
 
 
 def _quantity(label: Hashable) -> str:
@@ -41,9 +65,24 @@ def _format_of(name: str) -> Callable[[Any], str]:
         return format_ns
     if name.endswith("bytes"):
         return format_bytes
+    if name.endswith("flops"):
+        return format_flops
+    if name.endswith("tflops_per_s"):
+        return partial(_rate, 1e12, format_flops)
+    if name.endswith("gb_per_s"):
+        return partial(_rate, 1e9, format_bytes)
     if name.endswith(("_id", "_nr")) or name in ("step", "depth"):
         return lambda value: "" if value == -1 else f"{value:.0f}"
     return lambda value: f"{value:,.0f}" if value == round(value, 0) else f"{value:,.2f}"
+
+
+def format_flops(count: float) -> str:
+    """A count in the prefixes of sizes: 950 FLOP, 8.17 GFLOP."""
+    return format_bytes(count).removesuffix("B") + "FLOP"
+
+
+def _rate(unit: float, format_count: Callable[[float], str], value: float) -> str:
+    return f"{format_count(value * unit)}/s"
 
 
 def _bars(column: pd.Series) -> list[str]:

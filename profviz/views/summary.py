@@ -5,7 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.devices import devices_frame
 from profviz.analysis.fallbacks import fallbacks_frame
+from profviz.analysis.idle import BETWEEN_OPS, idle_frame
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
 from profviz.analysis.steps import steps_frame, working_steps
@@ -28,6 +30,14 @@ _SYNCED = (
     "The run was slower than it is without that."
 )
 _NAMED_FALLBACKS = 5
+_IDLE_REASONS = {
+    "data_loading": "waiting for data",
+    "host_busy": "waiting for the host",
+    "blocking_sync": "in blocking syncs and copies",
+    "launch_latency": "launch latency",
+    "stream_wait": "waiting for another stream",
+    "unknown": "not explained by the trace",
+}
 
 
 class Summary(str):
@@ -67,6 +77,7 @@ def sentences(tables: Tables) -> list[str]:
         _host(tables, each),
         _module(tables, each),
         _device(tables, each),
+        _idle(tables, each),
         _fallbacks(tables, each),
         f"It needed repair or has gaps: {faults}. See trace.notes." if faults else "",
     ]
@@ -146,6 +157,30 @@ def _module(tables: Tables, each: str) -> str:
     where = "device time" if unit == "_device_ns" else "time"
     return (
         f"The module with the most {where} of its own is {short_label(module_label(path, 3))}: {times}{each}."
+    )
+
+
+def _idle(tables: Tables, each: str) -> str:
+    devices = devices_frame(tables, per_step=True)
+    span_ns, busy_ns, idle_ns = (devices[name].sum() for name in ("span_ns", "busy_ns", "idle_ns"))
+    if not span_ns:
+        return ""
+    count = len(devices)
+    subject = "The GPU is" if count == 1 else f"On average each of the {count} GPUs is"
+    busy = f"{subject} busy for {format_ns(busy_ns / count)}{each}"
+    if not idle_ns:
+        return f"{busy}, and never idle."
+    idle = idle_frame(tables, per_step=True)
+    reasons = idle.groupby("reason")["idle_ns"].sum()
+    reason = str(reasons.idxmax())
+    keys = idle[idle["reason"] == reason].groupby("key")["idle_ns"].sum()
+    place = ""
+    if reason in ("host_busy", "blocking_sync") and len(keys):
+        key = str(keys.idxmax())
+        place = ", most of all " + ("between ops" if key == BETWEEN_OPS else f"in {short_label(key)}")
+    return (
+        f"{busy} and idle for {format_ns(idle_ns / count)} ({format_share(idle_ns, span_ns)}); "
+        f"{format_share(reasons.max(), idle_ns)} of that is {_IDLE_REASONS[reason]}{place}."
     )
 
 

@@ -1,0 +1,178 @@
+"""The floating-point operations of one call, from its input shapes. A multiply-add counts as two.
+
+Argument positions follow ATen's `native_functions.yaml`. Bias, softmax and masks are not counted.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = list[int]
+_Formula = Callable[["Call"], int]
+# No one call does this much, and sums of such counts would overflow.
+_IMPLAUSIBLE = 2**56
+
+
+class Call(NamedTuple):
+    """What a trace says of one call."""
+
+    shapes: list[Shape]
+    values: Sequence[str] = ()
+    """`Concrete Inputs`: the arguments that are not tensors, as text. Files before mid 2023 have none."""
+    output: Shape | None = None
+    """The shape of its result, where the shapes of another event give that away."""
+
+    def value(self, position: int) -> Any:
+        return json.loads(self.values[position].lower())
+
+
+def count_flops(key: str, call: Call) -> int | None:
+    """None where the trace lacks what the count depends on, or its shapes don't fit the op."""
+    try:
+        flops = FORMULAS[key](call)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
+        return None
+    return flops if isinstance(flops, int) and 0 <= flops < _IMPLAUSIBLE else None
+
+
+def _require(fits: bool) -> None:
+    if not fits:
+        raise ValueError("The shapes don't fit the op.")
+
+
+def _product(call: Call, at: int = 0, arity: int = 9) -> int:
+    """As `torch.matmul`: vectors are rows or columns, and batches broadcast."""
+    left, right = call.shapes[at : at + 2]
+    *left_batch, rows, inner = [1, *left] if len(left) == 1 else left
+    *right_batch, same_inner, columns = [*right, 1] if len(right) == 1 else right
+    _require(inner == same_inner and len(call.shapes) <= arity)
+    return 2 * prod(np.broadcast_shapes(tuple(left_batch), tuple(right_batch))) * rows * inner * columns
+
+
+def _linear(call: Call, arity: int = 9) -> int:
+    features, weight = call.shapes[:2]
+    _require(features[-1] == weight[-1] and len(weight) <= 2 and len(call.shapes) <= arity)
+    return 2 * prod(features[:-1]) * prod(weight)
+
+
+def _linear_backward(call: Call) -> int:
+    features, _, weight = call.shapes[:3]
+    return _linear(Call([features, weight])) * sum(call.value(3)[:2])
+
+
+def _sweep(positions: Shape, weight: Shape) -> int:
+    """Every weight meets every position: of the output, or of a transposed convolution's input."""
+    _require(len(weight) >= 3 and len(positions) in (len(weight), len(weight) - 1))
+    channels = len(positions) - len(weight) + 1
+    _require(positions[channels] == weight[0])
+    return 2 * prod(positions[:channels]) * prod(positions[channels + 1 :]) * prod(weight)
+
+
+def _convolution(call: Call, stride: int = 3, padding: int = 4, dilation: int = 5, flag: int = -1) -> int:
+    """The keywords are positions among the arguments. `flag` is that of `transposed`."""
+    image, weight = call.shapes[:2]
+    if not call.values:
+        _require(call.output is not None)
+        output = call.output or []
+        return _sweep(image if flag >= 0 and _is_transposed(image, output, weight) else output, weight)
+    if flag >= 0 and call.value(flag):
+        return _sweep(image, weight)
+    rank = len(weight) - 2
+    settings = (np.broadcast_to(call.value(at), rank).tolist() for at in (stride, padding, dilation))
+    sizes = [
+        (size + 2 * pad - spacing * (kernel - 1) - 1) // step + 1
+        for size, kernel, step, pad, spacing in zip(image[-rank:], weight[2:], *settings, strict=True)
+    ]
+    _require(min(sizes) > 0)
+    return _sweep([*image[: -rank - 1], weight[0], *sizes], weight)
+
+
+def _is_transposed(image: Shape, output: Shape, weight: Shape) -> bool:
+    """A weight leads with the output's channels, or if transposed the input's. Else the smaller side tells."""
+    return output[1] != weight[0] or (image[1] == weight[0] and prod(output[2:]) > prod(image[2:]))
+
+
+def _convolution_backward(call: Call) -> int:
+    """The gradients of the input and of the weight each cost as much as the forward, if they are wanted."""
+    gradient, image, weight = call.shapes[:3]
+    return _sweep(image if call.value(7) else gradient, weight) * sum(call.value(10)[:2])
+
+
+def _weight_gradient(call: Call) -> int:
+    """Before torch 1.11 this was an op of its own, which is given the weight's size and not the weight."""
+    return _sweep(call.shapes[1], call.output or call.value(0))
+
+
+def _attention(call: Call, backward: bool = False, heads_first: bool = True) -> int:
+    """Backward has two gradients for each of the two products, and computes the scores again."""
+    query, key, value = call.shapes[backward : backward + 3]
+    # With sequences of several lengths packed into one axis, the lengths are not in the trace.
+    _require(query[-1] == key[-1] and (heads_first or len(query) == 4))
+    scores = prod(query[:-1]) * key[-2 if heads_first else -3]
+    return 2 * scores * (3 * query[-1] + 2 * value[-1] if backward else query[-1] + value[-1])
+
+
+def _efficient_attention(call: Call, backward: bool = False) -> int:
+    """Packed sequences keep a batch axis of 1 here, so only their offsets give them away."""
+    _require(not call.shapes[6 if backward else 4])
+    return _attention(call, backward, heads_first=False)
+
+
+def _aten(names: str, formula: _Formula) -> dict[str, _Formula]:
+    return {f"aten::{name}": formula for name in names.split()}
+
+
+_FUSED = [
+    *(f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn")),
+    *("_scaled_dot_product_flash_attention_for_cpu", "_scaled_dot_product_fused_attention_overrideable"),
+]
+
+# These hand their work to other ops. They count only where the trace shows none of those inside them.
+WRAPPERS = {
+    **_aten("matmul", partial(_product, arity=3)),
+    **_aten("linear", partial(_linear, arity=4)),
+    **_aten("conv1d conv2d conv3d", _convolution),
+    **_aten("scaled_dot_product_attention _scaled_dot_product_attention_math_for_mps", _attention),
+}
+
+# These need more than their input shapes.
+WITH_VALUES = {
+    **_aten("convolution _convolution convolution_overrideable", partial(_convolution, flag=6)),
+    **_aten("cudnn_convolution", partial(_convolution, padding=2, stride=3, dilation=4)),
+    **_aten(
+        "mkldnn_convolution miopen_convolution miopen_depthwise_convolution _mps_convolution",
+        partial(_convolution, padding=3, stride=4),
+    ),
+    **_aten("cudnn_convolution_relu miopen_convolution_relu conv1d conv2d conv3d", _convolution),
+    "mkldnn::_convolution_pointwise": partial(_convolution, padding=3, stride=4),
+    **_aten("convolution_backward", _convolution_backward),
+    **_aten("cudnn_convolution_backward_weight miopen_convolution_backward_weight", _weight_gradient),
+    **_aten("linear_backward mkldnn_linear_backward", _linear_backward),
+}
+
+FORMULAS: dict[str, _Formula] = {
+    **WRAPPERS,
+    **WITH_VALUES,
+    **_aten("mm bmm mv dot vdot _scaled_mm", _product),
+    **_aten(
+        "addmm addmm_ baddbmm baddbmm_ addbmm addbmm_ addmv addmv_ _addmm_activation", partial(_product, at=1)
+    ),
+    **_aten("mkldnn_linear _mps_linear", _linear),
+    **_aten(
+        "cudnn_convolution_backward_input miopen_convolution_backward_input",
+        lambda call: _sweep(call.shapes[1], call.shapes[2]),
+    ),
+    **_aten(" ".join(_FUSED), _attention),
+    **_aten(" ".join(f"{name}_backward" for name in _FUSED), partial(_attention, backward=True)),
+    **_aten("_efficient_attention_forward", _efficient_attention),
+    **_aten("_efficient_attention_backward", partial(_efficient_attention, backward=True)),
+    **{
+        f"{stem}_{direction}": partial(_attention, backward=direction == "backward", heads_first=False)
+        for stem in ("aten::_flash_attention", "flash_attn::_flash_attn", "flash_attn::_flash_attn_varlen")
+        for direction in ("forward", "backward")
+    },
+}
