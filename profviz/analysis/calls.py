@@ -43,7 +43,7 @@ def with_calls(tables: Tables) -> Tables:
     return tables.with_columns(
         device_ns=nullable(device_ns, unmeasured),
         self_device_ns=nullable(self_device_ns, unmeasured),
-        op_id=op,
+        op_id=op.astype(np.int32),
         is_call=counted & (call == np.arange(size)),
         call_self_ns=sum_by(call, own_ns, size).clip(0),
         call_self_device_ns=sum_by(call, self_device_ns, size),

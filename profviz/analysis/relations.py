@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from profviz.tables.arrays import Ints, Mask, mask_of, take
-from profviz.tables.forest import nearest, nearest_above
+from profviz.tables.forest import closest, nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase
 
@@ -121,13 +121,7 @@ class Relations:
         return touched[ends]
 
     def _closest(self, rows: Ints, marked: Mask) -> Ints:
-        """Like `forest.nearest`, for a few rows of a large trace."""
-        rows = rows.copy()
-        climbing = np.flatnonzero(~marked[rows])
-        while len(climbing):
-            rows[climbing] = self._tables.parent[rows[climbing]]
-            climbing = climbing[~take(marked, rows[climbing], True)]
-        return rows
+        return closest(self._tables.parent, marked, rows)
 
 
 def _distinct(rows: Ints) -> Ints:

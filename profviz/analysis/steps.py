@@ -102,7 +102,8 @@ def working_steps(tables: Tables) -> Ints:
     """The steps in which something ran. Stopping after a last `step()` leaves an empty one."""
     busy = tables.of_kind(Kind.OP) | tables.is_work
     step = tables.column("step")
-    numbers = pd.unique(step[busy & (step >= 0)])
+    numbers = pd.unique(step[busy])
+    numbers = numbers[numbers >= 0]
     return np.sort(numbers if len(numbers) else tables.steps["step"].unique())
 
 
@@ -116,6 +117,13 @@ def mean_step(tables: Tables, rows: Mask, per_step: bool) -> tuple[Mask, int | N
 
 def steps_frame(tables: Tables) -> pd.DataFrame:
     """One row per step. Of several workers, the one that took longest stands for the step."""
+    if steps_frame not in tables.memo:
+        tables.memo[steps_frame] = _steps_frame(tables)
+    frame: pd.DataFrame = tables.memo[steps_frame].copy()
+    return frame
+
+
+def _steps_frame(tables: Tables) -> pd.DataFrame:
     # A worker that only follows another's steps has no mark, so it loses the tie.
     steps = tables.steps.sort_values(["dur_ns", "mark_id"]).drop_duplicates("step", keep="last").sort_index()
     times = np.zeros((len(steps), len(Phase)), dtype=np.int64)

@@ -59,10 +59,18 @@ def host_layers(tables: Tables, on_worker: Mask, mark_ids: Ints) -> list[Segment
 def overlay(layers: list[Segments], cuts_ns: Ints) -> Segments:
     """The time from the first cut to the last, each stretch owned by the first layer that covers it."""
     ends = [layer.start_ns + layer.dur_ns for layer in layers]
-    edges = np.sort(np.concatenate([cuts_ns, *(layer.start_ns for layer in layers), *ends]), kind="stable")
+    # Most segments end where the next one starts.
+    apart = [
+        end[end != np.append(layer.start_ns[1:], -1)]
+        for layer, end in zip(layers, ends, strict=True)
+        if len(end)
+    ]
+    edges = np.sort(np.concatenate([cuts_ns, *(layer.start_ns for layer in layers), *apart]), kind="stable")
     edges = edges[np.append(True, np.diff(edges) > 0) & (edges >= cuts_ns.min()) & (edges <= cuts_ns.max())]
     owner = np.full(len(edges) - 1, -1, dtype=np.int64)
     for layer, end_ns in zip(layers, ends, strict=True):
+        if len(end_ns) == 0:
+            continue
         free = np.flatnonzero(owner < 0)
         index = np.searchsorted(layer.start_ns, edges[free], "right") - 1
         covered = (index >= 0) & (edges[free] < take(end_ns, index))

@@ -49,7 +49,7 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables
     mixed = np.array([lane.device.startswith(("mtia", "npu")) for lane in lanes])[spans["track"]]
     kind = np.array([lane.kind for lane in lanes], dtype=np.int8)[spans["track"]]
     spans["kind"] = refine_kinds(kind, spans["name"], names, mixed)
-    spans["args_row"] = np.arange(len(kind))
+    spans["args_row"] = np.arange(len(kind), dtype=np.int32)
     shapes = [_shapes_text(text) for text in records.shapes.values()]
     order = _event_order(spans, kept, names, shapes, lanes)
     for column in spans:

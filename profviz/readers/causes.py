@@ -11,7 +11,7 @@ from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 
 _LAUNCH = r"(?:cuda|cu|hip|hipExt)(?:Module|Ext)?Launch(?:Cooperative)?Kernel|(?:cuda|cu|hip)GraphLaunch"
-_DEVICE_ONLY_OP = r"aten::(?:_?cudnn_(?!is_acceptable)|miopen_|_?mps_|\w+_(?:for_)?mps$)"
+_DEVICE_ONLY_OP = r"aten::(?:_?cudnn_(?!is_acceptable)|miopen_|_?mps_|\w+_(?:for_)?mps$|_to_cpu$)"
 _NEVER = np.iinfo(np.int64).max
 # Kernels of one stream overlap by microseconds on recent GPUs, but never hold another for this long.
 _OVERRUN_NS = 1_000_000
@@ -32,7 +32,7 @@ def link_causes(tables: Tables, correlation: Ints, place: Ints, arrows: dict[str
     forward, backward = _arrow_ends(
         arrows, np.isin(arrows["cat"], FORWARD_ARROWS), place, start_ns, numbered & ~is_node, is_node
     )
-    arrow = np.full(len(tables), -1, dtype=np.int64)
+    arrow = np.full(len(tables), -1, dtype=np.int32)
     arrow[backward] = forward
 
     lost = tables.of_kind(Kind.RUNTIME) & tables.named(_LAUNCH) & ~mask_of(cause[tables.is_work], len(tables))

@@ -4,9 +4,8 @@ import hashlib
 import json
 from enum import IntEnum
 from itertools import compress
-from operator import attrgetter
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from profviz.readers import clock
@@ -19,6 +18,7 @@ from profviz.tables.arrays import Ints, Mask
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables
 
+_NO_TIME = msgspec.Raw(b"0")
 _LABELS = ("process_name", "process_labels", "thread_name")
 # Kineto marks its own window with instants in these processes.
 _BOOKKEEPING_PIDS = ("", "Traces", "Spans")
@@ -39,7 +39,7 @@ def read_chrome(stream: ByteStream, *, strict: bool = False, chunk_bytes: int = 
     records = Records()
     roles: list[_Role] = []
     for batch in events:
-        track = records.tracks.number(map(attrgetter("ph", "cat", "pid", "tid"), batch))
+        track = records.tracks.number([(event.ph, event.cat, event.pid, event.tid) for event in batch])
         if len(roles) < len(records.tracks):
             roles += [_role(Track(*new)) for new in records.tracks.values()[len(roles) :]]
         _add_batch(records, batch, track, np.array(roles, dtype=np.int8)[track])
@@ -71,20 +71,17 @@ def _add_batch(records: Records, batch: list[Event], track: Ints, role: Ints) ->
     def picked(mask: Mask) -> list[Event]:
         return list(compress(batch, mask.tolist())) if mask.any() else []
 
-    def field(events: list[Event], name: str) -> list[Any]:
-        return list(map(attrgetter(name), events))
-
     is_span = (role == _Role.WHOLE) | (role == _Role.HALF)
     spans, is_half = picked(is_span), role[is_span] == _Role.HALF
-    start_ns, start_decimals = clock.parse_microseconds(field(spans, "ts"))
-    durations = field(spans, "dur")
+    start_ns, start_decimals = clock.parse_microseconds([event.ts for event in spans])
+    durations = [event.dur for event in spans]
     pair = np.zeros(len(spans), dtype=np.int64)
     for row in np.flatnonzero(is_half).tolist():
-        durations[row], pair[row] = b"0", _identity(spans[row])
+        durations[row], pair[row] = _NO_TIME, _identity(spans[row])
     dur_ns, dur_decimals = clock.parse_microseconds(durations)
     records.add_spans(
-        field(spans, "name"),
-        field(spans, "args"),
+        [event.name for event in spans],
+        [event.args for event in spans],
         track=track[is_span],
         start_ns=start_ns,
         dur_ns=dur_ns,
@@ -94,7 +91,7 @@ def _add_batch(records: Records, batch: list[Event], track: Ints, role: Ints) ->
     )
 
     arrows = picked(role == _Role.ARROW)
-    start_ns, start_decimals = clock.parse_microseconds(field(arrows, "ts"))
+    start_ns, start_decimals = clock.parse_microseconds([event.ts for event in arrows])
     records.arrows.append(
         track=track[role == _Role.ARROW],
         start_ns=start_ns,
@@ -105,8 +102,8 @@ def _add_batch(records: Records, batch: list[Event], track: Ints, role: Ints) ->
     instants = picked(role == _Role.INSTANT)
     is_memory = np.array([instant.name == "[memory]" for instant in instants], dtype=bool)
     memory = list(compress(instants, is_memory.tolist()))
-    start_ns, _ = clock.parse_microseconds(field(memory, "ts"))
-    records.add_memory(field(memory, "args"), track[role == _Role.INSTANT][is_memory], start_ns)
+    start_ns, _ = clock.parse_microseconds([event.ts for event in memory])
+    records.add_memory([event.args for event in memory], track[role == _Role.INSTANT][is_memory], start_ns)
     records.notes["not_spans"] += len(instants) - len(memory)
     records.notes["unreadable_event"] += int(np.count_nonzero(role == _Role.UNKNOWN))
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from decimal import ROUND_HALF_EVEN, Context, Decimal, DecimalException
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,9 +25,18 @@ _CONTEXT = Context(prec=60, rounding=ROUND_HALF_EVEN)
 _NANOSECOND = Decimal("0.001")
 
 
+def json_array(texts: Sequence[Any]) -> bytes:
+    """The array of JSON values that are all `bytes`, or all `msgspec.Raw`, which msgspec joins faster."""
+    if texts and type(texts[0]) is msgspec.Raw:
+        return msgspec.json.encode(texts)
+    return b"[" + b",".join(texts) + b"]"
+
+
 def parse_microseconds(texts: Sequence[Any]) -> tuple[Ints, Ints]:
     """Nanoseconds (or ABSENT, or INVALID) for JSON numbers or strings, and their counts of decimals."""
-    joined = b",".join(texts).replace(b'"', b"")
+    joined = json_array(texts)[1:-1].replace(b'"', b"")
+    if (regular := _parse_regular(joined, len(texts))) is not None:
+        return regular
     try:
         strings = pc.split_pattern(pa.array([joined], pa.binary()).cast(pa.string()), ",").flatten()
         words = np.frombuffer(strings.cast(pa.decimal128(30, 3)).buffers()[1], dtype=np.int64)
@@ -41,6 +51,33 @@ def parse_microseconds(texts: Sequence[Any]) -> tuple[Ints, Ints]:
             return np.where(fits, low, INVALID), np.minimum(decimals, 4).astype(np.int8)
     values = np.array([_parse_one(bytes(text)) for text in texts], dtype=np.int64)
     return values, np.full(len(texts), 4, dtype=np.int8)
+
+
+def _parse_regular(joined: bytes, count: int) -> tuple[Ints, Ints] | None:
+    """Kineto writes three decimals on every number, or on none. Those are integers once the point is gone."""
+    if joined.translate(None, b"0123456789.,") or not joined:
+        return None
+    characters = np.frombuffer(joined, dtype=np.uint8)
+    ends = np.append(np.flatnonzero(characters == ord(",")), len(joined))
+    points = joined.count(b".")
+    if (
+        len(ends) != count
+        or points not in (0, count)
+        or np.diff(ends, prepend=-1).min() < (6 if points else 2)
+    ):
+        return None
+    if points and not (characters[ends - 4] == ord(".")).all():
+        return None
+    removed = np.arange(count) + (np.arange(1, count + 1) if points else 0)
+    buffers = [None, pa.py_buffer(np.append(0, ends - removed)), pa.py_buffer(joined.translate(None, b".,"))]
+    try:
+        values = pa.Array.from_buffers(pa.large_string(), count, buffers).cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    scale = 1 if points else 1000
+    return np.where(values < _LIMIT_NS // scale, values * scale, INVALID), np.full(
+        count, 3 * bool(points), np.int8
+    )
 
 
 def _parse_one(text: bytes) -> int:

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
+from profviz.readers.clock import json_array
 from profviz.tables.args import ArgsBlock
 from profviz.tables.arrays import Array, Ints
 from profviz.tables.notes import Notes
@@ -105,27 +106,39 @@ class Records:
 
     def add_spans(self, names: Iterable[Any], args: Sequence[Any], **columns: Array) -> None:
         """Add spans with their arguments as JSON text. `columns` has track, start_ns and dur_ns."""
-        text = b"[" + b",".join(args) + b"]"
+        text = json_array(args)
         parsed = _parse_args(text, _SpanArgs)
         if args:
             self.blocks.append(ArgsBlock.pack(text, len(args)))
-        shapes = map(attrgetter("early_shapes" if b'"Input dims"' in text else "shapes"), parsed)
-        if b'"Input dims"' in text and b'"Input Dims"' in text:
-            shapes = map(lambda found: found.shapes or found.early_shapes, parsed)  # noqa: C417
+
+        # Most traces lack most arguments, and looking for a key in the text is far quicker than a pass.
+        def integers(field: str, key: bytes, default: int) -> Ints:
+            return _integers(parsed, field) if key in text else np.full(len(args), default, dtype=np.int8)
+
+        def numbered(interner: Interner[Any], values: Iterable[Any] | None, default: Hashable) -> Ints:
+            return interner.number([default]).repeat(len(args)) if values is None else interner.number(values)
+
+        shapes: Iterable[bytes] | None = None
+        if b'"Input dims"' in text:
+            shapes = (bytes(found.shapes or found.early_shapes) for found in parsed)
+        elif b'"Input Dims"' in text:
+            shapes = map(bytes, map(attrgetter("shapes"), parsed))
+        stacks = map(attrgetter("call_stack"), parsed) if b'"Call stack"' in text else None
         self.spans.append(
             name=self.names.number(names),
-            sequence_nr=_integers(parsed, "sequence_nr"),
-            forward_thread=_integers(parsed, "forward_thread").astype(np.int32),
-            correlation=_integers(parsed, "correlation"),
-            order=_integers(parsed, "external_id") + _integers(parsed, "python_id"),
-            finished=np.fromiter(map(attrgetter("finished"), parsed), dtype=bool),
-            call_stack=self.call_stacks.number(map(attrgetter("call_stack"), parsed)),
-            shapes=self.shapes.number(map(bytes, shapes)),
+            sequence_nr=integers("sequence_nr", b'"Sequence number"', -1).astype(np.int64),
+            forward_thread=integers("forward_thread", b'"Fwd thread id"', -1).astype(np.int32),
+            correlation=integers("correlation", b'"correlation"', -1),
+            order=integers("external_id", b'"External id"', 0).astype(np.int64)
+            + integers("python_id", b'"Python id"', 0),
+            finished=integers("finished", b'"finished"', 1).astype(bool),
+            call_stack=numbered(self.call_stacks, stacks, ""),
+            shapes=numbered(self.shapes, shapes, b""),
             **columns,
         )
 
     def add_memory(self, args: Sequence[Any], track: Ints, start_ns: Ints) -> None:
-        parsed = _parse_args(b"[" + b",".join(args) + b"]", _MemoryArgs)
+        parsed = _parse_args(json_array(args), _MemoryArgs)
         columns = {name: _integers(parsed, name) for name in _MemoryArgs.__struct_fields__}
         self.memory.append(track=track, start_ns=start_ns, **columns)
 

@@ -11,6 +11,8 @@ Array: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
+_MAX_PACKED = 2**31
+
 
 def take(values: Array, rows: Ints, fill: Any = -1) -> Array:
     """`values[rows]`, with `fill` where the row is -1."""
@@ -37,11 +39,28 @@ def sum_by(group: Ints, values: Array, size: int) -> Ints:
 
 def group_numbers(*columns: Array) -> tuple[Ints, Ints]:
     """Number the distinct rows of integer columns by first appearance: (numbers, first rows)."""
-    numbers = np.zeros(len(columns[0]), dtype=np.int64)
-    for column in columns:
-        codes, distinct = pd.factorize(column)
-        numbers, _ = pd.factorize(numbers * len(distinct) + codes)
-    return numbers, np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+    count = len(columns[0])
+    key, size = np.zeros(count, dtype=np.int64), 1
+    for column in columns if count else ():
+        low, width = int(column.min()), int(column.max()) - int(column.min()) + 1
+        if width > _MAX_PACKED:
+            column, low, width = pd.factorize(column)[0], 0, count
+        if size * width > 2**62:
+            key, size = pd.factorize(key)[0], count
+        if width > 1:
+            key *= width
+            key += column
+            key -= low
+            size *= width
+    if size > 2 * count + 1024:
+        numbers, _ = pd.factorize(key)
+        return numbers, np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))
+    # Where the keys are few, a table is several times faster than hashing.
+    table = np.full(size, count, dtype=np.int64)
+    np.minimum.at(table, key, np.arange(count))
+    first = np.sort(table[table < count])
+    table[key[first]] = np.arange(len(first))
+    return table[key], first
 
 
 def split_by(group: Ints, rows: Ints) -> list[Ints]:

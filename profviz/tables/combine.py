@@ -12,7 +12,7 @@ from pandas.api.types import union_categoricals
 
 from profviz.tables.args import ArgsStore
 from profviz.tables.arrays import Ints, Mask, categorical, take
-from profviz.tables.forest import depths, nearest_above
+from profviz.tables.forest import closest, depths
 from profviz.tables.model import FRAMES, Tables
 from profviz.tables.notes import Notes
 from profviz.tables.schema import HOW_DTYPE, KIND_DTYPE, PHASE_DTYPE
@@ -37,14 +37,19 @@ class _Extent(NamedTuple):
 
 def narrow(tables: Tables, keep: Mask) -> Tables:
     """Only the rows in `keep`, under the same ids. A parent that goes passes its children up."""
-    parent = nearest_above(tables.parent, keep)
-    op = tables.rows_of(tables.column("op_id"))
-    events = tables.with_columns(
+    rows = np.flatnonzero(keep)
+    parent = closest(tables.parent, keep, tables.parent[rows])
+
+    def kept_ids(column: str) -> Ints:
+        ids = tables.column(column)[rows]
+        return np.where(take(keep, tables.rows_of(ids), False), ids, -1)
+
+    events = tables.events.take(rows).assign(
         parent_id=tables.ids_of(parent),
-        depth=depths(parent),
-        cause_id=np.where(take(keep, tables.cause, False), tables.column("cause_id"), -1),
-        op_id=np.where(take(keep, op, False), tables.column("op_id"), -1),
-    ).events[keep]
+        depth=depths(np.where(parent >= 0, np.searchsorted(rows, parent), -1)),
+        cause_id=kept_ids("cause_id"),
+        op_id=kept_ids("op_id"),
+    )
     for name in events.select_dtypes("category").columns.difference(list(_FIXED_DTYPES)):
         events[name] = events[name].cat.remove_unused_categories()
     steps = tables.steps

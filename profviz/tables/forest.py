@@ -4,21 +4,39 @@ import numpy as np
 
 from profviz.tables.arrays import Array, Ints, Mask, split_by, take
 
+_CLIMBS = 64
+
 
 def nearest(parent: Ints, marked: Mask) -> Ints:
     """For each row, itself if marked, else its closest marked ancestor."""
+    if not marked.any():
+        return np.full(len(parent), -1, dtype=np.int64)
     up = np.where(marked, np.arange(len(parent)), parent)
     active = np.flatnonzero(~marked & (up >= 0))
     while len(active):
-        active = active[~marked[up[active]]]
-        up[active] = up[up[active]]
-        active = active[up[active] >= 0]
+        above = up[active]
+        climbing = ~marked[above]
+        active, above = active[climbing], up[above[climbing]]
+        up[active] = above
+        active = active[above >= 0]
     return up
 
 
 def nearest_above(parent: Ints, marked: Mask) -> Ints:
     """For each row, its closest marked ancestor, never itself."""
     return take(nearest(parent, marked), parent)
+
+
+def closest(parent: Ints, marked: Mask, rows: Ints) -> Ints:
+    """`nearest` of some rows. Climbing from a few rows is quicker than answering for all."""
+    rows = rows.copy()
+    climbing = np.flatnonzero(~take(marked, rows, True))
+    for _ in range(_CLIMBS):
+        rows[climbing] = parent[rows[climbing]]
+        climbing = climbing[~take(marked, rows[climbing], True)]
+        if len(climbing) == 0:
+            return rows
+    return take(nearest(parent, marked), rows)
 
 
 def depths(parent: Ints) -> Ints:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,13 @@ from profviz.tables.schema import (
 )
 
 FRAMES = ("events", "steps", "links", "memory", "samples")
+_DERIVED = {
+    "lane": LANE_COLUMNS,
+    "end_ns": ["start_ns", "dur_ns"],
+    "is_host": ["device"],
+    "is_nested": ["device", "is_async"],
+    "is_work": ["kind"],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +58,18 @@ class Tables:
         """These tables with event columns added or replaced."""
         merged = {name: self.events[name].array for name in self.events.columns} | columns
         tables = replace(self, events=pd.DataFrame(merged, index=self.events.index, copy=False))
-        if "lane" in self.__dict__ and columns.keys().isdisjoint(LANE_COLUMNS):
-            tables.__dict__["lane"] = self.lane
-        return tables
+        return self._passing_on(tables, columns)
 
     def noting(self, **counts: int) -> "Tables":
         """These tables with more notes."""
-        return replace(self, notes=self.notes + Counter(counts))
+        return self._passing_on(replace(self, notes=self.notes + Counter(counts)), ())
+
+    def _passing_on(self, tables: "Tables", changed: Collection[str]) -> "Tables":
+        """Hand over what has been worked out from columns that are unchanged."""
+        for name, sources in _DERIVED.items():
+            if name in self.__dict__ and not any(column in changed for column in sources):
+                tables.__dict__[name] = self.__dict__[name]
+        return tables
 
     def column(self, name: str) -> Array:
         """A column as NumPy: the codes of a categorical one, 0 for a missing measurement."""
@@ -75,17 +87,29 @@ class Tables:
     def where(self, name: str, test: Callable[[str], object]) -> Mask:
         """The rows whose text passes a test, which runs once per distinct text."""
         passed = np.array([bool(test(text)) for text in self.texts(name)], dtype=bool)
-        return take(passed, self.column(name), False)
+        if not passed.any():
+            return np.zeros(len(self), dtype=bool)
+        found: Mask = np.append(passed, False).take(self.column(name))
+        return found
 
     def named(self, pattern: str) -> Mask:
         """The rows whose key starts with a match of the regular expression."""
         return self.where("key", re.compile(pattern).match)
 
     def of_kind(self, *kinds: Kind) -> Mask:
-        return np.isin(np.arange(len(Kind)), kinds)[self.column("kind")]
+        kind = self.column("kind")
+        found: Mask = np.logical_or.reduce([kind == int(one) for one in kinds])
+        return found
 
     def rows_of(self, ids: Array) -> Ints:
         """The row of each id; -1 for ids that this trace lacks."""
+        if self.is_whole:
+            ids = np.asarray(ids, dtype=np.int64)
+            return (
+                ids
+                if len(ids) == 0 or (ids.min() >= -1 and ids.max() < len(self))
+                else np.where((ids >= 0) & (ids < len(self)), ids, -1)
+            )
         return self.events.index.get_indexer(pd.Index(ids, dtype="int64"))
 
     def ids_of(self, rows: Ints) -> Ints:
@@ -100,6 +124,16 @@ class Tables:
         """Self time as it would be if `members` were the only spans."""
         rows = np.flatnonzero(members & self.is_nested)
         return nesting.self_segments(self.lane, self.column("start_ns"), self.end_ns, rows)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether ids are rows."""
+        return len(self) == 0 or int(self.events.index[-1]) == len(self) - 1
+
+    @cached_property
+    def memo(self) -> dict[Hashable, Any]:
+        """For small results that take long, and that several views need."""
+        return {}
 
     @cached_property
     def end_ns(self) -> Ints:

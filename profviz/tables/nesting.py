@@ -66,6 +66,8 @@ def cut_segments(segments: Segments, cuts_ns: Ints) -> Segments:
 
 def _lane_segments(members: Ints, start_ns: Ints, end_ns: Ints) -> Segments:
     starts, ends = start_ns[members], end_ns[members]
+    if (starts[1:] >= ends[:-1]).all():
+        return Segments(members, starts, ends - starts)
     heir = _previous_reaching(ends, ends + 1)
     outlasting = _previous_reaching(ends[::-1], ends[::-1] + 1)[::-1]
     # A span that ends while a later one is open owns nothing then, so its end changes nothing.
@@ -82,7 +84,10 @@ def _lane_segments(members: Ints, start_ns: Ints, end_ns: Ints) -> Segments:
 def _previous_reaching(reach: Ints, needed: Ints) -> Ints:
     """For each i, the last j < i with `reach[j] >= needed[i]`, by pointer jumping."""
     found = np.arange(-1, len(reach) - 1)
-    active = np.arange(1, len(reach))
+    # Those that nothing reaches would take the most rounds, and on a stream that is nearly all.
+    is_reached = np.maximum.accumulate(reach)[:-1] >= needed[1:]
+    found[1:][~is_reached] = -1
+    active = np.flatnonzero(is_reached & (reach[:-1] < needed[1:])) + 1
     for _ in range(_VECTOR_ROUNDS):
         active = active[reach[found[active]] < needed[active]]
         if len(active) == 0:

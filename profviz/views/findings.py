@@ -1,7 +1,5 @@
 """Each finding as a sentence with its figure and its remedy."""
 
-from weakref import WeakKeyDictionary
-
 import pandas as pd
 
 from profviz.analysis.findings import Finding, Inspector
@@ -23,14 +21,13 @@ _REMEDIES = {
     "outlier_step": "Compare it with another: pv.diff(trace.select(steps=…), trace.select(steps=…)).",
 }
 _SLICING = ("Select", "Slice", "Index", "Split", "Unbind", "Narrow", "Gather", "torch::autograd::CopySlices")
-_found: WeakKeyDictionary[Tables, pd.DataFrame] = WeakKeyDictionary()
 
 
 def findings_frame(tables: Tables) -> pd.DataFrame:
-    if tables not in _found:
+    if findings_frame not in tables.memo:
         inspector = Inspector(tables)
         findings = inspector.findings()
-        _found[tables] = pd.DataFrame(
+        tables.memo[findings_frame] = pd.DataFrame(
             {
                 "kind": pd.Series([one.kind for one in findings], dtype="str"),
                 "message": pd.Series([_message(tables, inspector, one) for one in findings], dtype="str"),
@@ -40,7 +37,7 @@ def findings_frame(tables: Tables) -> pd.DataFrame:
                 ),
             }
         )
-    frame = _found[tables]
+    frame: pd.DataFrame = tables.memo[findings_frame]
     return frame.assign(event_ids=pd.Series([ids.tolist() for ids in frame["event_ids"]], dtype=object))
 
 

@@ -1,0 +1,132 @@
+"""How profviz's speed and memory compare with `json.load` and HolisticTraceAnalysis.
+
+    python -m benchmarks.speed [--folder DIR] [--small] [--hta PYTHON]
+
+Every figure comes from a fresh process. The inputs are made once, in the folder, from ../shared.
+"""
+
+import argparse
+import gzip
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+from benchmarks.explorer_speed import measure_explorer
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+ROUNDS = 2
+
+_CHILD = """
+import json, resource, sys, time, warnings
+warnings.simplefilter("ignore")
+path = sys.argv[1]
+{setup}
+began = time.perf_counter()
+{work}
+seconds = time.perf_counter() - began
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+print(json.dumps([seconds, peak / 1e6]))
+"""
+_PROFVIZ = "import profviz as pv; pv.load"
+_LOAD = "pv.load(path, progress=False).events"
+_OPENED = (
+    f"{_PROFVIZ}; trace, other = (pv.load(path, progress=False) for _ in 'ab'); pv.diff; import scipy.special"
+)
+_ANALYSES = {
+    **{name: f"trace.{name}()" for name in ("ops", "links", "modules", "devices", "idle", "findings")},
+    "the flame tree": "TraceSource(trace._tables).answer('flame', DEFAULT_FLAME)",
+    "a diff": "pv.diff(trace, other).table()",
+}
+_HTA = """
+from hta.trace_analysis import TraceAnalysis
+import os
+"""
+
+
+def measure(path, work, setup="", python=sys.executable, rounds=ROUNDS):
+    """The least time and the least peak memory (MB) of a few fresh processes."""
+    script = _CHILD.format(setup=textwrap.dedent(setup), work=work)
+    runs = [
+        subprocess.run([python, "-c", script, path], capture_output=True, text=True, check=True)
+        for _ in range(rounds)
+    ]
+    return [
+        min(column) for column in zip(*(json.loads(run.stdout.splitlines()[-1]) for run in runs), strict=True)
+    ]
+
+
+def tiled(source, copies, path):
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tool = SHARED / "tools" / "tile_trace.py"
+        subprocess.run([sys.executable, tool, SHARED / "traces" / source, str(copies), path], check=True)
+    return path
+
+
+def report(what, value, base, target=None):
+    verdict = (
+        "" if target is None else f"target {target:.3g}: {'met' if value / base <= target else 'MISSED'}"
+    )
+    print(f"{what:48}{value:9.2f} /{base:9.2f} ={value / base:6.2f}  {verdict}", flush=True)
+
+
+def against_json(name, path, targets=(None, None)):
+    opener = "gzip.open" if path.suffix == ".gz" else "open"
+    base = measure(path, f"json.load({opener}(path, 'rb'))", "import gzip")
+    ours = measure(path, _LOAD, _PROFVIZ)
+    for unit, value, of_json, target in zip(("s", "MB"), ours, base, targets, strict=True):
+        report(f"load {name}, {unit}, to json.load", value, of_json, target)
+    return ours[0], base[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir()) / "profviz-bench")
+    parser.add_argument("--small", action="store_true", help="leave out the 2.3 GB file")
+    parser.add_argument("--hta", help="the Python of an environment that has HolisticTraceAnalysis")
+    options = parser.parse_args()
+    folder = options.folder
+    large = tiled("cuda_ns_resolution.json.gz", 15, folder / "cuda" / "large.json")
+    if not (zipped := folder / "large.json.gz").exists():
+        with large.open("rb") as plain, gzip.open(zipped, "wb", 6) as packed:
+            shutil.copyfileobj(plain, packed)
+
+    load_s, json_s = against_json("233 MB", large, (0.6, 1 / 3))
+    against_json("233 MB gzipped", zipped)
+    against_json("CPU with stacks", tiled("transformer/after.json.gz", 10, folder / "cpu.json"))
+    if options.hta:
+        hta_s, _ = measure(large, "TraceAnalysis(trace_dir=os.path.dirname(path))", _HTA, options.hta, 1)
+        report("load 233 MB, s, to HolisticTraceAnalysis", load_s, hta_s, 0.1)
+
+    saved = folder / "large.profviz"
+    measure(large, f"pv.load(path, progress=False).save({str(saved)!r})", _PROFVIZ, rounds=1)
+    report("reopen .profviz, s, to json.load", measure(saved, _LOAD, _PROFVIZ)[0], json_s, 0.1)
+    report("its size, MB, to gzipped JSON", saved.stat().st_size / 1e6, zipped.stat().st_size / 1e6, 1)
+    setup = f"{_OPENED}\nfrom profviz.views.queries.source import DEFAULT_FLAME, TraceSource"
+    for name, work in _ANALYSES.items():
+        report(f"{name}, s, to json.load", measure(saved, work, setup)[0], json_s, 0.15)
+    imports = [measure("", work, rounds=5)[0] for work in (_PROFVIZ, "import pandas")]
+    report("import profviz and pv.load, s, to import pandas", *imports, 1.3)
+
+    paint_s, frames_ms = measure_explorer(saved)
+    report("cell to painted explorer, s, to json.load", paint_s, json_s, 0.4)
+    for view, ms in frames_ms.items():
+        report(f"{view} pan or zoom, p95 ms, to 16", ms, 16, 1)
+    if options.small:
+        return
+    huge = tiled("cuda_ns_resolution.json.gz", 150, folder / "huge.json")
+    huge_s, huge_mb = measure(huge, _LOAD, _PROFVIZ, rounds=1)
+    report("load 2.3 GB, s, to 233 MB", huge_s, load_s, 11)
+    report("load 2.3 GB, MB, to 2,500", huge_mb, 2500, 1)
+    huge_paint_s, frames_ms = measure_explorer(huge)
+    report("2.3 GB cell to painted, s, to 233 MB", huge_paint_s, paint_s, 3)
+    for view, ms in frames_ms.items():
+        report(f"2.3 GB {view} pan or zoom, p95 ms, to 16", ms, 16, 1)
+
+
+if __name__ == "__main__":
+    main()
