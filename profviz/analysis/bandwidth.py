@@ -97,7 +97,7 @@ def _copies(tables: Tables, rows: Ints, texts: list[bytes]) -> pd.DataFrame:
 
 
 def _collective_sources(tables: Tables, counted: Mask) -> tuple[Ints, Ints]:
-    """For each collective, the rows that may describe it (itself, and two ops around its launch) and its time.
+    """Each collective's time, after the rows that may describe it: itself, and two ops around its launch.
 
     A call may launch several kernels, and torch repeats its size on each, so they count together.
     """
@@ -155,7 +155,7 @@ def _input_bytes(shapes: Any, types: Any) -> int:
             _bytes_of(_number(prod(map(int, shape))), dtype)
             for shape, dtype in zip(shapes, types, strict=True)
         ]
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return -1
     return sum(sizes) if min(sizes, default=-1) >= 0 else -1
 

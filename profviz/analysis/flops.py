@@ -33,6 +33,7 @@ class Call(NamedTuple):
 def count_flops(key: str, call: Call) -> int | None:
     """None where the trace lacks what the count depends on, or its shapes don't fit the op."""
     try:
+        _require(all(type(size) is int for shape in call.shapes for size in shape))
         flops = FORMULAS[key](call)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
         return None
@@ -92,7 +93,7 @@ def _convolution(call: Call, stride: int = 3, padding: int = 4, dilation: int = 
 
 
 def _is_transposed(image: Shape, output: Shape, weight: Shape) -> bool:
-    """A weight leads with the output's channels, or if transposed the input's. Else the smaller side tells."""
+    """A transposed weight leads with the input's channels. If both sides have as many, it enlarges."""
     return output[1] != weight[0] or (image[1] == weight[0] and prod(output[2:]) > prod(image[2:]))
 
 
@@ -140,7 +141,7 @@ WRAPPERS = {
 }
 
 # These need more than their input shapes.
-WITH_VALUES = {
+WITH_VALUES: dict[str, _Formula] = {
     **_aten("convolution _convolution convolution_overrideable", partial(_convolution, flag=6)),
     **_aten("cudnn_convolution", partial(_convolution, padding=2, stride=3, dilation=4)),
     **_aten(

@@ -172,7 +172,7 @@ def _explain(tables: Tables, gpu: Gpu, blame: _Blame) -> list[tuple[Segments, In
         cut, wait = _cut_by(stalled, on_one_lane(tables, waits & (tables.lane == lane)))
         parts.append((cut, np.where(wait >= 0, Reason.STREAM_WAIT, late[cut.row]), launcher[cut.row]))
 
-    # Cutting the host's time into self time is the costly part, so only spans that reach into a gap take part.
+    # Finding the host's self time is the costly part, so only spans that reach into a gap take part.
     hosts = np.flatnonzero(blame.decides & tables.where("worker", gpu.worker.__eq__))
     next_gap_ns = np.append(opens_ns, _NEVER)[np.searchsorted(closes_ns, start_ns[hosts], "right")]
     suspects = mask_of(hosts[end_ns[hosts] > next_gap_ns], len(tables))

@@ -47,7 +47,7 @@ def styled(frame: pd.DataFrame) -> "Styler":
 
 def _rows_by_metric(frame: pd.DataFrame) -> list[tuple[str, Any]]:
     """A diff's table has one metric, and its totals have one in each row."""
-    if frame.columns.intersection(list(_AMOUNTS)).empty:
+    if _AMOUNTS.keys().isdisjoint(frame.columns):
         return []
     if frame.index.name == "metric":
         return [(metric, [metric]) for metric in frame.index.unique()]

@@ -67,7 +67,7 @@ def test_aggregated_columns_keep_their_unit_unless_they_count():
     assert cells(frame) == ["3.00 µs", "2"]
 
 
-@pytest.mark.parametrize("name", ["ops", "kernels", "steps", "links", "modules"])
+@pytest.mark.parametrize("name", ["ops", "kernels", "steps", "links", "modules", "efficiency", "idle"])
 def test_every_frame_is_styled_whole_and_keeps_its_numbers(example, name):
     frame = getattr(example, name)().head()
 
@@ -78,3 +78,18 @@ def test_every_frame_is_styled_whole_and_keeps_its_numbers(example, name):
 def test_a_trace_is_refused_with_advice(example):
     with pytest.raises(TypeError, match=r"such as trace.ops\(\), not Trace"):
         pv.style(example)
+
+
+def test_flops_and_speeds_have_their_units():
+    row = {"forward_flops": 8_170_000_000, "tflops_per_s": 0.0345, "bus_gb_per_s": 6.558}
+
+    assert cells(pd.DataFrame([row])) == ["8.17 GFLOP", "34.5 GFLOP/s", "6.56 GB/s"]
+
+
+def test_a_diff_is_shown_in_the_unit_of_its_metric():
+    diff, amounts = pv.diff(build("aten::mm 0 1000"), build("aten::mm 0 3000")), ["before", "after", "delta"]
+
+    assert cells(diff.table()[amounts]) == ["1.00 ms", "3.00 ms", "+2.00 ms"]
+    assert cells(diff.table(metric="calls")[amounts]) == ["1", "1", "0"]
+    assert cells(diff.totals().loc[["wall", "calls"], ["after", "ratio"]]) == ["3.00 ms", "3", "1", "1"]
+    assert len(cells(diff.table())) == diff.table().size
