@@ -24,6 +24,9 @@ def take_all(notebook: Notebook) -> None:
     view.press("0").stage.locator("canvas").first.click(position={"x": 400, "y": 54})
     view.screenshot(IMAGES / "timeline.png")
 
+    diff = "pv.diff(pv.example('transformer_fixed'), pv.example(), labels=('main', 'branch'))"
+    notebook.show(f"{diff}.show()").screenshot(IMAGES / "diff.png")
+
 
 if __name__ == "__main__":
     IMAGES.mkdir(exist_ok=True)

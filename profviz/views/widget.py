@@ -59,10 +59,20 @@ class View(anywidget.AnyWidget):
         super().__init__(_config={"kind": source.kind, "tabs": tabs, "options": options})
         self.on_msg(self._relay)
 
+    def close(self) -> None:
+        """Close the widget and let go of its data."""
+        super().close()
+        self.__dict__.pop("_source", None)
+
     def _answer(self, query: str, params: dict[str, Any]) -> Answer:
         return self._source.answer(query, params)
 
+    def _forget(self) -> None:
+        """Called when a view has left the page. ipywidgets keeps the widget itself for good."""
+
     def _relay(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        if message.get("event") == "removed":
+            return self._forget()
         try:
             answer, buffers = encode(self._answer(message["query"], message["params"]))
         except Exception as error:
@@ -79,7 +89,7 @@ class View(anywidget.AnyWidget):
         return data | {"text/plain": str(text), "image/svg+xml": picture}, metadata
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of a {self._source.kind}: {', '.join(self._config['tabs'])}>"
+        return f"<{type(self).__name__} of a {self._config['kind']}: {', '.join(self._config['tabs'])}>"
 
 
 class Explorer(View):
@@ -103,6 +113,10 @@ class Explorer(View):
     def selected(self) -> pd.DataFrame:
         """The selected rows of `trace.events`."""
         return self._source.tables.events.loc[self.selection, PUBLIC_COLUMNS]
+
+    def _forget(self) -> None:
+        selection, self._source = self._source.selection, TraceSource(self._source.tables)
+        self._source.selection = selection
 
     @traitlets.observe("selection")
     def _announce_selection(self, change: Any) -> None:

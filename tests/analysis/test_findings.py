@@ -77,7 +77,9 @@ def compiling(second_id):
     return spans(f"""
         dynamo 0 400
         dynamo_data: compile_id=0/0 1 1 user_annotation
+        _compile.compile_inner (dynamo_timed) 5 390
         dynamo 500 400
+        _compile.compile_inner (dynamo_timed) 505 390
         dynamo_data: compile_id={second_id} 501 1 user_annotation
         aten::mm 950 50
     """)

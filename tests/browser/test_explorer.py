@@ -108,7 +108,7 @@ def test_full_screen_gives_the_view_the_room(notebook):
     expect(view.button("Full screen").root).not_to_contain_class("pv-fills")
 
 
-def test_two_explorers_keep_apart_survive_a_reload_and_save_small(open_notebook):
+def test_two_explorers_keep_apart_survive_a_reload_and_a_restart_and_save_small(open_notebook):
     notebook = open_notebook(scale=2)
     first = notebook.show("one = pv.example().show.flame()")
     second = notebook.show("pv.example('transformer_fixed').show.flame()", cell=1)
@@ -124,6 +124,12 @@ def test_two_explorers_keep_apart_survive_a_reload_and_save_small(open_notebook)
     notebook.page.reload()
     expect(first.settle().details).to_contain_text("aten::select_backward")
     expect(second.settle().details).to_contain_text("Click anything")
+
+    notebook.wait_for_kernel()
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    notebook.wait_for_kernel()
+    notebook.run_cell("import profviz as pv", cell=1)
+    expect(notebook.show("pv.example().show.ops()").rows.first).to_contain_text("aten::fill_")
     notebook.page.close()
 
 

@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 from xml.etree import ElementTree
 
 import numpy as np
@@ -110,3 +112,14 @@ def test_the_selection_takes_ids_in_any_form_and_refuses_others(example):
 def test_a_wrong_option_names_the_right_ones(example, options, message):
     with pytest.raises(ValueError, match=message):
         example.show.flame(**options)
+
+
+def test_a_closed_widget_lets_go_of_its_trace():
+    trace = build("aten::mm 0 10")
+    view, tables = trace.show(), weakref.ref(trace._tables)
+    del trace
+    gc.collect()
+    assert tables() is not None
+    view.close()
+    gc.collect()
+    assert tables() is None

@@ -56,7 +56,14 @@ export function kernelSource(model, signal) {
     );
   };
   model.on("msg:custom", receive);
-  signal.addEventListener("abort", () => model.off("msg:custom", receive));
+  signal.addEventListener("abort", () => {
+    model.off("msg:custom", receive);
+    try {
+      model.send({ event: "removed" });
+    } catch {
+      // The kernel is gone, and its memory with it.
+    }
+  });
 
   return {
     ask: (query, params) =>
