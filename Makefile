@@ -44,7 +44,7 @@ bench-verdicts: $(ENV)
 
 # These two build new environments, so they are not part of CI. The first needs micromamba, mamba or conda.
 binder:
-	bash scripts/check_binder.sh $(PYTHON)
+	PYTHON=$(PYTHON) bash scripts/check_binder.sh $(ARGS)
 
 install-check: $(ENV) browser
 	PROFVIZ_INSTALL_CHECK=1 $(BIN)/pytest tests/test_install.py

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
-# Prove binder/ as far as that goes without Docker: `make binder`.
+# Prove binder/ as far as that goes without Docker: `make binder`. Arguments name the notebooks to run.
 set -euo pipefail
-python=${1:-python3}
+python=${PYTHON:-python3}
+if [[ -z ${PROFVIZ_TRACES:-} && -d ../shared/traces ]]; then
+  export PROFVIZ_TRACES=$PWD/../shared/traces
+fi
 conda=$(command -v micromamba || command -v mamba || command -v conda) || {
   echo "make binder needs micromamba, mamba or conda on PATH." >&2
   exit 1
@@ -32,7 +35,8 @@ inside binder/postBuild >"$scratch/postBuild.log"
 inside python -m pip list --format=freeze --exclude profviz | diff "$scratch/before" -
 
 echo "== the notebooks run in it"
-for notebook in notebooks/*.ipynb; do
+(($#)) || set -- notebooks/*.ipynb
+for notebook in "$@"; do
   SECONDS=0
   inside binder/start jupyter execute "$notebook" 2>"$scratch/log" || { cat "$scratch/log" >&2; exit 1; }
   echo "$notebook: $SECONDS s"

@@ -56,5 +56,5 @@ def test_a_new_environment_turns_a_trace_into_a_working_report(source, tmp_path)
     with chromium() as browser, opened(browser, tmp_path / "report.html") as view:
         for tab in ("Timeline", "Links", "Ops"):
             view.tab(tab)
-        expect(view.tab("Flame").click("backward").details).to_contain_text("backward")
+        expect(view.tab("Flame").click("aten::select_backward").details).to_contain_text("MLP_")
         expect(view.page.locator("[data-profviz-drawn]").first).to_be_visible()
