@@ -26,7 +26,13 @@ def diff_sentences(comparison: Comparison) -> list[str]:
     assert isinstance(comparison, TraceComparison)
     verdict = comparison.totals()["verdict"]["wall"]
     causes = _causes(comparison)
-    found = [_headline(comparison), *causes, _rest(comparison, verdict, bool(causes)), _compiling(comparison)]
+    found = [
+        _headline(comparison),
+        *causes,
+        _undecided_work(comparison),
+        _rest(comparison, verdict, bool(causes)),
+        _compiling(comparison),
+    ]
     return [sentence for sentence in [*found, *comparison.cautions] if sentence]
 
 
@@ -93,6 +99,19 @@ def _cause(comparison: TraceComparison, by: str, row: Any, whole: float) -> str:
     op = None if by == "op" else comparison.main_op(by, "wall", row.Index)
     place = "between its ops" if op == BETWEEN_OPS else f"in {short_label(op or '')}"
     return f"{subject} {effect}. {reason}{f', and most of the difference is {place}' if op else ''}."
+
+
+def _undecided_work(comparison: TraceComparison) -> str:
+    """Calls have no noise, so a change in them is worth saying even where the time is unclear."""
+    phases = comparison.table("phase", "wall")
+    changed = phases[(phases["verdict"] == "unclear") & phases["work"].isin(["more", "less"])]
+    if changed.empty or abs(changed["delta"].iloc[0]) < _NOTABLE_SHIFT * phases["before"].sum():
+        return ""
+    row = changed.iloc[0]
+    return (
+        f"In all, {_PHASE_WORDS.get(row['key'], row['key'])} does {row['work']} work "
+        f"({row['before_calls']:,.0f} calls became {row['after_calls']:,.0f}), at {signed_ns(row['delta'])}."
+    )
 
 
 def _rest(comparison: TraceComparison, verdict: str, has_causes: bool) -> str:

@@ -68,6 +68,8 @@ def _message(tables: Tables, inspector: Inspector, finding: Finding) -> str:
             f"of {_label(tables, facts['op'])} in the forward."
         )
         remedy = remedy if facts["node"].startswith(_SLICING) else "Look for another way to write that op."
+        if facts["node"].startswith("Embedding"):
+            remedy = "Each look-up makes a gradient of the whole table: look up once, or use sparse=True."
     elif kind == "outlier_step":
         others = f", and {counted(len(facts['steps']) - 1, 'other')} stand out too" * (
             len(facts["steps"]) > 1

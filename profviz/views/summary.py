@@ -18,7 +18,7 @@ from profviz.tables.schema import PHASES, Kind
 from profviz.tables.units import counted, format_ns, format_share
 from profviz.views.labels import module_label, short_label
 
-NEEDS_STACKS = "To see modules and source lines, record with with_stack=True."
+NEEDS_STACKS = "To see modules and source lines, use pv.record, or record with with_stack=True."
 # The notes that `caveat` words more exactly.
 CAVEAT_NOTES = ("device_unmeasured",)
 _MPS_ENQUEUES = (
