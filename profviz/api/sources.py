@@ -1,6 +1,7 @@
 """Pick the reader that a source needs, by its content."""
 
 import os
+import traceback
 from typing import IO, Any, NamedTuple
 
 from profviz.analysis.derive import derive
@@ -8,9 +9,10 @@ from profviz.readers.callgrind import is_callgrind
 from profviz.readers.chrome import read_chrome
 from profviz.readers.folder import trace_files
 from profviz.readers.instruments import is_instruments, read_instruments
+from profviz.readers.limits import MAX_JSON_DEPTH, check_depth
 from profviz.readers.live import is_profiler, read_profiler
 from profviz.readers.stored import read_stored
-from profviz.readers.stream import open_stream
+from profviz.readers.stream import ByteStream, open_stream
 from profviz.tables.combine import join
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables
@@ -24,17 +26,42 @@ class Loaded(NamedTuple):
 
 
 def read_source(source: Any, *, strict: bool, progress: bool, process: int | str | None = None) -> Loaded:
+    try:
+        return _read_source(source, strict, progress, process)
+    except (KeyboardInterrupt, MemoryError, TraceError) as error:
+        # A notebook keeps the last traceback, whose frames would hold all that was read so far.
+        cause: BaseException | None = error
+        while cause is not None:
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        raise
+
+
+def _read_stream(stream: ByteStream, strict: bool, process: int | str | None) -> Loaded:
+    if is_instruments(stream.peek()):
+        tables = read_instruments(stream, strict=strict, process=process)
+    elif process is not None:
+        raise ValueError(f"process= is for Instruments exports, and {stream.name} is not one.")
+    elif is_callgrind(stream.peek()):
+        raise TraceError(f"{stream.name} holds instruction counts. Open it with pv.load_callgrind.")
+    elif is_stored(stream.peek()):
+        return Loaded(stream.name, read_stored(stream), is_saved=True)
+    else:
+        try:
+            tables = read_chrome(stream, strict=strict)
+        except RecursionError:
+            # Arguments are parsed a second time, with less of the stack to spare.
+            raise TraceError(
+                f"{stream.name} nests its JSON deeper than the limit of {MAX_JSON_DEPTH} levels, "
+                "so it is damaged or not a trace. Export it again."
+            ) from None
+    return Loaded(stream.name, derive(check_depth(tables, stream.name)))
+
+
+def _read_source(source: Any, strict: bool, progress: bool, process: int | str | None) -> Loaded:
     def read_file(file: str | IO[bytes]) -> Loaded:
         with open_stream(file, progress=progress) as stream:
-            if is_instruments(stream.peek()):
-                return Loaded(stream.name, derive(read_instruments(stream, strict=strict, process=process)))
-            if process is not None:
-                raise ValueError(f"process= is for Instruments exports, and {stream.name} is not one.")
-            if is_callgrind(stream.peek()):
-                raise TraceError(f"{stream.name} holds instruction counts. Open it with pv.load_callgrind.")
-            if is_stored(stream.peek()):
-                return Loaded(stream.name, read_stored(stream), is_saved=True)
-            return Loaded(stream.name, derive(read_chrome(stream, strict=strict)))
+            return _read_stream(stream, strict, process)
 
     if is_profiler(source):
         return Loaded("The profiler's trace", derive(read_profiler(source)))

@@ -111,6 +111,7 @@ class _Parser:
         self._now: dict[str, str] = {}
         self._functions: dict[Function, int] = {}
         self._function = -1
+        self._libraries: dict[tuple[str | None, str], str] = {}
         # Each value maps a metric's column to its count.
         self._own: dict[int, dict[int, int]] = {}
         self._noisy: dict[int, dict[int, int]] = {}
@@ -208,7 +209,11 @@ class _Parser:
 
     def _number_of(self, name: str, binary: str | None, file: str) -> int:
         # Other tools name no objects, and there only the file tells two `__init__` apart.
-        library = file.removeprefix("???") if binary is None else library_of(binary)
+        place = (binary, file if binary is None else "")
+        # A long path is written once and then meant by a number, any number of times.
+        if (library := self._libraries.get(place)) is None:
+            library = file.removeprefix("???") if binary is None else library_of(binary)
+            self._libraries[place] = library
         return self._functions.setdefault(Function(name, library), len(self._functions))
 
     def _start_call(self, value: bytes) -> None:

@@ -65,15 +65,25 @@ def lanes_of(tracks: list[Track], labels: Mapping[tuple[str, str, str], set[str]
     cats = {str(track.cat).lower() for track in tracks}
     backend = next((b for b in ("xpu", "privateuse1") if {f"{b}_runtime", f"{b}_driver"} & cats), "cuda")
     mtia_pids = {id_text(track.pid) for track in tracks if track.cat == "mtia_ccp_events"}
-    return [_lane_of(track, labels, backend, mtia_pids) for track in tracks]
+    best = {named: _best(names) for named, names in labels.items()}
+    npus = {
+        pid: match[1]
+        for (what, pid, _), names in labels.items()
+        if what == "process_labels" and (match := re.search(r"NPU\s*(\d+)", " ".join(sorted(names))))
+    }
+    return [_lane_of(track, best, npus, backend, mtia_pids) for track in tracks]
 
 
 def _lane_of(
-    track: Track, labels: Mapping[tuple[str, str, str], set[str]], backend: str, mtia_pids: set[str]
+    track: Track,
+    labels: Mapping[tuple[str, str, str], str | None],
+    npus: Mapping[str, str],
+    backend: str,
+    mtia_pids: set[str],
 ) -> Lane:
     pid, tid, cat = id_text(track.pid), id_text(track.tid), id_text(track.cat).lower()
-    process_name = _best(labels.get(("process_name", pid, ""), set()))
-    thread_name = _best(labels.get(("thread_name", pid, tid), set()))
+    process_name = labels.get(("process_name", pid, ""))
+    thread_name = labels.get(("thread_name", pid, tid))
     kind, index = _KINDS.get(cat, Kind.OTHER), pid
     if not cat and pid.lower() == "cpu functions":
         kind = Kind.OP
@@ -83,8 +93,7 @@ def _lane_of(
         # The second process repeats the first one's time.
         is_work = process_name == "Ascend Hardware"
         kind, backend = Kind.KERNEL if is_work else Kind.DEVICE_ANNOTATION, "npu"
-        number = re.search(r"NPU\s*(\d+)", " ".join(sorted(labels.get(("process_labels", pid, ""), ()))))
-        index, tid = number[1] if number else "0", tid if is_work else thread_name or tid
+        index, tid = npus.get(pid, "0"), tid if is_work else thread_name or tid
     elif cat.startswith(("mtia", "mps_")) or cat == "hpu_op":
         backend = cat.partition("_")[0]
         kind = Kind.DEVICE_WAIT if kind == Kind.RUNTIME and pid in mtia_pids else kind

@@ -7,7 +7,7 @@ from profviz.tables.errors import TraceError
 
 # Hidden files are never traces: macOS puts a `._` twin beside each file that it copies.
 _JSON = r"\.json(?:\.(?:gz|zst|bz2|xz))?"
-_CYCLE = re.compile(r"(?P<worker>[^.].*?)(?:\.(?P<time>\d+))?\.pt\.trace" + _JSON)
+_CYCLE = re.compile(r"(?P<worker>[^.].*?)(?:\.(?P<time>\d{1,30}))?\.pt\.trace" + _JSON)
 _ANY_TRACE = re.compile(r"[^.].*" + _JSON)
 
 

@@ -29,7 +29,7 @@ _TORCH_SIGNPOSTS = {
 }
 # `aten::mps_linear:f32[8,4] (id=G1, run=2)`: one colon leads from the name to the inputs.
 _OPERATION = re.compile(r"(?:[^:\s(]|::| (?=Fallback))+")
-_COPY = re.compile(r"(\w+): (\w+).*? --> (\w+)", re.DOTALL)
+_COPY = re.compile(r"(\w++): (\w++).*? --> (\w+)", re.DOTALL)
 _DIMS = re.compile(r"\[([\d, ]*)\]")
 # Metal appends the process and the encoder's address to a label.
 _LABEL_TAIL = re.compile(r"\s\(\s[^()]*\(\d+\) \).*|\s0x[0-9a-f]+$", re.DOTALL)
@@ -90,8 +90,8 @@ def read_instruments(stream: ByteStream, *, strict: bool, process: int | str | N
         owner = by_pid.setdefault(owner.pid or owner.name, owner)
         gathered = found.get(owner) or found.setdefault(owner, _Gathered())
         gathered.add(_metal(row) if row.table == _METAL else _signpost(row, owner, gathered))
-    if rows.damage and (strict or not (found or rows.tables)):
-        raise TraceError(f"{stream.name} is damaged XML at byte {rows.damage[1]:,}. Export it again.")
+    if rows.damage_at is not None and (strict or not (found or rows.tables)):
+        raise TraceError(f"{stream.name} is damaged XML at byte {rows.damage_at:,}. Export it again.")
     if not set(rows.tables) & set(TABLES):
         raise TraceError(f"{stream.name} {_wrong_table(rows)}. profviz reads the tables {', '.join(TABLES)}.")
     if not found:
@@ -104,8 +104,7 @@ def read_instruments(stream: ByteStream, *, strict: bool, process: int | str | N
     records.add_memory([], nothing, nothing)
     records.labels["process_name", chosen.pid, ""].add(chosen.name)
     records.notes["other_processes"] += sum(one.count for owner, one in found.items() if owner != chosen)
-    if rows.damage:
-        records.notes[rows.damage[0]] += 1
+    records.notes.update(rows.notes)
     meta = {"instruments_tables": [table for table in rows.tables if table in TABLES], "process": str(chosen)}
     return _noting_overlaps(assemble(records, meta, stream.name))
 
@@ -120,8 +119,8 @@ def _wrong_table(rows: RowStream) -> str:
 
 def _process_of(cell: Cell) -> _Process:
     # Digits may be grouped as the user's language does.
-    match = re.fullmatch(r"(.*?)\s*\(([\d\s.,']{1,15})\)", cell.shown[-300:])
-    name, pid = (match[1], re.sub(r"\D", "", match[2])) if match else (cell.shown, "")
+    match = re.fullmatch(r"(.*)\(([\d\s.,']{1,15})\)", cell.shown[-300:])
+    name, pid = (match[1].rstrip(), re.sub(r"\D", "", match[2])) if match else (cell.shown, "")
     return _Process(cell.pid or pid, name)
 
 
@@ -179,8 +178,8 @@ def _signpost(row: Row, owner: _Process, gathered: _Gathered) -> _Interval:
         gathered.uses_torch = True
         is_hidden = "<private>" in message or not message
         gathered.records.notes["private_labels"] += is_hidden
-        name = hidden_name if is_hidden else _torch_name(message[:5000])
-        if dims := _DIMS.findall(message[:5000]):
+        name = hidden_name if is_hidden else _torch_name(message)
+        if dims := _DIMS.findall(message):
             args["Input Dims"] = [[int(size) for size in re.findall(r"\d{1,18}", text)] for text in dims]
     thread = row.cells.get("start-thread") or row.cells.get("thread", EMPTY)
     track = ("X", cat, "0", lane) if lane else ("X", cat, owner.pid, thread.tid or thread.shown)

@@ -1,5 +1,8 @@
 """Stream the rows of an `xctrace export`. A value is written once with an `id`, and then only by `ref`."""
 
+import codecs
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,10 +10,16 @@ from xml.parsers import expat
 
 from profviz.readers.stream import ByteStream
 from profviz.tables.errors import TraceError
+from profviz.tables.notes import Notes
 
 MAX_DEPTH = 200
 MAX_CELL_BYTES = 16 << 20
+MAX_ROW_ELEMENTS = 100_000
+# Any number of rows can refer to one value, and each gets a copy.
+MAX_TEXT = 4096
 _CHUNK_BYTES = 1 << 20
+# What XML forbids, and programs put in their log messages all the same.
+_FORBIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]+|[\udc80-\udcff]+")
 _CUT_SHORT = {
     expat.errors.codes[message]
     for message in (
@@ -48,19 +57,20 @@ class _Open:
 
 
 class RowStream:
-    """Iterate for the rows. Afterwards `tables`, `root` and `damage` are complete."""
+    """Iterate for the rows. Afterwards `tables`, `root`, `notes` and `damage_at` are complete."""
 
     def __init__(self, stream: ByteStream, wanted: tuple[str, ...]) -> None:
         self.root = ""
         self.tables: list[str] = []
-        self.damage: tuple[str, int] | None = None
-        """The kind of note, and the byte at which reading stopped."""
+        self.notes: Notes = Counter()
+        self.damage_at: int | None = None
+        """The first damaged byte."""
         self._stream, self._wanted = stream, wanted
         self._columns: list[str] = []
         self._stack: list[_Open] = []
         self._by_id: dict[str, Cell] = {}
         self._rows: list[Row] = []
-        self._row_byte = 0
+        self._row_byte = self._row_elements = 0
         # The stream is UTF-8 by now, whatever the declaration says.
         self._parser = parser = expat.ParserCreate("utf-8")
         parser.buffer_text = True
@@ -69,21 +79,43 @@ class RowStream:
         parser.StartDoctypeDeclHandler = self._refuse_entities
 
     def __iter__(self) -> Iterator[Row]:
-        fed = 0
-        while self.damage is None:
+        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        skipped, fed, is_last = self._stream.mark_bytes, 0, False
+        while not is_last:
             data = self._stream.read(_CHUNK_BYTES)
+            is_last, text = not data, decoder.decode(data)
+            if not fed:
+                skipped, text = skipped + len(text) - len(text.lstrip()), text.lstrip()
+            data = self._allowed(text, skipped + fed)
             try:
-                self._parser.Parse(data if fed else data.lstrip(), not data)
+                self._parser.Parse(data, is_last)
             except expat.ExpatError as error:
                 kind = "truncated" if error.code in _CUT_SHORT else "unreadable_xml"
-                self.damage = (kind, self._parser.ErrorByteIndex)
+                self._fault(kind, skipped + self._parser.ErrorByteIndex)
+                is_last = True
             yield from self._rows
             self._rows.clear()
             fed += len(data)
             if fed - self._row_byte > MAX_CELL_BYTES:
                 raise self._error(f"has a row of over {MAX_CELL_BYTES >> 20} MiB")
-            if not data:
-                return
+        if self._stream.cut_short and not self.notes:
+            self._fault("truncated", skipped + fed)
+
+    def _allowed(self, text: str, offset: int) -> bytes:
+        """The parser would stop for good at a byte that XML forbids, so each becomes one that it allows."""
+
+        def replacement(match: re.Match[str]) -> str:
+            is_control = match[0] < " "
+            at = offset + len(text[: match.start()].encode()) if self.damage_at is None else offset
+            self._fault("control_character" if is_control else "invalid_utf8", at)
+            return " " if is_control else "\ufffd"
+
+        return _FORBIDDEN.sub(replacement, text).encode()
+
+    def _fault(self, kind: str, at: int) -> None:
+        self.notes[kind] += 1
+        if self.damage_at is None:
+            self.damage_at = at
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         self.root = self.root or tag
@@ -92,6 +124,9 @@ class RowStream:
             self._columns = []
         if len(self._stack) >= MAX_DEPTH:
             raise self._error(f"nests its elements more than {MAX_DEPTH} deep")
+        self._row_elements += 1
+        if self._row_elements > MAX_ROW_ELEMENTS:
+            raise self._error(f"has a row of over {MAX_ROW_ELEMENTS:,} elements")
         self._stack.append(_Open(tag, attributes))
 
     def _text(self, text: str) -> None:
@@ -100,11 +135,11 @@ class RowStream:
 
     def _end(self, tag: str) -> None:
         element = self._stack.pop()
-        text, attributes, cells = "".join(element.text).strip(), element.attributes, element.cells
+        text, attributes, cells = "".join(element.text).strip()[:MAX_TEXT], element.attributes, element.cells
         if tag == "mnemonic":
             self._columns.append(text)
         elif tag == "row" or len(self._stack) < 3:
-            self._row_byte = self._parser.CurrentByteIndex
+            self._row_byte, self._row_elements = self._parser.CurrentByteIndex, 0
             if tag == "row" and self.tables and self.tables[-1] in self._wanted:
                 self._rows.append(Row(self.tables[-1], dict(zip(self._columns, cells, strict=False))))
         elif "ref" in attributes:
@@ -112,7 +147,7 @@ class RowStream:
         else:
             cell = Cell(
                 text,
-                attributes.get("fmt", ""),
+                attributes.get("fmt", "")[:MAX_TEXT],
                 text if tag == "pid" else next((inner.pid for inner in cells if inner.pid), ""),
                 text if tag == "tid" else next((inner.tid for inner in cells if inner.tid), ""),
             )

@@ -5,28 +5,36 @@ parses, so no byte is scanned in Python. Where it doesn't parse, the decoder's e
 only the event at that place goes through the slow, tolerant parser.
 """
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from profviz.readers.repair import NEXT_EVENT, Hopeless, Incomplete, Mender, mend_members
+from profviz.readers import limits
+from profviz.readers.json_values import error_byte, mend, read_members, sound_end
+from profviz.readers.repair import EVENT, EVENT_END, Hopeless, Incomplete, Mender, TooDeep
 from profviz.readers.stream import ByteStream
 from profviz.tables.errors import TraceError
-from profviz.tables.notes import FAULTS, Notes
+from profviz.tables.notes import Notes
 
 CHUNK_BYTES = 1 << 20
-MAX_EVENT_BYTES = 64 << 20
-MAX_METADATA_BYTES = 256 << 20
+_LOOK_AHEAD_BYTES = 1 << 16
+# Metadata may hold lists of events of its own. Each costs a scan of all that precedes it.
+_MAX_INNER_LISTS = 16
 
 _EXPORT_ADVICE = "Pass a file written by torch.profiler's export_chrome_trace, or the profiler itself."
-_EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
-_GAP = re.compile(rb"[\s,]*")
-_BETWEEN = re.compile(rb"\}\s*,\s*(?=\{)")
-_ERROR_BYTE = re.compile(r"\(byte (\d+)\)")
+_EVENTS_KEY = re.compile(rb'"traceEvents"\s*+:\s*+\[')
+_EXECUTION_TRACE = re.compile(
+    rb'(?>.*?"schema"\s*:).*"nodes"\s*:\s*\[|(?>.*?"nodes"\s*:\s*\[).*"rf_id"', re.S
+)
+_GAP = re.compile(rb"[\s,]*+")
+_BETWEEN = re.compile(rb"\}\s*+,\s*+(?=\{)")
+_AFTER_EVENT = re.compile(rb"[\s,]*+(?:[{\]]|\Z)")
+_LIST_END = rb'\}\s*+(?=\]\s*+(?:,\s*+"\w++"\s*+:|\}?\s*+\Z))'
+_RESUME = re.compile(rb"%b|%b|%b" % (EVENT.pattern, EVENT_END.pattern, _LIST_END))
 
 _Scalar = str | int | float | None
 ABSENT = msgspec.Raw(b"null")
@@ -50,6 +58,12 @@ class Event(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(list[Event]).decode
 
 
+def _decode_checked(chunk: bytes) -> list[Event]:
+    if not chunk.isascii():
+        chunk.decode()  # The decoder passes over arguments without looking at their encoding.
+    return _decode(chunk)
+
+
 class EventStream:
     """Iterate for lists of events. Afterwards `meta` and `notes` are complete."""
 
@@ -59,10 +73,19 @@ class EventStream:
         self._stream, self._strict, self._chunk_bytes = stream, strict, chunk_bytes
         self._text = b""
         self._at = 0  # In `_text`.
-        self._dropped = 0  # The bytes of the file before `_text`.
+        self._dropped = stream.mark_bytes  # The bytes of the file before `_text`.
         self._ended = False
 
     def __iter__(self) -> Iterator[list[Event]]:
+        try:
+            yield from self._read_file()
+        except TooDeep:
+            raise self._error(
+                f"nests its JSON deeper than the limit of {limits.MAX_JSON_DEPTH} levels after byte "
+                f"{self._dropped + self._at:,}, so it is damaged or not a trace. Export it again."
+            ) from None
+
+    def _read_file(self) -> Iterator[list[Event]]:
         in_object = self._read_head()
         batch: list[Event] = []
         flushed_at = 0
@@ -77,8 +100,8 @@ class EventStream:
 
     def _read_head(self) -> bool:
         """Move to the first event. True if the events are in an object, not a bare array."""
-        self._fill(4096)
         self._skip_gap()
+        self._fill(4096)
         start = self._text[self._at : self._at + 4096]
         if not start:
             cause = "is cut off before its first byte" if self._stream.cut_short else "is empty"
@@ -93,56 +116,91 @@ class EventStream:
         if not start.startswith(b"{"):
             raise self._error(f"is not a trace: {_describe(start)}. {_EXPORT_ADVICE}")
         self._at += 1
-        searched = 0
+        key = self._find_events()
+        self._read_members(self._text[self._at : key.start()].rstrip().removesuffix(b",") + b"}")
+        self._at = key.end()
+        return True
+
+    def _find_events(self) -> re.Match[bytes]:
+        """The outer object's list of events; failing that, the first one inside it."""
         while True:
-            for match in _EVENTS_KEY.finditer(self._text, self._at + searched):
-                head = self._text[self._at : match.start()]
-                bare = re.sub(rb'"(?:[^"\\\n]|\\.)*+"', b"", head)
-                if bare.count(b"{") <= bare.count(b"}"):  # Else the key is one inside the metadata.
-                    self._read_members(head.rstrip().removesuffix(b",") + b"}")
-                    self._at = match.end()
-                    return True
-            held = len(self._text) - self._at
-            if re.search(
-                rb'"schema"\s*:.*"nodes"\s*:\s*\[|"nodes"\s*:\s*\[.*"rf_id"', self._text[:8192], re.S
-            ):
+            keys = list(islice(_EVENTS_KEY.finditer(self._text, self._at), _MAX_INNER_LISTS))
+            for key in keys:
+                try:
+                    sound_end(b"{" + self._text[self._at : key.start()] + b'"":0}')
+                except Incomplete:
+                    continue
+                return key
+            if _EXECUTION_TRACE.match(self._text, self._at, self._at + 8192):
                 raise self._error(
                     "is an execution trace (from ExecutionTraceObserver): a graph of ops without times. "
                     + _EXPORT_ADVICE
                 )
-            if self._ended or held > MAX_METADATA_BYTES:
-                raise self._error(f'is not a trace: it has no "traceEvents" list. {_EXPORT_ADVICE}')
-            searched = max(0, held - 256)
-            self._fill(2 * held + 1)
+            held = len(self._text) - self._at
+            if self._ended or held > limits.MAX_METADATA_BYTES:
+                break
+            self._fill(min(4 * held, limits.MAX_METADATA_BYTES) + 1)
+        if keys:
+            return keys[0]
+        if not self._ended:
+            where = f" within the limit of {limits.MAX_METADATA_BYTES >> 20} MiB of metadata"
+        else:
+            where = "" if self._text.rstrip().endswith(b"}") else ", or is cut off before it"
+        raise self._error(f'is not a trace: it has no "traceEvents" list{where}. {_EXPORT_ADVICE}')
 
     def _read_events(self) -> Iterator[list[Event]]:
         window = self._chunk_bytes
+        due: int | None = 0  # The commas before the next event. Unknown after a part that was left out.
         while True:
+            gap_at = self._dropped + self._at
             commas = self._skip_gap()
             self._fill(window)
             following = self._text[self._at : self._at + 1]
-            if commas > 1 or (commas and following == b"]"):
-                self._fault(Counter(stray_comma=1))
-            if following in (b"]", b""):
+            if following not in (b"{", b"") and not (
+                following == b"]" and self._ends_list(is_lost=due is None)
+            ):
+                if due is not None:
+                    self._fault(Counter(unreadable_event=1))
+                self._resume(self._at)
+                due = None
+                continue
+            if following and due is not None and commas != (due if following == b"{" else 0):
+                self._fault(Counter(stray_comma=1), gap_at - self._dropped)
+            if following != b"{":
                 return
             events = self._parse_prefix(min(self._at + window, len(self._text)))
             if events is not None:
                 window = min(2 * window, self._chunk_bytes)
-                yield events
             else:
                 # Damage comes in runs. A small window keeps each retry cheap.
-                window = min(4096, self._chunk_bytes)
-                yield self._mend_one()
+                window = min(2048, self._chunk_bytes)
+                events = self._read_one()
+            due = 1 if events and events[-1].ph is not None else None
+            yield events
+
+    def _ends_list(self, *, is_lost: bool) -> bool:
+        """Whether the bracket at hand ends the events. A stray one has more events after it."""
+        self._fill(_LOOK_AHEAD_BYTES)
+        rest = b'{"":[' + self._text[self._at : self._at + _LOOK_AHEAD_BYTES]
+        if not EVENT.search(rest, 1):
+            return True
+        try:
+            return not is_lost and sound_end(rest) == len(rest)
+        except Incomplete:
+            return True
 
     def _parse_prefix(self, limit: int) -> list[Event] | None:
         """Decode whole events from before `limit`; None if not even the first is sound."""
+        retreat = 1
         while (cut := self._last_gap(limit)) is not None:
             chunk = b"".join((b"[", memoryview(self._text)[self._at : cut], b"]"))
             try:
-                events = _decode(chunk)
+                events = _decode_checked(chunk)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-                located = _ERROR_BYTE.search(str(error))
-                limit = min(self._at + int(located[1]), cut - 1) if located else (self._at + cut) // 2
+                stop = error_byte(error)
+                limit = min(self._at + stop, cut - retreat) if stop else (self._at + cut) // 2
+                # A list of objects inside an event is full of false gaps.
+                retreat *= 8
             else:
                 self._at = cut
                 return events
@@ -157,70 +215,112 @@ class EventStream:
                 return gaps[-1] if gaps else None
             reach *= 8
 
-    def _mend_one(self) -> list[Event]:
-        wanted = 1 << 16
+    def _read_one(self) -> list[Event]:
+        """The event at hand, which may be huge, damaged, cut off or the last. Empty if it is left out."""
+        wanted = _LOOK_AHEAD_BYTES
         while True:
             self._fill(wanted)
-            mender = Mender(self._text, self._at)
             try:
-                text = mender.value()
-                if mender.at + 256 > len(self._text) and not self._ended:
-                    raise Incomplete  # The end of the buffer can pass for the end of a string.
-                events = _decode(b"[" + text + b"]")
+                return self._read_sound() or self._read_damaged()
             except Incomplete:
-                if self._ended:
-                    self._fault(Counter(truncated=1))
-                    self._at = len(self._text)
-                    return []
-                wanted = 4 * (len(self._text) - self._at)
-                if wanted > 4 * MAX_EVENT_BYTES:
-                    raise self._error(
-                        f"has an event of over {MAX_EVENT_BYTES >> 20} MiB at byte "
-                        f"{self._dropped + self._at:,}, so it is damaged or not a trace. Export it again."
-                    ) from None
-            except (Hopeless, msgspec.DecodeError) as error:
-                self._fault(Counter(unreadable_event=1))
-                if isinstance(error, Hopeless) or mender.at == self._at:
-                    self._skip_to_next_event()
-                else:
-                    self._at = mender.at
+                if EVENT.search(self._text, self._at + 1):
+                    return self._leave_out(0)
+            except Hopeless as error:
+                return self._leave_out(error.args[0])
+            held = len(self._text) - self._at
+            if self._ended:
+                self._at = len(self._text)
+                self._fault(Counter(truncated=1))
                 return []
-            else:
-                self._fault(+mender.faults)
-                self._at = mender.at
-                return events
+            if held > limits.MAX_EVENT_BYTES:
+                raise self._error(
+                    f"has an event larger than the limit of {limits.MAX_EVENT_BYTES >> 20} MiB at byte "
+                    f"{self._dropped + self._at:,}, so it is damaged or not a trace. Export it again."
+                )
+            wanted = min(4 * held, limits.MAX_EVENT_BYTES) + 1
 
-    def _skip_to_next_event(self) -> None:
-        while (match := NEXT_EVENT.search(self._text, self._at)) is None and not self._ended:
-            self._at = max(self._at, len(self._text) - 256)
-            self._fill(1 << 20)
-        self._at = match.start() + 1 if match else len(self._text)
+    def _read_sound(self) -> list[Event]:
+        try:
+            end = sound_end(self._text, self._at)
+        except TooDeep:
+            return []  # Events that never close look the same, and the mender tells them apart.
+        # A name with `"}` in it can pass for the end of its event.
+        if end is None or not _AFTER_EVENT.match(self._text, end):
+            return []
+        try:
+            events = _decode_checked(b"".join((b"[", memoryview(self._text)[self._at : end], b"]")))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return []
+        self._at = end
+        return events
+
+    def _read_damaged(self) -> list[Event]:
+        text, mender = mend(self._text, self._at, Mender.value, is_event=True)
+        end = self._at + mender.at
+        if end + 1024 > len(self._text) and not self._ended:
+            raise Incomplete  # The end of the buffer can pass for the end of a string.
+        if (inner := EVENT.search(self._text, self._at + 1, end + 1024)) and inner.start() < end:
+            raise Hopeless(0)  # It broke off, and the next event was taken for its rest.
+        try:
+            events = _decode(b"[" + text + b"]")
+        except msgspec.DecodeError:
+            raise Hopeless(mender.at - 1) from None
+        self._fault(mender.faults, self._at + mender.first_fault_at)
+        self._at = end
+        return events
+
+    def _leave_out(self, understood: int) -> list[Event]:
+        """Skip the event at hand, of which the first `understood` bytes had a clear structure."""
+        self._fault(Counter(unreadable_event=1))
+        reached = self._at + understood
+        inner = EVENT.search(self._text, self._at + 1, reached + 1024)
+        self._resume(inner.start() - 1 if inner and inner.start() <= reached else reached)
+        return []
+
+    def _resume(self, after: int) -> None:
+        """Move to the first event, or the end of the list, that is past `after`."""
+        self._at, after_at = after, self._dropped + after
+        while True:
+            self._fill(_LOOK_AHEAD_BYTES)
+            # What is near the end of the buffer may be only half there.
+            sure = len(self._text) - (0 if self._ended else _LOOK_AHEAD_BYTES // 2)
+            for match in _RESUME.finditer(self._text, self._at):
+                found = match.start() if match[0].startswith(b"{") else match.end()
+                if self._dropped + found > after_at and match.start() <= sure:
+                    self._at = found
+                    return
+            self._at = sure
+            if self._ended:
+                return
+            self._fill(16 * _LOOK_AHEAD_BYTES)
 
     def _read_tail(self, in_object: bool) -> None:
         closed = self._text[self._at : self._at + 1] == b"]"
         self._at += closed
-        self._fill(MAX_METADATA_BYTES)
-        tail = self._text[self._at :].strip()
+        commas = self._skip_gap()
+        self._fill(limits.MAX_METADATA_BYTES + 1)
+        tail = self._text[self._at :]
+        if len(tail) > limits.MAX_METADATA_BYTES:
+            raise self._error(
+                f"has more than the limit of {limits.MAX_METADATA_BYTES >> 20} MiB of metadata after its "
+                "events, so it is damaged or not a trace. Export it again."
+            )
         if closed and in_object and tail:
-            self._read_members(tail.removeprefix(b","))
+            if commas != (not tail.startswith(b"}")):
+                self._fault(Counter(stray_comma=1))
+            self._read_members(tail)
         elif tail:
             self._fault(Counter(unreadable_metadata=1))
         # The format allows a bare array to stay open.
         if (self._stream.cut_short or (in_object and not tail)) and not self.notes["truncated"]:
-            self._fault(Counter(truncated=1))
+            self._fault(Counter(truncated=1), len(self._text))
 
     def _read_members(self, text: bytes) -> None:
-        try:
-            members = json.loads(b"{" + text)
-        except (ValueError, RecursionError):
-            mended, faults = mend_members(text)
-            self._fault(faults or Counter(stray_comma=1))
-            members = json.loads(mended, parse_int=lambda digits: int(digits) if len(digits) < 99 else digits)
-        self.meta.update(members)
+        self.meta |= read_members(text, lambda faults, at: self._fault(faults, self._at + at))
 
     def _skip_gap(self) -> int:
         """Move past white space and commas, and count the commas."""
-        commas = 0
+        commas, start = 0, self._dropped + self._at
         while True:
             gap = _GAP.match(self._text, self._at)
             assert gap is not None
@@ -228,6 +328,11 @@ class EventStream:
             self._at = gap.end()
             if self._at < len(self._text) or self._ended:
                 return commas
+            if self._dropped + self._at - start > limits.MAX_EVENT_BYTES:
+                raise self._error(
+                    f"has a blank longer than the limit of {limits.MAX_EVENT_BYTES >> 20} MiB at byte "
+                    f"{start:,}, so it is damaged or not a trace. Export it again."
+                )
             self._fill(4096)
 
     def _fill(self, size: int) -> None:
@@ -243,11 +348,12 @@ class EventStream:
         self._dropped += self._at
         self._text, self._at = b"".join(pieces), 0
 
-    def _fault(self, faults: Notes) -> None:
+    def _fault(self, faults: Notes, at: int | None = None) -> None:
+        """Count faults, of which the first is at `at` in the buffer, or at hand."""
         if faults and self._strict:
-            kind = next(kind for kind in FAULTS if kind in faults).replace("_", " ")
+            kind = next(iter(faults)).replace("_", " ")
             raise self._error(
-                f"is damaged at byte {self._dropped + self._at:,}: {kind}. "
+                f"is damaged at byte {self._dropped + (self._at if at is None else at):,}: {kind}. "
                 "Load it without strict=True to repair it."
             )
         self.notes.update(faults)

@@ -2,36 +2,55 @@
 
 torch's C++ writer pastes text together, so names with quotes or backslashes, `inf` and stray commas
 reach the file as they are. This parser is slow, and only ever sees the event that needs it. It copies
-numbers digit for digit, and never completes a value that was cut off.
+numbers digit for digit, and never completes a value that was cut off. Its patterns are possessive or
+bounded, so that no text makes them backtrack far.
 """
 
 import json
 import re
 from collections import Counter
 
+from profviz.readers.limits import MAX_JSON_DEPTH
 from profviz.tables.notes import Notes
 
-MAX_DEPTH = 200
+_TEXT = rb'"(?:[^"\\]++|\\(?s:.))*+"'
+_NUMBER = rb"-?(?:0|[1-9]\d{0,99})(?:\.\d++)?(?:[eE](?:-\d++|\+?\d\d?))?(?![\d.eE])"
+_PLAIN = rb'"[ !#-\[\]-~]*+"'
 
-_EVENT_KEY = rb'"(?:ph|name|cat|pid|tid|ts|dur|args|id)"'
-NEXT_EVENT = re.compile(rb"\}[\s,]*(?=\{\s*" + _EVENT_KEY + rb"\s*:)")
+# An object with a phase is an event wherever it stands.
+EVENT = re.compile(
+    rb'\{\s*+(?:"\w++"\s*+:\s*+(?:' + _TEXT + rb"|\{[^{}]*+\}|[\w.+-]++)\s*+,\s*+){0,12}?"
+    rb'"ph"\s*+:\s*+"[A-Za-z]"'
+)
+# Where an event probably ends, though the next one may be damaged too.
+EVENT_END = re.compile(rb'\}[\s,]*+(?=\{\s*+"(?:ph|name|cat|pid|tid|ts|dur|args|id)"\s*+:)')
 
-_SPACE = re.compile(rb"\s*")
-_GAP = re.compile(rb"[\s,]*")
-_KEY = re.compile(rb'("?)((?:[^"\\{}\[\]:,\n]|\\.)*)("?)\s*:')
-_QUOTED_KEY = re.compile(rb'"(.{0,1000}?)"\s*:')
-_BARE = re.compile(rb"[^,}\]\n]*")
-_LITERAL = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null")
-_BEFORE_KEY = re.compile(rb'\s+"[^"]*"\s*:')
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_SPACE = re.compile(rb"\s*+")
+_GAP = re.compile(rb"[\s,]*+")
+_SOUND_KEY = re.compile(rb"(" + _TEXT + rb")\s*+:")
+_QUOTED_KEY = re.compile(rb'"([^{}\n]{0,300}?)"\s*+:')
+_HALF_QUOTED_KEY = re.compile(rb'"?([^"\\{}\[\]:,\x00-\x1f]{1,300}+)"?\s*+:')
+_SOUND_MEMBERS = re.compile(
+    rb"(?:%b\s*+:\s*+(?:%b|%b)\s*+,\s*+(?=%b\s*+:))*+" % (_PLAIN, _PLAIN, _NUMBER, _PLAIN)
+)
+_BARE = re.compile(rb"[^,}\]\n]*+")
+_LITERAL = re.compile(_NUMBER + rb"|true|false|null")
+_BEFORE_KEY = re.compile(rb'\s++"[^"]*+"\s*+:')
+_STRING = re.compile(_TEXT)
 _ESCAPE = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
 _CONTROL = re.compile(r"[\x00-\x1f]")
-_CLOSES = rb"[\s,]*[}\]]\s*(?:[,{}\]]|\Z)"
-# What may follow a string's closing quote, in an object and in an array.
+_CLOSES = rb"[\s,]*+[}\]]\s*+(?:[,{}\]]|\Z)"
+# What may follow a string's closing quote, in an object and in an array. No string outlasts its event.
 _AFTER_MEMBER = re.compile(
-    rb'"(?=\s*,[\s,]*"?[^"\n{}\[\]]{0,200}"\s*:|\s*\n\s*"[^"\n]*"\s*:|' + _CLOSES + rb")"
+    rb'"(?=\s*+,[\s,]*+(?:"?[^"\n{}\[\]]{0,200}+"|"?\w++)\s*+:|[^\S\n]*+\n\s*+"[^"\n]*+"\s*+:|%b)|%b'
+    % (_CLOSES, EVENT.pattern)
 )
-_AFTER_ITEM = re.compile(rb'"(?=\s*,\s*["\[{\d-]|' + _CLOSES + rb")")
+_AFTER_ITEM = re.compile(
+    rb'"(?=\s*+,[\s,]*+(?:["\[{\d-]|[^\s",\]]++\s*+[,\]])|%b)|%b' % (_CLOSES, EVENT.pattern)
+)
+_BEFORE_FIELD = re.compile(rb'"[\s,]++"(?:ph|cat|pid|tid|ts|dur|args|traceEvents)"\s*+:')
+# How far a quote's partner is looked for.
+_PAIR_BYTES = 512
 
 
 class Incomplete(Exception):
@@ -42,98 +61,115 @@ class Hopeless(Exception):
     """The text is not a value with a known kind of damage."""
 
 
+class TooDeep(Exception):
+    """The value nests past the limit."""
+
+
 class Mender:
     """Reads one value from `text`. Then `at` is just past it and `faults` counts the repairs."""
 
-    def __init__(self, text: bytes, at: int = 0) -> None:
-        self.text, self.at = text, at
+    def __init__(self, text: bytes, *, is_event: bool = False) -> None:
+        self.text, self.at = text, 0
         self.faults: Notes = Counter()
-        self._boundary = -1
+        self.first_fault_at = 0
+        """The start of the first key, value or gap that was mended."""
+        self._is_event = is_event
 
     def value(self, depth: int = 0, after: re.Pattern[bytes] = _AFTER_MEMBER) -> bytes:
-        if depth > MAX_DEPTH:
-            raise Hopeless
-        self._skip(_SPACE)
+        if depth > MAX_JSON_DEPTH:
+            raise TooDeep
+        self.skip(_SPACE)
         first = self._peek()
         if first == b"{":
+            if depth and self._is_event and EVENT.match(self.text, self.at):
+                raise Hopeless
             return b"{" + b",".join(self._items(b"}", depth)) + b"}"
         if first == b"[":
             return b"[" + b",".join(self._items(b"]", depth)) + b"]"
         return self._string(after) if first == b'"' else self._bare()
 
-    def key(self) -> bytes:
-        """Read a key and its colon."""
-        if match := _QUOTED_KEY.match(self.text, self.at):
+    def member(self, depth: int = 0) -> bytes:
+        """Read a key and its value."""
+        if match := _SOUND_KEY.match(self.text, self.at):
+            content = match[1][1:-1]
+        elif match := _HALF_QUOTED_KEY.match(self.text, self.at):
             content = match[1]
-        elif (match := _KEY.match(self.text, self.at)) and match[2]:
-            content = match[2]
-            self.faults["missing_key_quote"] += 1
+            self._fault("missing_key_quote")
+        elif match := _QUOTED_KEY.match(self.text, self.at):
+            content = match[1]
         else:
-            raise Hopeless if NEXT_EVENT.search(self.text, self.at) else Incomplete
-        if NEXT_EVENT.search(match[0]):
-            raise Hopeless
+            raise Hopeless if self.text.find(b"}", self.at) >= 0 else Incomplete
+        key = self._encode(content)
         self.at = match.end()
-        return self._encode(content)
+        return key + b":" + self.value(depth + 1)
 
     def _items(self, closer: bytes, depth: int) -> list[bytes]:
         self.at += 1
         items: list[bytes] = []
         while True:
-            commas = self._skip(_GAP).count(b",")
-            closing = self._peek() == closer
-            self.faults["stray_comma"] += commas != (1 if items and not closing else 0)
-            if closing:
+            gap_at = self.at
+            commas = self.skip(_GAP).count(b",")
+            following = self._peek()
+            if commas != (1 if items and following != closer else 0):
+                self._fault("stray_comma", gap_at)
+            if following == closer:
                 self.at += 1
                 return items
-            if self._peek() in b"]}":
+            if following in b"]}":
                 raise Hopeless
             if closer == b"}":
-                items.append(self.key() + b":" + self.value(depth + 1))
+                items.append(self.skip(_SOUND_MEMBERS) + self.member(depth))
             else:
                 items.append(self.value(depth + 1, _AFTER_ITEM))
 
     def _bare(self) -> bytes:
-        literal = _LITERAL.match(self.text, self.at)
+        start, literal = self.at, _LITERAL.match(self.text, self.at)
         if literal and _BEFORE_KEY.match(self.text, literal.end()):
             self.at = literal.end()
             return literal[0]
-        word = self._skip(_BARE).strip()
+        word = self.skip(_BARE).strip()
         self._peek()  # A number at the very end may have lost digits.
         if _LITERAL.fullmatch(word):
             return word
         if b"{" in word:
             raise Hopeless
-        self.faults["bare_word" if word else "missing_value"] += 1
+        self._fault("bare_word" if word else "missing_value", start)
         return json.dumps(word.decode(errors="replace")).encode() if word else b"null"
 
     def _string(self, after: re.Pattern[bytes]) -> bytes:
-        start = self.at + 1
         plain = _STRING.match(self.text, self.at)
         end = (
             plain.end() - 1 if plain and after.match(self.text, plain.end() - 1) else self._string_end(after)
         )
+        encoded = self._encode(self.text[self.at + 1 : end])
         self.at = end + 1
-        return self._encode(self.text[start:end])
+        return encoded
 
     def _string_end(self, after: re.Pattern[bytes]) -> int:
         """Of the quotes that could close the string, the first that leaves those inside it paired."""
-        start = self.at + 1
-        if self._boundary < start:
-            boundary = NEXT_EVENT.search(self.text, start)
-            self._boundary = boundary.start() if boundary else len(self.text)
-        first, quotes, counted_to = None, 0, start
-        # The lookahead needs a little of what follows the boundary.
-        for match in after.finditer(self.text, start, self._boundary + 64):
-            if match.start() > self._boundary:
+        text, start = self.text, self.at + 1
+        match = after.search(text, start)
+        if match is None:
+            raise Incomplete
+        if match[0] != b'"':
+            raise Hopeless
+        first = counted_to = match.start()
+        quotes = text.count(b'"', start, first)
+        for later in after.finditer(text, first, first + 2 * _PAIR_BYTES):
+            at = later.start()
+            if (
+                later[0] != b'"'
+                or at > first + _PAIR_BYTES
+                or text.find(b"\n", counted_to, at) >= 0
+                or EVENT_END.search(text, counted_to, at)
+            ):
                 break
-            quotes += self.text.count(b'"', counted_to, match.start())
-            if first is not None and self.text.find(b"\n", counted_to, match.start()) >= 0:
-                break
+            quotes += text.count(b'"', counted_to, at)
             if quotes % 2 == 0:
-                return match.start()
-            first, counted_to = first or match.start(), match.start()
-        if first is None:
-            raise Hopeless if self._boundary < len(self.text) else Incomplete
+                return at
+            if _BEFORE_FIELD.match(text, at):
+                break
+            counted_to = at
         return first
 
     def _encode(self, content: bytes) -> bytes:
@@ -141,19 +177,29 @@ class Mender:
             text = content.decode()
         except UnicodeDecodeError:
             text = content.decode(errors="replace")
-            self.faults["invalid_utf8"] += 1
+            self._fault("invalid_utf8")
         unescaped = _ESCAPE.sub("", text)
-        self.faults["control_character"] += bool(_CONTROL.search(text))
-        self.faults["unescaped_quote"] += '"' in unescaped
+        if _CONTROL.search(text):
+            self._fault("control_character")
+        if '"' in unescaped:
+            self._fault("unescaped_quote")
         if "\\" in unescaped:
-            self.faults["unescaped_backslash"] += 1
-        else:
+            self._fault("unescaped_backslash")
+        elif "\\" in text:
             text = _ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), text)
             # Escapes come in halves of a surrogate pair: join them, and replace a lone one.
-            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            if joined.count("\ufffd") > text.count("\ufffd"):
+                self._fault("invalid_utf8")
+            text = joined
         return json.dumps(text).encode()
 
-    def _skip(self, pattern: re.Pattern[bytes]) -> bytes:
+    def _fault(self, kind: str, at: int | None = None) -> None:
+        if not self.faults:
+            self.first_fault_at = self.at if at is None else at
+        self.faults[kind] += 1
+
+    def skip(self, pattern: re.Pattern[bytes]) -> bytes:
         match = pattern.match(self.text, self.at)
         assert match is not None  # Every pattern given here matches the empty string.
         self.at = match.end()
@@ -166,18 +212,13 @@ class Mender:
 
 
 def mend_members(text: bytes) -> tuple[bytes, Notes]:
-    """A JSON object of the whole `"key": value` members at the start of `text`."""
-    mender = Mender(text + b"}")
-    members = []
+    """A JSON object of the whole `"key": value` members at the start of one event's arguments."""
+    mender, members = Mender(text), []
     try:
-        while mender.at < len(text):
-            mender.at += len(text[mender.at :]) - len(text[mender.at :].lstrip(b", \t\r\n"))
-            if text[mender.at : mender.at + 1] in (b"}", b""):
-                break
-            member = mender.key() + b":" + mender.value()
-            if mender.at >= len(text):
-                raise Incomplete
-            members.append(member)
-    except (Incomplete, Hopeless):
+        mender.skip(_GAP)
+        while text[mender.at : mender.at + 1] not in (b"}", b""):
+            members.append(mender.member())
+            mender.skip(_GAP)
+    except (Incomplete, Hopeless, TooDeep):
         mender.faults["unreadable_metadata"] += 1
-    return b"{" + b",".join(members) + b"}", +mender.faults
+    return b"{" + b",".join(members) + b"}", mender.faults

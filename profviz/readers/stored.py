@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 import zipfile
 import zlib
 from collections import Counter
@@ -10,29 +11,37 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from profviz.readers import limits
 from profviz.readers.stream import ByteStream
 from profviz.tables.args import ArgsBlock, ArgsStore
 from profviz.tables.errors import TraceError
 from profviz.tables.model import FRAMES, Tables
-from profviz.tables.schema import PUBLIC_COLUMNS
+from profviz.tables.schema import KINDS, MEMORY_COLUMNS, PHASES, PUBLIC_COLUMNS, SAMPLE_COLUMNS, STEP_COLUMNS
 from profviz.tables.stored import ARGS_TABLE, FORMAT_VERSION, MANIFEST
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, pa.ArrowException, EOFError, OSError, RuntimeError)
-_WRONG_CONTENT = (LookupError, ValueError, TypeError, OverflowError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, pa.ArrowException, EOFError, OSError, RuntimeError)
+_WRONG_CONTENT = (LookupError, ValueError, TypeError, OverflowError, AttributeError, AssertionError)
+# Tables of very regular events shrink far more than text does.
+_FREE_BYTES = 1 << 30
+_TEXT_COLUMNS = {"name", "key", "kind", "worker", "device", "process", "thread", "phase", "module"}
+_TEXT_COLUMNS |= {"module_class", "source", "shapes", "process_name", "thread_name"}
 
 
 def read_stored(stream: ByteStream) -> Tables:
     content = b"".join(iter(lambda: stream.read(1 << 24), b""))
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            manifest = json.loads(archive.read(MANIFEST))
+            members = archive.infolist()
+            if problem := limits.unpacks_too_far(sum(member.file_size for member in members), len(content)):
+                raise ValueError(f"it {problem}")
+            manifest = json.loads(_member(archive, MANIFEST))
             if manifest["version"] > FORMAT_VERSION:
                 raise TraceError(
                     f"{stream.name} has format version {manifest['version']}, and this profviz reads up to "
                     f"version {FORMAT_VERSION}. Upgrade profviz to open it."
                 )
             frames = {
-                name: _frame(archive.read(f"{name}.parquet"), manifest["categories"].get(name, {}))
+                name: _frame(_member(archive, f"{name}.parquet"), manifest["categories"].get(name, {}))
                 for name in (*FRAMES, ARGS_TABLE)
             }
         blocks = frames.pop(ARGS_TABLE).to_dict("records")
@@ -53,10 +62,27 @@ def read_stored(stream: ByteStream) -> Tables:
     return tables
 
 
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """No more is unpacked than the archive declares."""
+    member = archive.getinfo(name)
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{name} is compressed in a way that profviz does not write")
+    with archive.open(member) as file:
+        return file.read(member.file_size)
+
+
+def _check_size(unpacked: int, packed: int) -> None:
+    if unpacked > _FREE_BYTES and (problem := limits.unpacks_too_far(unpacked, packed)):
+        raise ValueError(f"a table {problem}")
+
+
 def _frame(content: bytes, categories: dict[str, list[str]]) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
-    frame: pd.DataFrame = pq.ParquetFile(pa.BufferReader(content)).read().to_pandas(split_blocks=True)
+    file = pq.ParquetFile(pa.BufferReader(content))
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    _check_size(sum(max(one.total_byte_size, one.num_rows * one.num_columns) for one in groups), len(content))
+    frame: pd.DataFrame = file.read().to_pandas(split_blocks=True)
     for name, texts in categories.items():
         frame[name] = frame[name].astype("category").cat.set_categories(pd.Index(texts, dtype="str"))
     return frame
@@ -69,11 +95,30 @@ def _indexed(events: pd.DataFrame) -> pd.DataFrame:
 
 
 def _check(tables: Tables) -> None:
-    """The analysis climbs from child to parent, which never ends if they form a ring."""
+    """What the analysis takes for granted. Checksums don't show that another program wrote it right."""
     events = tables.events
-    if missing := set(PUBLIC_COLUMNS) - set(events.columns):
+    if missing := {*PUBLIC_COLUMNS, "args_row"} - set(events.columns):
         raise ValueError(f"it lacks the column {min(missing)}")
     if not (events.index.is_monotonic_increasing and events.index.is_unique):
         raise ValueError("its ids are out of order")
+    for name in (*PUBLIC_COLUMNS, "args_row"):
+        dtype = events[name].dtype
+        if not (isinstance(dtype, pd.CategoricalDtype) if name in _TEXT_COLUMNS else dtype.kind in "ib"):
+            raise ValueError(f"its column {name} is of type {dtype}")
+    if tables.texts("kind") != KINDS or tables.texts("phase") != PHASES:
+        raise ValueError("its kinds or phases are unknown")
+    for name in ("name", "key", "kind", "dur_ns"):
+        if (tables.column(name) < 0).any():
+            raise ValueError(f"its column {name} has missing or negative values")
+    for name, columns in {"steps": STEP_COLUMNS, "memory": MEMORY_COLUMNS, "samples": SAMPLE_COLUMNS}.items():
+        if missing := columns.keys() - set(getattr(tables, name).columns):
+            raise ValueError(f"its {name} table lacks the column {min(missing)}")
+    if not all(isinstance(count, int) for count in tables.notes.values()):
+        raise ValueError("its notes are not counts")
+    if tables.column("args_row").max(initial=-1) >= len(tables.args):
+        raise ValueError("it lacks the arguments of some events")
+    for block in tables.args.blocks:
+        _check_size(block.text_bytes, len(block.compressed))
+    # The analysis climbs from child to parent, which never ends if they form a ring.
     if (tables.column("parent_id") >= events.index.to_numpy()).any():
         raise ValueError("an event comes before its parent")

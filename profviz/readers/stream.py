@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,17 +16,48 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from profviz.readers.limits import unpacks_too_far
 from profviz.tables.errors import TraceError
 
 _PROGRESS_AFTER_S = 1.0
 _PIECE_BYTES = 1 << 18
 _MAGIC_BYTES = 8
+# Told by the byte order mark, or by the zeros around the first two characters.
+_WIDE = {
+    "utf-32-le": rb"\xff\xfe\0\0",
+    "utf-32-be": rb"\0\0\xfe\xff",
+    "utf-16-le": rb"\xff\xfe|[\t-~]\0[\t-~]\0",
+    "utf-16-be": rb"\xfe\xff|\0[\t-~]\0[\t-~]",
+}
+
+
+class _Zstd:
+    """Arrow's decompressor, made to hand over what precedes a cut as the standard ones do."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._stream = pa.CompressedInputStream(file, "zstd")
+        self._is_cut = False
+
+    def read1(self, size: int) -> bytes:
+        if self._is_cut:
+            raise EOFError
+        buffer = bytearray(size)
+        try:
+            return bytes(memoryview(buffer)[: self._stream.readinto(buffer)])
+        except OSError as error:
+            if "Truncated" not in str(error):
+                raise
+        # Arrow has filled the buffer up to the cut, but does not say how far.
+        self._is_cut = True
+        return bytes(buffer.rstrip(b"\0")) or self.read1(size)
+
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
     b"BZh": bz2.BZ2File,
     b"\xfd7zXZ\x00": lzma.LZMAFile,
-    b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+    b"\x28\xb5\x2f\xfd": _Zstd,
+    b"\x50\x2a\x4d\x18": _Zstd,  # pzstd starts with a frame that is to be skipped.
 }
 
 
@@ -35,7 +67,7 @@ class _Metered(io.RawIOBase):
     def __init__(self, file: IO[bytes], name: str, progress: bool) -> None:
         self._file, self._name = file, name
         self._show_at = time.monotonic() + _PROGRESS_AFTER_S if progress else float("inf")
-        self._done = 0
+        self.done = 0
         self._bar: Any = None
         self.failure: OSError | None = None
 
@@ -46,7 +78,7 @@ class _Metered(io.RawIOBase):
         try:
             data = self._file.read(len(buffer))
             # A pipe may hand over less than the signature that tells the compression.
-            while data and self._done + len(data) < _MAGIC_BYTES and (more := self._file.read(1)):
+            while data and self.done + len(data) < _MAGIC_BYTES and (more := self._file.read(1)):
                 data += more
         except OSError as error:
             self.failure = error
@@ -54,7 +86,7 @@ class _Metered(io.RawIOBase):
         if isinstance(data, str):
             raise TypeError(f"{self._name} is open as text. Open it with mode 'rb', or pass its path.")
         buffer[: len(data)] = data
-        self._done += len(data)
+        self.done += len(data)
         if self._bar is not None:
             self._bar.update(len(data))
         elif time.monotonic() >= self._show_at:
@@ -69,7 +101,7 @@ class _Metered(io.RawIOBase):
         except (OSError, AttributeError):
             total = getattr(self._file, "size", None)
         label = os.path.basename(self._name)
-        return tqdm(desc=label, total=total, initial=self._done, unit="B", unit_scale=True, leave=False)
+        return tqdm(desc=label, total=total, initial=self.done, unit="B", unit_scale=True, leave=False)
 
     def close(self) -> None:
         if self._bar is not None:
@@ -88,12 +120,15 @@ class ByteStream:
         magic = buffered.peek(_MAGIC_BYTES)
         opener = next((open_ for start, open_ in _DECOMPRESSORS.items() if magic.startswith(start)), None)
         self._file = opener(buffered) if opener else buffered
+        self._unpacked = 0 if opener else None
         self._decoder: codecs.IncrementalDecoder | None = None
-        self._pending = self._read_raw(4096)
-        if encoding := _utf16_flavour(self._pending):
+        start = self._read_raw(4096)
+        if encoding := next((name for name, pattern in _WIDE.items() if re.match(pattern, start)), None):
             self._decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-            self._pending = self._decoder.decode(self._pending).encode()
-        self._pending = self._pending.removeprefix(codecs.BOM_UTF8)
+            start = self._decoder.decode(start).encode()
+        self._pending = start.removeprefix(codecs.BOM_UTF8)
+        self.mark_bytes = len(start) - len(self._pending)
+        """The length of the byte order mark, which `read` leaves out."""
 
     def peek(self) -> bytes:
         """The first bytes, before any `read`."""
@@ -110,27 +145,27 @@ class ByteStream:
 
     def _read_raw(self, size: int) -> bytes:
         # `read1` hands over what was decompressed before a fault, which `read` would discard.
-        read = getattr(self._file, "read1", self._file.read)
         pieces: list[bytes] = []
         try:
-            while size > 0 and not self.cut_short and (piece := read(min(size, _PIECE_BYTES))):
+            while size > 0 and not self.cut_short and (piece := self._file.read1(min(size, _PIECE_BYTES))):
                 pieces.append(piece)
                 size -= len(piece)
+                self._check_size(len(piece))
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             if self._metered.failure is not None:
                 raise self._metered.failure from None
-            if not isinstance(error, EOFError) and "Truncated" not in str(error):
+            if not isinstance(error, EOFError):
                 raise TraceError(
                     f"{self.name} can't be decompressed ({error}). Copy or export it again."
                 ) from error
             self.cut_short = True
         return b"".join(pieces)
 
-
-def _utf16_flavour(start: bytes) -> str | None:
-    if start.startswith(codecs.BOM_UTF16_LE) or start[:4] in (b"{\0\n\0", b'{\0"\0', b"[\0{\0"):
-        return "utf-16-le"
-    return "utf-16-be" if start.startswith(codecs.BOM_UTF16_BE) else None
+    def _check_size(self, added: int) -> None:
+        if self._unpacked is not None:
+            self._unpacked += added
+            if problem := unpacks_too_far(self._unpacked, self._metered.done):
+                raise TraceError(f"{self.name} {problem}. If it is a real trace, unpack it and load that.")
 
 
 @contextmanager

@@ -9,11 +9,17 @@ from profviz.tables.frames import MODULE_PREFIX, parse_frame
 from profviz.tables.schema import Kind
 
 _MAX_LENGTH = 80
+# The longest real kernel names have a few thousand characters.
+_MAX_READ = 8192
 _BUILT_IN = re.compile(r"<built-in (?:function (\w+)|method (\w+) of (?:[\w.]*\.)?(\w+) object)")
-_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\{[^{}]*\}")
+_BRACKETS = re.compile(r"([<({>)}])")
+_MANGLED = re.compile(r"_?_Z(?:L|(N)[rVK]*)?")
+_MANGLED_ARGUMENT = re.compile(r"(L[a-z]n?\d+E|[STA][\dA-Z]*+_|U[lt]\w{0,9}?_)|N(?:S[\dA-Z]*+_)?|(?=[1-9])")
+_CLOSER = {"<": ">", "(": ")", "{": "}"}
+_SIZED = re.compile(r"L?([1-9]\d{0,3})")
 # torch's generic kernels say what they compute only in a template argument.
-_FUNCTOR = re.compile(r"\w*(?:Functor|_functor|_kernel_cuda|_kernel_impl|_kernel|Ops)\w*")
-_GENERIC = re.compile(r"\w*(?:elementwise_kernel|reduce_kernel|multi_tensor_apply_kernel)\w*$")
+_FUNCTOR = re.compile(r"\b\w*?(?:Functor|_functor|_kernel|Ops)\w*")
+_GENERIC = re.compile(r"(?=\w*+$)\w*(?:elementwise_kernel|reduce_kernel|multi_tensor_apply_kernel)")
 _PLUMBING = re.compile(r"gpu_kernel|(?:A|B|Binary)\w*naryFunctor$|BinaryFunctor$|\w*elementwise_kernel")
 
 
@@ -24,9 +30,9 @@ def short_label(name: str, kind: int = Kind.OP) -> str:
     elif name.startswith(MODULE_PREFIX):
         label = name.removeprefix(MODULE_PREFIX)
     elif kind == Kind.KERNEL and not name.startswith(("Memcpy", "Memset")):
-        label = _kernel_label(name)
+        label = _kernel_label(_demangled(name[:_MAX_READ]))
     elif kind == Kind.PYTHON:
-        label = _frame_label(name)
+        label = _frame_label(name[:_MAX_READ])
     else:
         label = name.replace(WRAPPER_PREFIX, "evaluate ").replace("torch::autograd::", "")
         label = re.sub(r"^Optimizer\.\w+#|^enumerate\(DataLoader\)#_", "", label)
@@ -49,10 +55,52 @@ def _frame_label(name: str) -> str:
     return f"{frame.function} ({frame.path.rpartition('/')[2]}:{frame.line})" if frame else name
 
 
+def _demangled(name: str) -> str:
+    """Enough of a mangled C++ name for a label: the function, and the names in its template arguments."""
+    if not (start := _MANGLED.match(name)):
+        return name
+    path, at = _mangled_path(name, start.end(), is_nested=bool(start[1]))
+    if not path:
+        return name
+    arguments = []
+    while name.startswith("I", at) or arguments:
+        # Numbers are also literals (Li4E) and back references (S1_), which name nothing.
+        if not (found := _MANGLED_ARGUMENT.search(name, at)):
+            break
+        inner, end = _mangled_path(name, found.end(), is_nested=found[0] != "") if not found[1] else ("", 0)
+        arguments.append(inner)
+        at = max(end, found.end(), at + 1)
+    return f"{path}<{', '.join(filter(None, arguments))}>()"
+
+
+def _mangled_path(name: str, at: int, is_nested: bool) -> tuple[str, int]:
+    """Each part of a path is written as its length and its letters."""
+    parts: list[str] = []
+    while (size := _SIZED.match(name, at)) and (is_nested or not parts):
+        at = size.end() + int(size[1])
+        parts.append(name[size.end() : at])
+    return "::".join(parts), at
+
+
+def _without_brackets(name: str) -> str:
+    """One pass, however deep they nest. A bracket that is never closed stays."""
+    kept: list[str] = []
+    opened: dict[str, list[int]] = {">": [], ")": [], "}": []}
+    for piece in _BRACKETS.split(name):
+        if opened.get(piece):
+            del kept[opened[piece][-1] :]
+            for starts in opened.values():
+                while starts and starts[-1] >= len(kept):
+                    starts.pop()
+        else:
+            if piece in _CLOSER:
+                opened[_CLOSER[piece]].append(len(kept))
+            kept.append(piece)
+    return "".join(kept)
+
+
 def _kernel_label(name: str) -> str:
-    bare = name.replace("(anonymous namespace)::", "")
-    while (shorter := _BRACKETS.sub("", bare)) != bare:
-        bare = shorter
+    bare = _without_brackets(name.replace("(anonymous namespace)::", ""))
     if bare == name and "::" not in name:
         return name
     words = re.split(r"[<(]", bare)[0].removeprefix("void ").replace(" const", "").split()

@@ -1,0 +1,127 @@
+"""Read one JSON value, or the members of the outer object, from the middle of a file."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from profviz.readers.limits import MAX_JSON_DEPTH, MAX_REPAIR_BYTES
+from profviz.readers.repair import Hopeless, Incomplete, Mender, TooDeep
+from profviz.tables.notes import Notes
+
+_ERROR_BYTE = re.compile(r"\(byte (\d+)\)")
+_GAP = re.compile(rb"[\s,]*+")
+_KEY = re.compile(rb'"(?:[^"\\]++|\\.)*+"\s*+:')
+_MEMBER_END = re.compile(rb'\s*+(?:,\s*+"[^"]*+"\s*+:|\}\s*+\Z)')
+# Kineto and pretty-printers start each of the outer members on a line of its own.
+_NEXT_MEMBER = re.compile(rb',[^\S\n]*+\n[ \t]{0,2}(?="\w++"\s*+:)|,\s*+(?="baseTimeNanoseconds")')
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def error_byte(error: Exception) -> int | None:
+    """Where the decoder stopped, if it says."""
+    if isinstance(error, UnicodeDecodeError):
+        return error.start
+    located = _ERROR_BYTE.search(str(error))
+    return int(located[1]) if located else None
+
+
+def sound_end(text: bytes, at: int = 0) -> int | None:
+    """The end of the value at `at`, with the space after it; None if its syntax is damaged."""
+    try:
+        _skim(memoryview(text)[at:])
+    except RecursionError:
+        raise TooDeep from None
+    except msgspec.DecodeError as error:
+        if "truncated" in str(error):
+            raise Incomplete from None
+        stop = error_byte(error)
+        return at + stop - 1 if stop and "trailing characters" in str(error) else None
+    return len(text)
+
+
+def mend(text: bytes, at: int, read: Callable[[Mender], bytes], *, is_event: bool) -> tuple[bytes, Mender]:
+    """Repair what starts at `at`, from as little of `text` as it needs. The mender counts from `at`."""
+    size = 2048
+    while True:
+        mender, is_all = Mender(text[at : at + size], is_event=is_event), at + size >= len(text)
+        try:
+            mended = read(mender)
+            # The end of the piece can pass for the end of a string.
+            if is_all or mender.at + 1024 <= size:
+                return mended, mender
+        except Incomplete:
+            if is_all:
+                raise
+        except Hopeless:
+            if is_all or mender.at + 1024 <= size:
+                raise Hopeless(mender.at) from None
+        if size >= MAX_REPAIR_BYTES:
+            raise Hopeless(mender.at)
+        size = min(8 * size, MAX_REPAIR_BYTES)
+
+
+def read_members(text: bytes, report: Callable[[Notes, int], None]) -> dict[str, Any]:
+    """The whole `"key": value` members up to the closing brace. `report` gets the faults and their place."""
+    try:
+        return _decode(b"{" + text)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    members: dict[str, Any] = {}
+    at, is_first = 0, True
+    while True:
+        gap = _GAP.match(text, at)
+        assert gap is not None
+        following = text[gap.end() : gap.end() + 1]
+        if not following:
+            report(Counter(truncated=1), len(text))
+            return members
+        if gap[0].count(b",") != (not is_first and following != b"}"):
+            report(Counter(stray_comma=1), at)
+        at, is_first = gap.end(), False
+        if following == b"}":
+            if text[at + 1 :].strip():
+                report(Counter(unreadable_metadata=1), at + 1)
+            return members
+        try:
+            member, at = _read_member(text, at, report)
+            members |= member
+        except (Incomplete, Hopeless, msgspec.DecodeError) as error:
+            is_cut = isinstance(error, Incomplete)
+            if is_cut and not text.rstrip().endswith(b"}"):
+                report(Counter(truncated=1), len(text))
+                return members
+            report(Counter(unreadable_metadata=1), at)
+            reached = error.args[0] if isinstance(error, Hopeless) else 0
+            if is_cut or not (resumed := _NEXT_MEMBER.search(text, at + reached)):
+                return members
+            at = resumed.start()
+
+
+def _read_member(text: bytes, at: int, report: Callable[[Notes, int], None]) -> tuple[dict[str, Any], int]:
+    try:
+        key = _KEY.match(text, at)
+        if key and (end := sound_end(text, key.end())) and _MEMBER_END.match(text, end):
+            return _decode(b"{" + text[at:end] + b"}"), end
+    except (Incomplete, msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    mended, mender = mend(text, at, Mender.member, is_event=False)
+    member = _decode(b"{" + mended + b"}")
+    report(mender.faults, at + mender.first_fault_at)
+    return member, at + mender.at
+
+
+def _decode(text: bytes) -> dict[str, Any]:
+    """Metadata is copied, saved and shown by code that recurses, so its depth is checked here."""
+    try:
+        members: dict[str, Any] = msgspec.json.decode(text)
+    except RecursionError:
+        raise TooDeep from None
+    level: list[Any] = [members]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        inner = (outer.values() if isinstance(outer, dict) else outer for outer in level)
+        if not (level := [value for values in inner for value in values if isinstance(value, dict | list)]):
+            return members
+    raise TooDeep

@@ -1,0 +1,51 @@
+"""How large and how deep an input may be. Each limit is far above real use; docs/formats.md lists them."""
+
+import numpy as np
+
+from profviz.tables.arrays import Mask
+from profviz.tables.errors import TraceError
+from profviz.tables.forest import depths
+from profviz.tables.frames import is_module_frame
+from profviz.tables.model import Tables
+
+MAX_EVENT_BYTES = 64 << 20
+MAX_METADATA_BYTES = 64 << 20
+MAX_REPAIR_BYTES = 1 << 20
+MAX_JSON_DEPTH = 200
+MAX_UNPACKED_BYTES = 64 << 30
+# Real traces shrink 10 to 50 times. Below the free size, any ratio passes.
+MAX_RATIO = 250
+RATIO_FREE_BYTES = 64 << 20
+MAX_STACK_DEPTH = 100_000
+# A module's path names all modules above it, so their text grows with the square of the depth.
+MAX_MODULE_DEPTH = 1_000
+
+
+def unpacks_too_far(unpacked: int, packed: int) -> str | None:
+    """The limit that this much content from this few bytes passes, in words."""
+    if unpacked > MAX_UNPACKED_BYTES:
+        return f"unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB"
+    if unpacked > max(RATIO_FREE_BYTES, MAX_RATIO * packed):
+        return f"unpacks to more than the limit of {MAX_RATIO} times its size"
+    return None
+
+
+def check_depth(tables: Tables, source_name: str) -> Tables:
+    """`tables`, unless its stacks are too deep to analyse."""
+    for what, members, limit in (
+        ("calls", tables.is_nested, MAX_STACK_DEPTH),
+        ("modules", tables.is_nested & tables.where("name", is_module_frame), MAX_MODULE_DEPTH),
+    ):
+        if _is_deeper(tables, members, limit):
+            raise TraceError(
+                f"{source_name} nests {what} deeper than the limit of {limit:,}. "
+                "Check that its spans end, and that each thread has an id of its own."
+            )
+    return tables
+
+
+def _is_deeper(tables: Tables, members: Mask, limit: int) -> bool:
+    rows, half = np.flatnonzero(members), limit // 2
+    # Each span in the outer half of so deep a stack holds the inner half. Real traces have few of those.
+    holding = np.count_nonzero(tables.column("start_ns")[rows[half:]] <= tables.end_ns[rows[:-half]])
+    return bool(holding >= half and depths(tables.nest(members)).max() >= limit)
