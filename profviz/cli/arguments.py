@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from profviz.cli.terminal import BadInput
 
 _SOURCE = "a trace or a callgrind file, told apart by content: a path, a folder of cycles or a URL"
+_SOURCE_OR_RANKS = f"{_SOURCE}; or a folder or quoted glob of ranks"
 _FORMATS = ".html, .profviz, .json or .json.gz"
 
 
@@ -53,13 +54,13 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _summary(command: argparse.ArgumentParser) -> None:
-    command.add_argument("source", metavar="TRACE", help=_SOURCE)
+    command.add_argument("source", metavar="TRACE", help=_SOURCE_OR_RANKS)
     _top(command, "rows of each table in --json", default=20)
     _strict(command)
 
 
 def _report(command: argparse.ArgumentParser) -> None:
-    command.add_argument("source", metavar="TRACE", help=_SOURCE)
+    command.add_argument("source", metavar="TRACE", help=_SOURCE_OR_RANKS)
     command.add_argument("-o", "--output", metavar="OUT.html", help="default: TRACE's name with .html, here")
     command.add_argument("--title", help="the report's heading")
     command.add_argument(

@@ -3,18 +3,21 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from profviz.api.counts import Counts
+from profviz.api.job import Job, load_ranks
 from profviz.api.opening import open_any
 from profviz.api.trace import Trace
 from profviz.cli.terminal import BadInput
+from profviz.readers.rank_files import names_ranks
 
-Input = Trace | Counts
+Input = Trace | Counts | Job
 REPORT = ".html"
 _WRITERS = {REPORT: "to_html", ".profviz": "save", ".json": "to_chrome", ".json.gz": "to_chrome"}
 _ENDINGS = re.compile(r"(\.(pt|trace|json|profviz|xml|out|callgrind|gz|bz2|xz|zst|py|ipynb))+$")
@@ -26,11 +29,22 @@ class _Kind(NamedTuple):
     """What `--json` says of it, given the most rows that a ranking may have."""
 
 
-def open_input(source: str, *, strict: bool) -> Input:
+def open_input(source: str, *, strict: bool) -> Trace | Counts:
+    with _reading(source):
+        return open_any(source, strict=strict)
+
+
+def open_input_or_ranks(source: str, *, strict: bool) -> Input:
+    with _reading(source):
+        return load_ranks(source, strict=strict) if names_ranks(source) else open_any(source, strict=strict)
+
+
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")
     try:
-        return open_any(source, strict=strict)
+        yield
     except (ImportError, ValueError) as error:
         # Beside TraceError, these are how fsspec refuses a URL.
         message = str(error).replace("Load it without strict=True", "Run without --strict")
@@ -59,7 +73,16 @@ def _counts_figures(counts: Counts, top: int) -> dict[str, Any]:
     return {"totals": records(counts.totals()), "functions": records(counts.functions().head(top))}
 
 
-_KINDS = {Trace: _Kind("trace", _trace_figures), Counts: _Kind("counts", _counts_figures)}
+def _job_figures(job: Job, top: int) -> dict[str, Any]:
+    frames = {"ranks": job.ranks(), "stragglers": job.stragglers().head(top), "notes": job.notes}
+    return {name: records(frame) for name, frame in frames.items()}
+
+
+_KINDS = {
+    Trace: _Kind("trace", _trace_figures),
+    Counts: _Kind("counts", _counts_figures),
+    Job: _Kind("job", _job_figures),
+}
 
 
 def kind_of(opened: Input) -> _Kind:
@@ -69,7 +92,7 @@ def kind_of(opened: Input) -> _Kind:
 def named_after(source: str, ending: str) -> str:
     """A file in the current folder: `runs/a.pt.trace.json.gz` gives `a.html`."""
     name = os.path.basename(os.path.abspath(source.partition("?")[0]))
-    return (_ENDINGS.sub("", name) or "profviz") + ending
+    return (_ENDINGS.sub("", name.replace("*", "")).strip("-_.") or "profviz") + ending
 
 
 def format_of(output: str) -> str:

@@ -2,13 +2,24 @@
 
 from argparse import Namespace
 
+from profviz.api.job import Job
 from profviz.api.trace import Trace
-from profviz.cli.files import REPORT, check_output, format_of, kind_of, named_after, open_input, write, wrote
+from profviz.cli.files import (
+    REPORT,
+    check_output,
+    format_of,
+    kind_of,
+    named_after,
+    open_input,
+    open_input_or_ranks,
+    write,
+    wrote,
+)
 from profviz.cli.terminal import Outcome
 
 
 def summary(args: Namespace) -> Outcome:
-    opened = open_input(args.source, strict=args.strict)
+    opened = open_input_or_ranks(args.source, strict=args.strict)
     kind, lines = kind_of(opened), opened.summary().split("\n")
     figures = kind.figures(opened, args.top) if args.json else {}
     return Outcome(lines, {"kind": kind.name, "summary": lines, **figures})
@@ -17,7 +28,9 @@ def summary(args: Namespace) -> Outcome:
 def report(args: Namespace) -> Outcome:
     output = args.output or named_after(args.source, REPORT)
     check_output(output, [args.source])
-    opened = open_input(args.source, strict=args.strict)
+    opened = open_input_or_ranks(args.source, strict=args.strict)
+    if isinstance(opened, Job):
+        check_output(output, [one.path for one in opened._tables.digests])
     max_events = args.max_events if isinstance(opened, Trace) else None
     write(opened, output, REPORT, title=args.title, redact=args.redact, max_events=max_events)
     return Outcome(wrote(output), {"kind": kind_of(opened).name, "outputs": [output]})

@@ -2,6 +2,7 @@ import { COUNTS_PARTS } from "./counts/parts.js";
 import { DetailsPane } from "./details.js";
 import { DIFF_PARTS } from "./diff/parts.js";
 import { FlameView } from "./flame/flame.js";
+import { JOB_PARTS } from "./job/parts.js";
 import { LinksView } from "./links/links.js";
 import { OpsView } from "./ops.js";
 import { OverviewView } from "./overview.js";
@@ -11,13 +12,14 @@ import { TimelineView } from "./timeline/timeline.js";
 export const PARTS = {
   counts: COUNTS_PARTS,
   diff: DIFF_PARTS,
+  job: JOB_PARTS,
   trace: {
     tabs: {
       overview: { title: "Overview", make: (shell) => new OverviewView(shell) },
       flame: { title: "Flame", make: (shell, options) => new FlameView(shell, options) },
       timeline: { title: "Timeline", make: (shell, options) => new TimelineView(shell, options) },
       links: { title: "Links", make: (shell, options) => new LinksView(shell, options) },
-      ops: { title: "Ops", make: (shell) => new OpsView(shell) },
+      ops: { title: "Ops", make: (shell, options) => new OpsView(shell, options) },
     },
     footer: (shell) => new DetailsPane(shell),
   },

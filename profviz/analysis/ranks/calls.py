@@ -1,0 +1,117 @@
+"""One rank's calls of collectives: NCCL and RCCL kernels, and gloo's spans on the host."""
+
+import json
+import math
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.wall import is_collective
+from profviz.tables.arrays import Ints, Mask, take
+from profviz.tables.forest import nearest
+from profviz.tables.model import Tables
+
+CALL_COLUMNS = {
+    "name": "str",
+    "family": "str",  # What calls must share to be one collective. Unlike `name`, it needs no launch.
+    "group": "str",  # Empty where it was not recorded.
+    "seq": "int64",
+    "bytes": "Int64",
+    **dict.fromkeys(("step", "start_ns", "dur_ns", "row"), "int64"),
+}
+POINT_TO_POINT = ("send", "recv")
+# Some ranks leave these before others have come. Nobody can leave any other collective that early.
+ROOTED = ("broadcast", "reduce", "gather", "scatter")
+
+_NAMES = {
+    "allreduce": "all_reduce",
+    "reducescatter": "reduce_scatter",
+    "allgather": "all_gather",
+    "alltoall": "all_to_all",
+    "sendrecv": "send_recv",
+    **{name: name for name in ("barrier", *ROOTED, *POINT_TO_POINT)},
+}
+_ELEMENT_BYTES = {
+    r"complexdouble|complex<double": 16,
+    r"double|long|complex(?:<)?float|64": 8,
+    r"half|short|16": 2,
+    r"char|byte|bool|8": 1,
+    r"float|int": 4,
+}
+
+
+def is_communication(tables: Tables) -> Mask:
+    return is_collective(tables) | (tables.is_host & tables.named("gloo:"))
+
+
+def collective_calls(tables: Tables) -> pd.DataFrame:
+    """In the order of their start."""
+    rows = np.flatnonzero(is_communication(tables))
+    on_host = tables.is_host[rows]
+    launch = np.where(on_host, -1, tables.cause[rows])
+    span = np.where(on_host, rows, take(nearest(tables.parent, tables.named("[nr]ccl:")), launch))
+    record = take(nearest(tables.parent, tables.named("record_param_comms")), launch)
+    texts, codes = [*tables.texts("name"), ""], tables.column("name")
+    calls = [
+        _describe(texts[own], texts[around], is_gloo, span_args | record_args | own_args)
+        for own, around, is_gloo, own_args, record_args, span_args in zip(
+            codes[rows].tolist(),
+            take(codes, span).tolist(),
+            on_host.tolist(),
+            _args(tables, rows),
+            # The shapes of this one are of its own bookkeeping.
+            (
+                args | {"Input Dims": None} if "In msg nelems" in args else {}
+                for args in _args(tables, record)
+            ),
+            _args(tables, span),
+            strict=True,
+        )
+    ]
+    frame = pd.DataFrame(calls, columns=list(CALL_COLUMNS)[:5], dtype=object)
+    times = {name: tables.column(name)[rows] for name in ("step", "start_ns", "dur_ns")}
+    return frame.assign(**times, row=rows).astype(CALL_COLUMNS)
+
+
+def _args(tables: Tables, rows: Ints) -> list[dict[str, Any]]:
+    texts = tables.args.texts(take(tables.column("args_row"), rows))
+    values = (json.loads(text.decode(errors="replace")) for text in texts)
+    return [value if isinstance(value, dict) else {} for value in values]
+
+
+def _describe(
+    own: str, span: str, is_gloo: bool, args: dict[str, Any]
+) -> tuple[str, str, str, int, int | None]:
+    called = span.partition(":")[2] or str(args.get("Collective name", ""))
+    ran = _known_name(own.partition("(")[0])
+    name = _known_name(called) or called or ran or "collective"
+    size = _bytes(args)
+    family = name if name in POINT_TO_POINT else ran or name
+    if is_gloo and name == "all_reduce":
+        # gloo runs collectives on several threads, so two may start in either order.
+        family = f"{family} {size}"
+    label = args.get("Process Group Name", args.get("Process Group ID"))
+    group = "" if label is None else f"{label} {args.get('Process Group Ranks', '')}".strip()
+    seq = args.get("Seq")
+    return name, family, group, seq if type(seq) is int and group and 0 <= seq < 2**63 else -1, size
+
+
+def _known_name(text: str) -> str | None:
+    plain = text.lower().replace("_", "")
+    return next((name for spelling, name in _NAMES.items() if spelling in plain), None)
+
+
+def _bytes(args: dict[str, Any]) -> int | None:
+    """What this rank put in."""
+    try:
+        if "In msg nelems" in args:
+            count, dtype = int(args["In msg nelems"]), args["dtype"].lower()
+        else:
+            count = sum(math.prod(map(int, shape)) for shape in args["Input Dims"])
+            dtype = args["Input type"][0].lower()
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return None
+    size = next((size for pattern, size in _ELEMENT_BYTES.items() if re.search(pattern, dtype)), None)
+    return count * size if size and 0 <= count < 2**58 else None

@@ -1,0 +1,148 @@
+"""`JobTables`: the digests of all ranks on one clock, and the frames that they give."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.devices import TIMES
+from profviz.analysis.ranks.calls import ROOTED
+from profviz.analysis.ranks.digest import Digest
+from profviz.analysis.ranks.matching import match_calls
+from profviz.analysis.ranks.roster import name_ranks, note, roster
+from profviz.tables.arrays import latest_match, nullable, take
+
+COLLECTIVE_COLUMNS = [
+    *("collective", "rank", "name", "group", "step", "bytes", "start_ns", "dur_ns"),
+    *("wait_ns", "transfer_ns", "waited_for", "last_rank", "ranks", "event_id"),
+]
+
+
+class JobTables:
+    """Times count from the job's first event. A *file* is a position in `digests`."""
+
+    def __init__(self, digests: list[Digest], failures: list[str]) -> None:
+        self.cycles, notes = roster(digests, failures)
+        self.digests = [one for files in self.cycles.values() for one in files]
+        ranks = [rank for rank, files in self.cycles.items() for _ in files]
+        origins = np.array([one.origin_ns for one in self.digests])
+        origins -= origins.min()
+        self.files = pd.DataFrame({"rank": ranks, "events": [one.events for one in self.digests]})
+        by_rank = self.files.groupby("rank")["events"]
+        # The cycles of a rank follow one another, and so do their ids in its trace.
+        self.files["first_id"] = np.where(
+            by_rank.transform("size") > 1, by_rank.cumsum() - self.files["events"], -1
+        )
+
+        calls = self.stacked("calls")
+        file = calls["file"].to_numpy()
+        is_marked = np.array([not one.notes["steps_inferred"] for one in self.digests])
+        first, offset_ns, is_skewed = match_calls(
+            calls.assign(start_ns=calls["start_ns"] + origins[file], is_marked=is_marked[file]),
+            ranks,
+            [one.texts.get("host_name") for one in self.digests],
+        )
+        starts = np.array([one.start_ns for one in self.digests])
+        shift_ns = origins - offset_ns - (origins - offset_ns + starts).min()
+        self.files = self.files.assign(
+            offset_ns=offset_ns,
+            shift_ns=shift_ns,
+            start_ns=starts + shift_ns,
+            end_ns=[one.end_ns for one in self.digests] + shift_ns,
+        )
+        self.calls = _with_waits(calls.assign(start_ns=calls["start_ns"] + shift_ns[file], first=first))
+        """In the order of `stacked("calls")`."""
+
+        alone = self.calls["rank"][self.calls["ranks"] == 1]
+        has_subgroups = np.array([one.has_subgroups for one in self.digests])
+        ungrouped = calls["rank"][has_subgroups[file] & (calls["group"] == "")]
+        skewed = self.files["rank"][is_skewed]
+        notes += note("clock_shifted", skewed.nunique(), name_ranks(skewed))
+        notes += note("collective_unmatched", len(alone), name_ranks(alone))
+        notes += note("group_assumed", len(ungrouped), name_ranks(ungrouped))
+        self.notes = sorted(notes, key=lambda one: not one.is_fault)
+
+    def stacked(self, table: str) -> pd.DataFrame:
+        """One table of every digest, with `file` and `rank`, and ids as the rank's whole trace has them."""
+        parts = [getattr(one, table) for one in self.digests]
+        file = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        frame: pd.DataFrame = pd.concat(parts, ignore_index=True)
+        frame = frame.assign(file=file, rank=self.files["rank"].to_numpy()[file])
+        if "row" in frame:
+            first_id, row = self.files["first_id"].to_numpy()[file], frame.pop("row")
+            frame["event_id"] = np.where((first_id < 0) | (row < 0), frame["event_id"], first_id + row)
+        return frame
+
+    def collectives(self) -> pd.DataFrame:
+        calls = self.calls.sort_values(["collective", "rank"], ignore_index=True)
+        label = calls["group"].str.replace(r" \[.*", "", regex=True)
+        return calls.assign(group=label.where(label != ""))[COLLECTIVE_COLUMNS]
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        """By rank and step. Stopping after a last `step()` leaves an empty step, which is left out."""
+        steps = self.stacked("steps")
+        steps["start_ns"] += self.files["shift_ns"].to_numpy()[steps["file"]]
+        steps = steps[steps.pop("is_working")].drop(columns="file").set_index(["rank", "step"]).sort_index()
+        return steps.join(self._figures(steps.index))
+
+    @cached_property
+    def ranks(self) -> pd.DataFrame:
+        files, steps = self.files.groupby("rank"), self.steps.groupby("rank")["dur_ns"]
+        index = pd.Index(list(self.cycles), name="rank")
+        frame = pd.DataFrame(
+            {
+                "steps": steps.size().reindex(index, fill_value=0),
+                "step_ns": steps.mean().round().astype("Int64").reindex(index),
+            }
+        ).join(self._figures(index))
+        return frame.assign(
+            clock_offset_ns=files["offset_ns"].first(),
+            events=files["events"].sum(),
+            path=pd.Series([cycles[0].path for cycles in self.cycles.values()], index, dtype="str"),
+        )
+
+    def _figures(self, index: pd.Index) -> pd.DataFrame:
+        """The sums for each rank, or for each rank and step."""
+        by, calls = list(map(str, index.names)), self.calls
+        matched = calls[calls["ranks"] > 1]
+        own = matched.groupby(by)[["wait_ns", "transfer_ns", "delay_caused_ns"]].sum().reindex(index)
+        counts = calls.assign(collectives=1).groupby(by)[["collectives", "times_last"]].sum()
+        devices = self.stacked("devices").groupby(by)[TIMES].sum().astype("Int64").reindex(index)
+        return own.join(counts.reindex(index, fill_value=0)).join(devices)
+
+    def notes_frame(self) -> pd.DataFrame:
+        frame = pd.DataFrame(self.notes, columns=["kind", "count", "message"])
+        return frame.astype({"kind": "str", "count": "int64", "message": "str"})
+
+
+def _with_waits(calls: pd.DataFrame) -> pd.DataFrame:
+    """A call waits from its start until the last rank arrives. The rest of it is transfer."""
+    first, rank, start_ns, dur_ns = (
+        calls[name].to_numpy() for name in ("first", "rank", "start_ns", "dur_ns")
+    )
+    members = np.bincount(first, minlength=len(calls))[first]
+    never = np.full(len(calls), np.iinfo(np.int64).max)
+    last = latest_match([first], start_ns, [first], never)
+    # A rank that left a broadcast before another came did not wait for that one.
+    awaited = latest_match(
+        [first], start_ns, [first], np.where(calls["name"].isin(ROOTED), start_ns + dur_ns, never)
+    )
+    wait_ns = (start_ns[awaited] - start_ns).clip(0, dur_ns)
+    delay_ns = np.zeros(len(calls), dtype=np.int64)
+    np.add.at(delay_ns, awaited, wait_ns)
+    began_ns = calls.groupby("first")["start_ns"].transform("min").to_numpy()
+    order = np.lexsort((first, began_ns))
+    number = np.empty(len(calls), dtype=np.int64)
+    number[order] = pd.factorize(first[order])[0]
+    alone = members == 1
+    return calls.assign(
+        collective=number,
+        wait_ns=nullable(wait_ns, alone),
+        transfer_ns=nullable(dur_ns - wait_ns, alone),
+        delay_caused_ns=nullable(delay_ns, alone),
+        waited_for=take(rank, np.where(wait_ns > 0, awaited, -1)),
+        last_rank=take(rank, np.where(start_ns[last] > began_ns, last, -1)),
+        times_last=((last == np.arange(len(calls))) & (start_ns > began_ns)).astype(np.int64),
+        ranks=members,
+    )

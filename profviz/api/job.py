@@ -1,0 +1,242 @@
+"""`pv.load_ranks` and `Job`: the ranks of a distributed run, and who kept the others waiting."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from functools import lru_cache
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from profviz.analysis.ranks.job import JobTables
+from profviz.analysis.ranks.roster import name_ranks
+from profviz.analysis.ranks.stragglers import stragglers_frame
+from profviz.api.checks import one_of
+from profviz.api.rank_reading import digest_files
+from profviz.api.sources import read_source
+from profviz.api.trace import Trace
+from profviz.readers.rank_files import RankSource, rank_files
+from profviz.tables.combine import join, rename_worker
+from profviz.tables.errors import TraceError, TraceWarning
+from profviz.tables.model import Tables
+from profviz.views.job_summary import job_faults, job_headline, job_sentences
+from profviz.views.summary import as_summary
+from profviz.writers.atomic import PathLike, write_text
+
+if TYPE_CHECKING:
+    from profviz.views.widget import View
+
+_KEPT_TRACES = 2
+
+
+def load_ranks(
+    folder_or_glob: RankSource,
+    *,
+    executor: Executor | None = None,
+    strict: bool = False,
+    progress: bool = True,
+) -> "Job":
+    """Read the traces of a distributed run: a folder, a glob or a list, of paths or fsspec URLs.
+
+    Each file is reduced to small tables where it is read: on `executor` if one is given, such as Dask's
+    `client.get_executor()`, else in local processes if there is enough to read. A missing or damaged
+    rank is listed in `job.notes` and announced by one `TraceWarning`; with `strict` it raises `TraceError`.
+
+    >>> pv.example().save("rank0.profviz")
+    >>> pv.example("transformer_fixed").save("rank1.profviz")
+    >>> pv.load_ranks("rank*.profviz").ranks()["steps"].to_dict()
+    {0: 3, 1: 3}
+    """
+    if executor is not None and hasattr(executor, "get_executor"):
+        executor = executor.get_executor()
+    if executor is not None and not hasattr(executor, "submit"):
+        raise TypeError(f"executor takes a concurrent.futures.Executor, not {type(executor).__name__}.")
+    results = digest_files(rank_files(folder_or_glob), executor, progress)
+    digests = [one for one in results if not isinstance(one, str)]
+    failures = [one for one in results if isinstance(one, str)]
+    if not digests:
+        raise TraceError(f"No rank could be read. {' '.join(failures[:3])}")
+    job = JobTables(digests, failures)
+    if faults := job_faults(job):
+        if strict:
+            raise TraceError(f"The job has gaps: {faults}. Load it without strict=True to go on.")
+        warnings.warn(f"The job has gaps: {faults}. See job.notes.", TraceWarning, stacklevel=2)
+    return Job(job)
+
+
+class Job:
+    """The ranks of one run. Get one from `pv.load_ranks`. Iterating gives the rank numbers.
+
+    `job[3]` is rank 3's `Trace`, read from its files when it is asked for. Its times are its own; those
+    in the job's frames are on one clock, from the job's first event.
+
+    >>> trace.save("rank3.profviz")
+    >>> job = pv.load_ranks(".")
+    >>> list(job), len(job[3].events) == len(trace.events)
+    ([3], True)
+    """
+
+    def __init__(self, tables: JobTables) -> None:
+        self._tables = tables
+
+        @lru_cache(_KEPT_TRACES)
+        def read(rank: int) -> Tables:
+            return _read_rank(tables, rank)
+
+        self._read = read
+
+    def __getitem__(self, rank: int) -> Trace:
+        if rank not in self:
+            raise KeyError(f"The job has no rank {rank!r}. It has {name_ranks(self)}.")
+        return Trace(self._read(int(rank)))
+
+    def __contains__(self, rank: object) -> bool:
+        return isinstance(rank, Integral) and int(rank) in self._tables.cycles
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._tables.cycles)
+
+    def __len__(self) -> int:
+        return len(self._tables.cycles)
+
+    def __reduce__(self) -> tuple[type["Job"], tuple[JobTables]]:
+        return Job, (self._tables,)
+
+    @property
+    def notes(self) -> pd.DataFrame:
+        """What is missing, was repaired or was assumed, and in which ranks: `kind`, `count`, `message`.
+
+        >>> trace.save("rank0.profviz")
+        >>> pv.load_ranks(".").notes["kind"].tolist()
+        ['rank_assumed']
+        """
+        return self._tables.notes_frame()
+
+    def ranks(self) -> pd.DataFrame:
+        """One row per rank: its mean step, and over its whole trace its waiting and its device figures.
+
+        `delay_caused_ns` is how long the others waited for it, summed over them.
+
+        >>> trace.save("rank0.profviz")
+        >>> slowest = pv.load_ranks(".").ranks().nlargest(3, "step_ns")
+        """
+        return self._tables.ranks.copy()
+
+    def steps(self) -> pd.DataFrame:
+        """One row per rank and step (the index): its length, phases, waiting and device figures.
+
+        >>> trace.save("rank0.profviz")
+        >>> pv.load_ranks(".").steps()["dur_ns"].unstack().shape
+        (1, 3)
+        """
+        return self._tables.steps.copy()
+
+    def collectives(self) -> pd.DataFrame:
+        """One row per rank in each collective, in time order. Rows of one collective share `collective`.
+
+        `wait_ns` lasts until the last rank arrives, and `transfer_ns` is the rest of `dur_ns`.
+
+        >>> trace.save("rank0.profviz")
+        >>> by_name = pv.load_ranks(".").collectives().groupby("name")[["wait_ns", "transfer_ns"]].sum()
+        """
+        return self._tables.collectives()
+
+    def stragglers(self, causes: int = 1) -> pd.DataFrame:
+        """The ranks that others waited for, worst first, with up to `causes` rows each.
+
+        `key` is what the rank spent `excess_ns` more on than the others did, on its way to the
+        collectives that it held up. `event_id` is the longest such event in `job[rank]`.
+
+        >>> trace.save("rank0.profviz")
+        >>> pv.load_ranks(".").stragglers().empty
+        True
+        """
+        if not isinstance(causes, Integral) or causes < 1:
+            raise ValueError(f"causes={causes!r} must be a whole number of at least 1.")
+        return stragglers_frame(self._tables, causes)
+
+    def summary(self) -> str:
+        """How much of the collectives is waiting, who causes it, and with what.
+
+        >>> trace.save("rank0.profviz")
+        >>> "no collectives" in pv.load_ranks(".").summary()
+        True
+        """
+        return as_summary(job_sentences(self._tables))
+
+    def show(
+        self,
+        tab: Literal["steps", "timeline", "collectives"] = "steps",
+        *,
+        ranks: Iterable[int] | None = None,
+        step: int | None = None,
+    ) -> "View":
+        """The widget: a heat map of ranks by steps, chosen ranks on one timeline, and the collectives.
+
+        The timeline starts with the worst straggler and the rank that waits most, in the worst step.
+
+        >>> trace.save("rank0.profviz")
+        >>> view = pv.load_ranks(".").show("timeline", ranks=[0], step=3)
+        """
+        from profviz.views.queries.job import TABS, JobSource
+        from profviz.views.widget import View
+
+        source = JobSource(self._tables, self._read, self._ranks(ranks), self._steps(step))
+        return View(source, TABS, {"tab": one_of("tab", tab, TABS)})
+
+    def to_html(
+        self,
+        path: PathLike,
+        *,
+        title: str = "Ranks",
+        redact: bool = False,
+        ranks: Iterable[int] | None = None,
+        steps: Iterable[int] | None = None,
+    ) -> None:
+        """Write one file with the widget, which opens with no network and no Python.
+
+        It has every rank's figures, and the timelines of `ranks` in `steps`: by default of four ranks,
+        led by the worst straggler, in the three worst steps.
+
+        >>> trace.save("rank0.profviz")
+        >>> pv.load_ranks(".").to_html("ranks.html")
+        """
+        from profviz.views.queries.job import JobSource
+        from profviz.views.report.job_page import job_page
+
+        source = JobSource(self._tables, self._read, self._ranks(ranks), self._steps(steps))
+        write_text(path, job_page(source, title, redact))
+
+    def _ranks(self, given: Any) -> list[int]:
+        ranks = _as_list(given)
+        if unknown := [rank for rank in ranks if rank not in self]:
+            raise ValueError(f"The job has no rank {unknown[0]!r}. It has {name_ranks(self)}.")
+        return list(map(int, ranks))
+
+    def _steps(self, given: Any) -> list[int]:
+        steps, known = _as_list(given), sorted(set(self._tables.steps.index.get_level_values("step")))
+        if unknown := [step for step in steps if step not in known]:
+            having = f"Its steps run from {known[0]} to {known[-1]}" if known else "It has no steps"
+            raise ValueError(f"The job has no step {unknown[0]!r}. {having}.")
+        return list(map(int, steps))
+
+    def __repr__(self) -> str:
+        return f"<Job: {job_headline(self._tables)}>"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return self.show()._repr_mimebundle_(**options)
+
+
+def _as_list(given: Any) -> list[Any]:
+    return [] if given is None else list(dict.fromkeys(given)) if isinstance(given, Iterable) else [given]
+
+
+def _read_rank(job: JobTables, rank: int) -> Tables:
+    cycles = []
+    for known in job.cycles[rank]:
+        tables = read_source(known.path, strict=False, progress=True).tables
+        if (len(tables), tables.meta["origin_ns"]) != (known.events, known.origin_ns):
+            raise TraceError(f"{known.path} has changed since the job was loaded. Call pv.load_ranks again.")
+        cycles.append(rename_worker(tables, str(rank)))
+    return cycles[0] if len(cycles) == 1 else join(cycles)

@@ -1,0 +1,104 @@
+"""Read the files of a job, here or on an executor."""
+
+import multiprocessing
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from types import ModuleType
+from typing import TypeVar
+
+from profviz.analysis.ranks.digest import Digest, digest
+from profviz.api.sources import read_source
+from profviz.tables.errors import TraceError
+
+# Below this much JSON, starting processes takes longer than they save. See benchmarks/ranks.py.
+_WORTH_PROCESSES_BYTES = 150_000_000
+_COMPRESSION = 12
+# Each worker holds one whole trace.
+_MOST_WORKERS = 8
+_PROGRESS_AFTER_S = 1.0
+_Item = TypeVar("_Item")
+
+
+def digest_file(path: str) -> Digest | str:
+    """Runs on a worker. Gives the digest, or the reason why there is none."""
+    try:
+        tables = read_source(path, strict=False, progress=False).tables
+    except TraceError as error:
+        return str(error)
+    except OSError as error:
+        return f"{path}: {error.strerror or error}."
+    if len(tables) == 0:
+        return f"{path} has no events."
+    if (workers := len(tables.texts("worker"))) > 1:
+        return f"{path} holds {workers} workers, and not one rank. Open it with pv.load."
+    return digest(tables, path)
+
+
+def digest_files(paths: list[str], executor: Executor | None, progress: bool) -> list[Digest | str]:
+    from tqdm.auto import tqdm
+
+    def bar(items: Iterable[_Item]) -> Iterable[_Item]:
+        if not progress:
+            return items
+        return tqdm(items, "ranks", total=len(paths), leave=False, unit="file", delay=_PROGRESS_AFTER_S)
+
+    def gather(futures: list[Future[Digest | str]]) -> list[Digest | str]:
+        try:
+            for done in bar(as_completed(futures)):
+                done.result()
+            return [future.result() for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()
+
+    if executor is not None:
+        return gather([executor.submit(digest_file, path) for path in paths])
+    workers = min(len(paths), _cores(), _MOST_WORKERS)
+    if workers > 1 and any("://" in path for path in paths):
+        # A new process would lack the file systems and logins that were set up in this one.
+        with ThreadPoolExecutor(workers) as threads:
+            return gather([threads.submit(digest_file, path) for path in paths])
+    if (
+        workers == 1
+        or _json_bytes(paths) < _WORTH_PROCESSES_BYTES
+        or multiprocessing.current_process().daemon
+    ):
+        return [digest_file(path) for path in bar(paths)]
+    # Forking is unsafe in a process with threads, as every notebook's kernel is.
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as processes:
+        with _script_hidden():
+            futures = [processes.submit(digest_file, path) for path in paths]
+        try:
+            return gather(futures)
+        except BrokenProcessPool as error:
+            raise RuntimeError(
+                "A process that was reading ranks died, most likely for lack of memory. To read one file at "
+                "a time, pass executor=concurrent.futures.ThreadPoolExecutor(1)."
+            ) from error
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _json_bytes(paths: list[str]) -> int:
+    """A guess from the files' sizes. A `.profviz` file needs no parsing, so it counts as it is."""
+    return sum(
+        os.path.getsize(path) * (1 if path.endswith((".json", ".profviz")) else _COMPRESSION)
+        for path in paths
+        if os.path.isfile(path)
+    )
+
+
+@contextmanager
+def _script_hidden() -> Iterator[None]:
+    """A spawned process first runs its parent's script again, which needs a guard that few scripts have."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script

@@ -1,0 +1,112 @@
+"""A job in a few plain sentences."""
+
+from typing import Any
+
+import pandas as pd
+
+from profviz.analysis.ranks.digest import NO_EVENT
+from profviz.analysis.ranks.job import JobTables
+from profviz.analysis.ranks.stragglers import stragglers_frame
+from profviz.tables.schema import KINDS, Kind
+from profviz.tables.units import counted, format_ns, format_share
+from profviz.views.labels import module_label, short_label
+
+_UNTRACED = (NO_EVENT, "ProfilerStep*")
+# A rank is called the straggler if it causes this many times an even share of the waiting,
+_STANDS_OUT = 1.4
+# and the waiting is at least this share of the ranks' time.
+_WORTH_A_WORD = 0.01
+# A cause is named if it makes up this share of the delay.
+_EXPLAINS = 0.05
+
+
+def job_headline(job: JobTables) -> str:
+    counts = {
+        "rank": len(job.cycles),
+        "step": job.steps.index.get_level_values("step").nunique(),
+        "collective": job.calls["collective"].nunique(),
+    }
+    return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+
+
+def job_faults(job: JobTables) -> str:
+    return ", ".join(f"{one.kind.replace('_', ' ')} ({one.number:,})" for one in job.notes if one.is_fault)
+
+
+def job_sentences(job: JobTables) -> list[str]:
+    faults = job_faults(job)
+    found = [
+        f"The job has {job_headline(job)}.",
+        _steps(job.ranks["step_ns"].dropna()),
+        *_waiting(job),
+        f"It has gaps: {faults}. See job.notes." if faults else "",
+    ]
+    return [sentence for sentence in found if sentence]
+
+
+def activity_label(key: Any, kind: Any) -> str:
+    if pd.isna(key):
+        return ""
+    if key in _UNTRACED:
+        return "host code that was not recorded"
+    return short_label(key, KINDS.index(kind))
+
+
+def _steps(step_ns: pd.Series) -> str:
+    if step_ns.empty:
+        return ""
+    least, most = format_ns(step_ns.min()), format_ns(step_ns.max())
+    spread = f", from {least} on rank {step_ns.idxmin()} to {most} on rank {step_ns.idxmax()}"
+    return f"A step takes {format_ns(step_ns.mean())} on average{spread if least != most else ''}."
+
+
+def _waiting(job: JobTables) -> list[str]:
+    ranks = job.ranks[job.ranks["wait_ns"].notna()]
+    if job.calls.empty:
+        return [
+            "The traces have no collectives of NCCL, RCCL or gloo, so they can't show who waits for whom."
+        ]
+    if ranks.empty:
+        return ["No collective was found on two ranks, so waiting can't be told from transfer."]
+    wait_ns, transfer_ns = ranks["wait_ns"].sum(), ranks["transfer_ns"].sum()
+    split = (
+        f"The mean rank spends {format_ns((wait_ns + transfer_ns) / len(ranks))} in collectives, and "
+        f"{format_share(wait_ns, wait_ns + transfer_ns)} of that is waiting for other ranks."
+    )
+    if wait_ns <= _WORTH_A_WORD * (job.files["end_ns"] - job.files["start_ns"]).sum():
+        return [split, "No rank holds the others up by much."]
+    worst = stragglers_frame(job).iloc[0]
+    rank, share = worst["rank"], format_share(worst["share"], 1)
+    if worst["share"] < _STANDS_OUT / len(ranks):
+        return [split, f"No one rank is the straggler: rank {rank} causes the most waiting, {share}."]
+    least = " and waits least" if ranks["wait_ns"].idxmin() == rank else ""
+    verdict = (
+        f"Rank {rank} is the straggler: it arrives last at {worst['times_last']:,} of "
+        f"{counted(worst['collectives'], 'collective')}{least}. The others waited "
+        f"{format_ns(worst['delay_caused_ns'])} for it in all, {share} of the waiting."
+    )
+    return [split, verdict, *_causes(worst, worst["delay_caused_ns"] / (len(ranks) - 1))]
+
+
+def _causes(worst: pd.Series, delay_ns: float) -> list[str]:
+    """`delay_ns` is how long the mean other rank waited for it."""
+    excess_ns = 0 if pd.isna(worst["excess_ns"]) else worst["excess_ns"]
+    found = []
+    if worst["began_late_ns"] > max(excess_ns, _EXPLAINS * delay_ns):
+        found.append(
+            f"Its recording began {format_ns(worst['began_late_ns'])} after the others', "
+            "so it was behind already. A longer recording may show why."
+        )
+    if excess_ns > _EXPLAINS * delay_ns:
+        module, source = worst["module"], worst["source"]
+        places = [f"in {short_label(module_label(module, 3))}"] if isinstance(module, str) else []
+        places += [f"from {short_label(source, Kind.PYTHON)}"] if isinstance(source, str) else []
+        places += ["loading data"] if worst["phase"] == "data" else []
+        found.append(
+            f"On its way to those collectives it spent {format_ns(excess_ns)} more than the others in "
+            f"{', '.join([activity_label(worst['key'], worst['kind']), *places])}."
+            + (" To see that code, record with with_stack=True." if worst["key"] in _UNTRACED else "")
+        )
+    else:
+        found.append("Nothing that it ran took much longer than on the other ranks.")
+    return found

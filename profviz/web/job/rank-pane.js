@@ -1,0 +1,85 @@
+import { listen } from "../canvas/gestures.js";
+import { Surface } from "../canvas/surface.js";
+import { Tracks } from "../timeline/tracks.js";
+import { el } from "../ui/dom.js";
+import { formatNs } from "../ui/format.js";
+import { JobState } from "./state.js";
+
+/** @import { Viewport } from "../canvas/viewport.js" */
+/** @import { Shell } from "../shell.js" */
+/** @import { Colouring } from "../ui/colouring.js" */
+/** @import { RankStep } from "./types.js" */
+
+const STRIP_PX = 14;
+
+/** One rank's step: its collectives, split into waiting and transfer, above its lanes. */
+export class RankPane {
+  /**
+   * @param {Shell} shell
+   * @param {Viewport} viewport
+   * @param {Colouring} colouring
+   * @param {number} rank
+   * @param {RankStep} data
+   */
+  constructor(shell, viewport, colouring, rank, data) {
+    this.shell = shell;
+    this.viewport = viewport;
+    this.data = data;
+    this.tracks = new Tracks(shell, viewport, colouring, []);
+    this.tracks.all.whole = data.slices;
+    this.strip = new Surface(`Collectives of rank ${rank}`, (pen) => this.#draw(pen), shell.signal);
+    this.strip.canvas.tabIndex = -1;
+    this.strip.element.classList.add("pv-fixed");
+    this.strip.element.hidden = data.calls.names.length === 0;
+    this.strip.fit(0, STRIP_PX, STRIP_PX);
+    viewport.listeners.push(() => this.strip.invalidate());
+    listen(this.strip, viewport, {
+      hover: (point, event) => shell.tooltip.show(point && this.#tip(point.xPx), event),
+    });
+    const waitNs = data.calls.wait.reduce((sum, ns) => sum + (ns || 0), 0);
+    const facts = el("span", "pv-muted", formatNs(data.durNs), waitNs > 0 && ` · waits ${formatNs(waitNs)}`);
+    const title = el("div", "pv-toolbar", el("h4", {}, `Rank ${rank}`), facts);
+    this.elements = [title, this.strip.element, this.tracks.surface.element];
+  }
+
+  /** @param {number} ns */
+  #toPx(ns) {
+    const { widthPx } = this.strip;
+    return Math.max(-4, Math.min(widthPx + 4, this.viewport.shareOf(ns) * widthPx));
+  }
+
+  /**
+   * @param {number} xPx
+   * @returns {import("../ui/tooltip.js").Tip | null}
+   */
+  #tip(xPx) {
+    const { names, start, dur, wait, waitedFor } = this.data.calls;
+    const call = start.findLastIndex(
+      (ns, at) => this.#toPx(ns) - 2 <= xPx && xPx <= this.#toPx(ns + dur[at]) + 2,
+    );
+    if (call < 0) return null;
+    return {
+      title: names[call],
+      rows: [
+        ["Duration", formatNs(dur[call])],
+        ["Waiting", formatNs(wait[call])],
+        ["Transfer", formatNs(dur[call] - wait[call])],
+        waitedFor[call] >= 0 && ["Waited for", `rank ${waitedFor[call]}`],
+      ],
+    };
+  }
+
+  /** @param {CanvasRenderingContext2D} pen */
+  #draw(pen) {
+    const { theme } = this.shell;
+    const { waiting, transfer } = JobState.of(this.shell).info;
+    const { start, dur, wait } = this.data.calls;
+    for (const [call, startNs] of start.entries()) {
+      const [leftPx, lastPx, rightPx] = [0, wait[call] || 0, dur[call]].map((ns) => this.#toPx(startNs + ns));
+      pen.fillStyle = theme.pick(waiting);
+      pen.fillRect(leftPx, 1, lastPx - leftPx, STRIP_PX - 3);
+      pen.fillStyle = Number.isNaN(wait[call]) ? theme.colours.line : theme.pick(transfer);
+      pen.fillRect(lastPx, 1, Math.max(1, rightPx - lastPx), STRIP_PX - 3);
+    }
+  }
+}

@@ -1,0 +1,58 @@
+/** @import { Shell } from "../shell.js" */
+/** @import { JobInfo } from "./types.js" */
+
+/** @type {WeakMap<Shell, JobState>} */
+const states = new WeakMap();
+
+/** What the views of one job share: the ranks and the step that the timeline shows. */
+export class JobState {
+  /** The range that the timeline should show next. @type {[number, number] | null} */
+  zoom = null;
+
+  /** @param {Shell} shell */
+  static of(shell) {
+    const state = states.get(shell) ?? new JobState(shell);
+    states.set(shell, state);
+    return state;
+  }
+
+  /** @param {Shell} shell */
+  constructor(shell) {
+    this.shell = shell;
+    this.info = /** @type {JobInfo} */ (/** @type {unknown} */ (shell.info));
+    /** A report keeps `options.table` in its address. @type {{ ranks: number[], step: number }} */
+    this.chosen = { ...this.info.first, ...shell.options.table };
+    shell.options.table = this.chosen;
+  }
+
+  /** @param {number} rank */
+  toggle(rank) {
+    const { ranks } = this.chosen;
+    this.chosen.ranks = ranks.includes(rank) ? ranks.filter((one) => one !== rank) : [...ranks, rank];
+    this.shell.sync();
+  }
+
+  /**
+   * @param {number[]} ranks
+   * @param {number} step
+   * @param {[number, number] | null} [zoom]
+   */
+  openTimeline(ranks, step, zoom = null) {
+    Object.assign(this.chosen, { ranks: [...new Set(ranks)], step });
+    this.zoom = zoom;
+    this.shell.showTab("timeline");
+  }
+
+  /**
+   * Whether a timeline can be had. A kernel reads any, but a page holds only some.
+   * @param {number} rank
+   * @param {number} step
+   */
+  hasTimeline(rank, step) {
+    const { ranks, steps } = this.info.embedded;
+    return !("answers" in this.shell.source) || (ranks.includes(rank) && steps.includes(step));
+  }
+}
+
+/** @param {number} step */
+export const stepName = (step) => (step < 0 ? "Whole trace" : `Step ${step}`);

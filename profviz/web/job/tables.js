@@ -1,0 +1,111 @@
+import { Memo } from "../shell.js";
+import { el, fill } from "../ui/dom.js";
+import { counted, formatBytes, formatCount, formatNs } from "../ui/format.js";
+import { Table } from "../ui/table.js";
+import { JobState } from "./state.js";
+
+/** @import { Shell } from "../shell.js" */
+/** @import { Column } from "../ui/table.js" */
+/** @import { JobCollectives } from "./types.js" */
+
+/** @param {number} value */
+const plain = (value) => (value >= 0 ? String(value) : "–");
+
+/**
+ * @param {string} title
+ * @param {ArrayLike<number>} values
+ * @param {(value: number) => string} format
+ * @param {Partial<Column>} [more]
+ * @returns {Column}
+ */
+function numbers(title, values, format, more) {
+  return { title, width: "minmax(64px, 1fr)", value: (row) => values[row], format, ...more };
+}
+
+/** Every rank's figures. A click adds a rank to the timeline, or takes it off. */
+export class RanksTable {
+  /** @param {Shell} shell */
+  constructor(shell) {
+    this.shell = shell;
+    this.job = JobState.of(shell);
+    const { ranks } = this.job.info;
+    this.table = new Table("Ranks", "Delay caused", (row) => this.job.toggle(ranks[row]));
+    this.table.isMarked = (row) => this.job.chosen.ranks.includes(ranks[row]);
+    this.table.element.classList.add("pv-ranks");
+    const hint = el(
+      "p",
+      "pv-muted",
+      "The marked ranks are on the timeline. Click a rank to add or remove it.",
+    );
+    this.element = el("section", "pv-footer", this.table.element, hint);
+  }
+
+  async sync() {
+    const { ranks, figures, causes, waiting, transfer } = this.job.info;
+    const [red, blue] = [waiting, transfer].map((colours) => () => this.shell.theme.pick(colours, 0.5));
+    const columns = [
+      numbers("Rank", ranks, plain, { width: "56px" }),
+      numbers("Mean step", figures.step_ns, formatNs),
+      numbers("Delay caused", figures.delay_caused_ns, formatNs, {
+        bar: red,
+        width: "minmax(104px, 1fr)",
+        help: "How long the others waited for it, summed over them",
+      }),
+      numbers("Times last", figures.times_last, formatCount),
+      numbers("Waiting", figures.wait_ns, formatNs, { bar: red }),
+      numbers("Transfer", figures.transfer_ns, formatNs, { bar: blue }),
+      numbers("Excess", figures.excess_ns, formatNs, {
+        help: "How much longer than the others it spent on one thing, before the collectives that it held up",
+      }),
+      { title: "In", width: "minmax(90px, 3fr)", value: (/** @type {number} */ row) => causes[row] },
+    ];
+    this.table.show(columns, [...ranks.keys()], "");
+  }
+}
+
+/** The collectives. A click shows the rank that came last and the one that waited longest. */
+export class CollectivesTable {
+  /** @type {Memo<JobCollectives>} */
+  #data = new Memo();
+
+  /** @param {Shell} shell */
+  constructor(shell) {
+    this.shell = shell;
+    this.job = JobState.of(shell);
+    this.table = new Table("Collectives", "Longest wait", (row) => this.#open(row));
+    this.rest = el("p", "pv-muted");
+    this.element = el("div", "pv-view", this.table.element, this.rest);
+  }
+
+  async sync() {
+    const { shell } = this;
+    const { names, columns, leftOut } = await this.#data.get(null, () => shell.askOther("collectives", {}));
+    const rows = [...names.keys()].filter((row) => shell.matches(names[row]));
+    const bar = () => shell.theme.pick(this.job.info.waiting, 0.5);
+    const shown = [
+      numbers("Number", columns.collective, plain),
+      { title: "Collective", width: "minmax(90px, 2fr)", value: (/** @type {number} */ row) => names[row] },
+      numbers("Step", columns.step, plain),
+      numbers("Size", columns.bytes, formatBytes),
+      numbers("Ranks", columns.ranks, formatCount),
+      numbers("Last rank", columns.last_rank, plain),
+      numbers("Longest wait", columns.wait_ns, formatNs, { bar, width: "minmax(104px, 2fr)" }),
+      numbers("Transfer", columns.transfer_ns, formatNs),
+    ];
+    this.table.show(shown, rows, names.length ? "No collective matches." : "The traces have no collectives.");
+    fill(
+      this.rest,
+      leftOut > 0 && `${formatCount(leftOut)} more, with less waiting, are in job.collectives().`,
+    );
+    if (shell.search) shell.showMatches(counted(rows.length, "collective"));
+  }
+
+  /** @param {number} row */
+  #open(row) {
+    const columns = this.#data.value?.columns;
+    if (!columns || !this.job.info.stepNumbers.includes(columns.step[row])) return;
+    const [startNs, durNs] = [columns.start_ns[row], columns.dur_ns[row]];
+    const ranks = [columns.last_rank[row], columns.rank[row]].filter((rank) => rank >= 0);
+    this.job.openTimeline(ranks, columns.step[row], [startNs - durNs, startNs + 1.25 * durNs]);
+  }
+}

@@ -1,0 +1,79 @@
+import base64
+import gzip
+import re
+
+from playwright.sync_api import expect
+
+import profviz as pv
+from tests.browser.reports import opened
+from tests.builders import span
+from tests.jobs import rank_events, write_job, write_rank
+
+
+def titles(view):
+    return view.stage.locator("h4")
+
+
+def test_the_widget_leads_from_the_heat_map_to_ranks_on_one_clock(notebook, tmp_path):
+    write_job(tmp_path, clocks=[0, 5_000_000, 0])
+    view = notebook.show(f"pv.load_ranks({str(tmp_path)!r})")
+    expect(view.root.locator(".pv-summary strong")).to_contain_text("Rank 2 is the straggler")
+    view.find("Rank 2 · Step 2")
+    expect(view.tooltip).to_contain_text("Delay caused4.00 ms")
+    delay = view.picture()
+    assert view.choose("Colour by", "Waiting").picture() != delay
+
+    view.click("Rank 1 · Step 3")
+    expect(titles(view)).to_have_text(["Rank 1", "Rank 2"])
+    # Rank 1's clock is five seconds off, and its op still starts 150 µs into the step.
+    view.find("aten::mm", view.canvas.first)
+    expect(view.tooltip).to_contain_text("Start0.150 ms")
+    view.find("all_reduce", view.stage.get_by_label("Collectives of rank 1"))
+    expect(view.tooltip).to_contain_text("Transfer300 µs")
+
+    view.root.locator(".pv-footer .pv-rows .pv-row").nth(1).click()
+    expect(titles(view.settle())).to_have_text(["Rank 1", "Rank 2", "Rank 0"])
+    expect(view.search("jpeg").matches).to_have_text("3 events")
+
+
+def test_the_report_works_offline_and_says_which_timelines_it_lacks(browser, tmp_path):
+    pv.load_ranks(write_job(tmp_path)).to_html(tmp_path / "job.html", ranks=[2, 0], steps=[1, 2])
+
+    with opened(browser, tmp_path / "job.html") as view:
+        expect(view.tab("Collectives").rows).to_have_count(6)
+        view.rows.nth(1).click()
+        expect(titles(view.settle())).to_have_text(["Rank 2", "Rank 0"])
+        expect(view.stage.get_by_label("Step", exact=True)).to_have_value("Step 2")
+        view.find("decode_jpeg", view.choose("Step", "Step 1").canvas.first)
+
+        view.tab("Steps").click("Rank 1 · Step 1")
+        expect(view.stage).to_contain_text(
+            "No timeline of rank 1 here. This page holds ranks 2, 0 in steps 1, 2."
+        )
+
+
+def test_a_toy_job_has_a_report_in_which_names_stay_text(browser, tmp_path):
+    name = "<img src=x onerror=alert(1)>"
+    write_rank(tmp_path, None, [span(name, 0, 5)], name="toy.json")
+    pv.load_ranks(tmp_path).to_html(tmp_path / "job.html")
+
+    with opened(browser, tmp_path / "job.html") as view:
+        view.click("Rank 0 · Whole trace").find(name)
+        expect(view.tab("Collectives").stage).to_contain_text("The traces have no collectives.")
+
+
+def test_a_redacted_report_names_no_host_or_user(tmp_path):
+    for rank in range(2):
+        events = [*rank_events(rank), span("/home/ada/train.py(3): main", 10_000, 5, "python_function")]
+        write_rank(tmp_path, rank, events, name=f"gpubox{rank}_7.{10**18}.pt.trace.json")
+    job = pv.load_ranks(tmp_path)
+
+    def names(redact):
+        job.to_html(tmp_path / "job.html", redact=redact)
+        page = (tmp_path / "job.html").read_text()
+        packed = re.findall(r'data-profviz="(?:view|downloads)"[^>]*>([^<]+)', page)
+        content = b"".join([page.encode(), *(gzip.decompress(base64.b64decode(one)) for one in packed)])
+        return set(re.findall(rb"gpubox\d|/home/ada", content))
+
+    assert names(redact=False) == {b"gpubox0", b"gpubox1", b"/home/ada"}
+    assert names(redact=True) == set()

@@ -1,0 +1,51 @@
+"""One rank of a real two-rank DDP job on loopback, in which rank 1 sleeps: `gloo_ranks.py RANK FOLDER`."""
+
+import os
+import sys
+import time
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+import profviz as pv
+
+SLEEP_S, STEPS = 0.12, 4
+
+
+def read_slow_disk():
+    time.sleep(SLEEP_S)
+
+
+def main(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    torch.set_num_threads(1)
+    store = dist.FileStore(f"{folder}/store", 2)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timedelta(seconds=120))
+    layers = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.ReLU(), torch.nn.Linear(32, 4))
+    model = torch.nn.parallel.DistributedDataParallel(layers)
+
+    def train(run, steps):
+        for _ in range(steps):
+            if rank == 1:
+                read_slow_disk()
+            model(torch.ones(8, 32)).sum().backward()
+            run.step()
+
+    for name, stacks in (("cycles", True), ("bare", False)):
+        with torch.profiler.profile(
+            schedule=torch.profiler.schedule(wait=0, warmup=2, active=STEPS // 2, repeat=2),
+            on_trace_ready=torch.profiler.tensorboard_trace_handler(f"{folder}/{name}"),
+            with_stack=stacks,
+            record_shapes=stacks,
+        ) as profiler:
+            train(profiler, STEPS + 4)
+    os.makedirs(f"{folder}/saved", exist_ok=True)
+    with pv.record(model, warmup=1) as run:
+        train(run, STEPS + 1)
+    run.trace.save(f"{folder}/saved/{'ba'[rank]}.profviz")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])
