@@ -32,7 +32,11 @@ assert (len(trace.rpc()), len(fixed.rpc())) == (4 * 32, 4)
 assert fixed.rpc()[['remote_id', 'callback_id']].min().min() >= 0
 assert server.process.returncode == 0
 """,
-    "05-cuda": "assert change.table('phase').loc[0, ['key', 'verdict']].tolist() == ['data', 'faster']",
+    "05-cuda": """
+assert change.table('phase').loc[0, ['key', 'verdict']].tolist() == ['data', 'faster']
+assert fixed.memory_peak().query('device != "cpu"')['phase'].iloc[0] == 'forward'
+assert job.stragglers().reset_index()['rank'][0] == 7
+""",
     "06-mps": """
 assert ops.loc['aten::item', 'calls'].max() == 128
 assert fixed.ops(per_step=True)['calls'].max() < 128

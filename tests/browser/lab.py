@@ -91,7 +91,10 @@ def jupyter_lab(folder: Path):
         yield lambda name: f"{base}/lab/workspaces/{Path(name).stem}/tree/{name}?token={token}"
     finally:
         server.terminate()
-        server.wait(60)
+        try:
+            server.wait(30)
+        except subprocess.TimeoutExpired:
+            server.kill()
 
 
 def _wait_for(url, server, log):

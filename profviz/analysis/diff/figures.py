@@ -15,6 +15,7 @@ from profviz.tables.schema import Kind
 
 # More steps than this say no more about whether the work changed.
 _PRINTED_STEPS = 32
+_LEAST_QUIET = 0.15
 
 
 class Figures(NamedTuple):
@@ -60,13 +61,19 @@ def figures_of(runs: list[Run], grouping: Grouping, first: int, metric: str, sha
 def _quiet(run: Run, charges: Charges, group: Ints, size: int, metric: str) -> Array:
     """Disturbances only add time, and hit few calls. So each call counts with its lower quartile."""
     owner, steps = group[charges.row], run.step_count
-    if metric == "wall" and run.tables.is_work.any():
-        # Which host call a kernel happens to hide differs from step to step, so whole steps are compared.
-        slot = owner
-    else:
+    # Which host call a kernel happens to hide differs from step to step.
+    if metric != "wall" or not run.tables.is_work.any():
         series, _ = group_numbers(owner, take(run.tables.column("key"), charges.row))
         nth = pd.Series(series).groupby(series * steps + charges.window).cumcount().to_numpy()
-        slot, _ = group_numbers(series, nth)
+        quiet = _quartiles(charges, group_numbers(series, nth)[0], owner, size, steps)
+        if quiet.sum() >= _LEAST_QUIET * charges.amount.sum() / steps:
+            return quiet
+    # Where the steps have few calls in common, each group's whole time in a step is taken as one.
+    return _quartiles(charges, owner, owner, size, steps)
+
+
+def _quartiles(charges: Charges, slot: Ints, owner: Ints, size: int, steps: int) -> Array:
+    """For each owner, the sum of its slots' lower quartiles over the steps."""
     cell, first = group_numbers(slot, charges.window)
     amount, slot, owner = sum_by(cell, charges.amount, len(first)), slot[first], owner[first]
     order = np.lexsort((amount, slot))

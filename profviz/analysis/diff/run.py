@@ -101,7 +101,8 @@ class Run:
         tables = self.tables
         if metric == "wall":
             # Of several workers, the one that took longest stands for the step, as in `steps()`.
-            slowest = self.windows.sort_values("dur_ns", kind="stable").drop_duplicates("window", keep="last")
+            # RPC workers have copies of the driver's steps, without marks.
+            slowest = self.windows.sort_values(["dur_ns", "mark_id"]).drop_duplicates("window", keep="last")
             parts = []
             for worker, windows in slowest.sort_values("start_ns").groupby("worker"):
                 row, index, ns = wall_charges(tables, str(worker), windows)

@@ -168,3 +168,10 @@ def test_the_waterfall_leads_from_the_old_step_to_the_new(example):
         [trace.steps()["dur_ns"].mean() / 1e6 for trace in (fixed, example)]
     )
     assert total.x[0] + sum(sum(bars.x) for bars in changes) == pytest.approx(total.x[1])
+
+
+def test_wall_time_is_the_drivers_where_workers_have_copies_of_its_steps():
+    steps = "ProfilerStep#0 0 100 user_annotation\n"
+    both = pv.merge({"driver": build(f"{steps}aten::mm 1 90"), "server": build(f"{steps}aten::add 1 5")})
+    both._tables.steps.loc[both._tables.steps["worker"] == "server", "mark_id"] = -1
+    assert pv.diff(both, both).table().loc[0, ["key", "after"]].tolist() == ["aten::mm", 90_000]
