@@ -14,7 +14,7 @@ from profviz.analysis.ranks.digest import Digest, digest
 from profviz.api.sources import read_source
 from profviz.tables.errors import TraceError
 
-# Below this much JSON, starting processes takes longer than they save. See benchmarks/ranks.py.
+# An estimate of how much JSON it takes to repay starting processes, each of which imports pandas.
 _WORTH_PROCESSES_BYTES = 150_000_000
 _COMPRESSION = 12
 # Each worker holds one whole trace.
