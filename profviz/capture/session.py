@@ -172,7 +172,7 @@ class Session:
             "all_threads": self._log.all_threads,
             "mps": mps.DEVICE in used,
             "sync": ops_waited,
-            "settings": settings.current_settings() if on_starter else self._settings,
+            "settings": settings.settings_since(self._settings) if on_starter else self._settings,
             "counters": settings.counter_changes(self._counters),
             **{flag: 1 for flag, is_on in self._flags.items() if is_on},
             **settings.distributed_info(),

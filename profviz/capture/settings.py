@@ -44,6 +44,12 @@ def current_settings() -> dict[str, Any]:
     return settings
 
 
+def settings_since(at_start: dict[str, Any]) -> dict[str, Any]:
+    """The settings now. In torch 2.13, each compilation ends by clearing Inductor's `deterministic`."""
+    name = "inductor.deterministic"
+    return current_settings() | ({name: True} if at_start.get(name) else {})
+
+
 def counter_changes(before: dict[str, int]) -> dict[str, int]:
     """What the compiler has counted since `before`. A count that fell was reset meanwhile."""
     changes = {

@@ -12,6 +12,8 @@ export class Surface {
   widthPx = 0;
   heightPx = 0;
   scrollPx = 0;
+  /** The surfaces that scroll as one. @type {Surface[]} */
+  scrollsWith = [this];
   #contentPx = 0;
   #frame = 0;
   /** @type {(() => void)[]} */
@@ -55,8 +57,10 @@ export class Surface {
 
   /** @param {number} scrollPx */
   scrollTo(scrollPx) {
-    this.scrollPx = scrollPx;
-    this.invalidate();
+    for (const surface of this.scrollsWith) {
+      surface.scrollPx = scrollPx;
+      surface.invalidate();
+    }
   }
 
   /**

@@ -1,4 +1,4 @@
-import { FLAME_KEYS, FlameGraph } from "../flame/flame-graph.js";
+import { FLAME_KEYS, FlameGraph, ROW_PX } from "../flame/flame-graph.js";
 import { layOut, outermost, totals } from "../flame/flame-layout.js";
 import { Memo } from "../shell.js";
 import { legend } from "../ui/controls.js";
@@ -10,6 +10,7 @@ import { DiffState } from "./state.js";
 
 /** Stands for the differential graph, where a side is expected. */
 const BOTH = 2;
+const LONG_TRUNK = 8;
 
 /**
  * Flame graphs of a diff, which zoom and point together: one for each side, or the differential one.
@@ -41,7 +42,10 @@ export class DiffFlames {
     this.sides = isDifferential ? [BOTH] : [0, 1];
     this.titles = this.sides.map(() => el("h4"));
     this.graphs = this.sides.map((side) => this.#graph(side));
-    for (const graph of this.graphs) graph.viewport.listeners.push(() => this.#follow(graph));
+    for (const graph of this.graphs) {
+      graph.viewport.listeners.push(() => this.#follow(graph));
+      graph.surface.scrollsWith = this.graphs.map(({ surface }) => surface);
+    }
     const panes = this.graphs.map(({ surface }, index) =>
       el("div", "pv-pane", this.titles[index], surface.element),
     );
@@ -142,13 +146,16 @@ export class DiffFlames {
     );
     for (const [index, graph] of this.graphs.entries()) {
       graph.show(layouts[index], 0);
-      graph.surface.fit(Math.max(...layouts.map(({ rows }) => rows)) * 20, 160, 340);
+      graph.surface.fit(Math.max(...layouts.map(({ rows }) => rows)) * ROW_PX, 160, 340);
       // There is room past the end, so that the smaller side can keep the larger one's scale.
       if (this.graphs.length > 1) graph.viewport.last += Math.max(total[0][0], total[1][0]);
       const texts = [0, 1].map((side) => `${diff.info.labels[side]} ${diff.amount(total[side][0], metric)}`);
       this.titles[index].textContent = texts[this.sides[index]] ?? texts.join(" → ");
     }
     this.#zoom(this.#focus);
+    // Native code starts with a long chain of callers that says nothing.
+    const trunk = layouts[0].rowStarts.findIndex((first, row) => first > row);
+    if (this.#focus === 0 && trunk > LONG_TRUNK) this.graphs[0].surface.scrollTo((trunk - 3) * ROW_PX);
   }
 
   /** @param {number} node */

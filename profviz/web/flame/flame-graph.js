@@ -10,7 +10,7 @@ import { pathTo } from "./flame-layout.js";
 /** @import { Point } from "../canvas/surface.js" */
 /** @import { Tip } from "../ui/tooltip.js" */
 
-const ROW_PX = 20;
+export const ROW_PX = 20;
 const MAX_CRUMBS = 6;
 
 /** @type {[string, string][]} */

@@ -175,3 +175,19 @@ def test_wall_time_is_the_drivers_where_workers_have_copies_of_its_steps():
     both = pv.merge({"driver": build(f"{steps}aten::mm 1 90"), "server": build(f"{steps}aten::add 1 5")})
     both._tables.steps.loc[both._tables.steps["worker"] == "server", "mark_id"] = -1
     assert pv.diff(both, both).table().loc[0, ["key", "after"]].tolist() == ["aten::mm", 90_000]
+
+
+def test_inductors_deterministic_setting_shows_though_compiling_clears_it():
+    import torch._inductor.config
+
+    def recorded(deterministic):
+        torch._dynamo.reset()
+        compiled = torch.compile(lambda x: x.sin() + 1, backend="eager")
+        with torch._inductor.config.patch(deterministic=deterministic), pv.record(stacks=False) as run:
+            for _ in range(3):
+                compiled(torch.ones(4))
+                run.step()
+        return run.trace
+
+    settings = pv.diff(recorded(False), recorded(True)).settings()
+    assert settings.loc["inductor.deterministic"].tolist() == [False, True]
