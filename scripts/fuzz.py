@@ -2,7 +2,8 @@
 
     python -m scripts.fuzz READER [libFuzzer options, such as -max_total_time=300]
 
-READER is `events` (the JSON layer alone, which is far faster), `json`, `xml`, `callgrind` or `stored`.
+READER is `events` (the JSON layer alone, which is far faster), `json`, `values` (sound JSON with odd
+values), `xml`, `callgrind` or `stored`.
 The corpus and any failing input stay in profviz-fuzz/READER of the temporary folder.
 Needs `pip install atheris`.
 """
@@ -11,6 +12,7 @@ import contextlib
 import gzip
 import io
 import json
+import random
 import sys
 import tempfile
 import warnings
@@ -121,6 +123,7 @@ def json_seeds():
 TARGETS = {
     "events": lambda: (read_events, json_seeds()),
     "json": lambda: (load_trace, [rich_trace()]),
+    "values": lambda: (lambda seed: load_trace(damage.odd_trace(random.Random(seed))), [b"0"]),
     "xml": lambda: (
         load_trace,
         [xml.export(xml.METAL, xml.signposts((1, 5, "Operation", "aten::mm:f32[2]")))],

@@ -62,7 +62,7 @@ def _demangled(name: str) -> str:
     path, at = _mangled_path(name, start.end(), is_nested=bool(start[1]))
     if not path:
         return name
-    arguments = []
+    arguments: list[str] = []
     while name.startswith("I", at) or arguments:
         # Numbers are also literals (Li4E) and back references (S1_), which name nothing.
         if not (found := _MANGLED_ARGUMENT.search(name, at)):

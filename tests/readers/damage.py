@@ -70,3 +70,62 @@ def load_quietly(content):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pv.TraceWarning)
         return load_bytes(content, progress=False)
+
+
+ODD = [
+    None,
+    True,
+    "",
+    "7",
+    "x",
+    -1,
+    0,
+    1,
+    2,
+    0.5,
+    2**31,
+    2**53,
+    2**63 - 1,
+    -(2**63),
+    2**64,
+    10**30,
+    1e300,
+    [],
+    [[1]],
+    {},
+]
+ODD += [4 * 10**15, -4 * 10**15, {"local": []}, ["a", None], "\0"]
+NAMES = ["ProfilerStep#1", "ProfilerStep#2", "Optimizer.step#SGD.step", "aten::mm", "MmBackward0", "[memory]"]
+NAMES += [
+    "autograd::engine::evaluate_function: MmBackward0",
+    "cudaLaunchKernel",
+    "nn.Module: A_0",
+    "a.py(1): f",
+]
+NAMES += ["thread_name", "process_name", "rpc_async#f(a -> b)", "rpc_async#f(a -> b)#remote_op: mm", "nccl"]
+CATS = ["cpu_op", "user_annotation", "python_function", "cuda_runtime", "kernel", "gpu_memcpy", "fwdbwd", ""]
+ARGS = ["Sequence number", "Fwd thread id", "correlation", "External id", "Python id", "finished", "name"]
+ARGS += ["Call stack", "Input Dims", "Bytes", "Addr", "Total Allocated", "Device Type", "Device Id"]
+
+
+def odd_trace(chance):
+    """Valid JSON whose fields, now and then, hold values of the wrong type or size."""
+    rate = chance.choice([0.02, 0.1, 0.3])
+
+    def one(*usual):
+        return chance.choice(ODD if chance.random() < rate else usual)
+
+    events = [
+        {
+            "ph": one(*"XXXXXXXXBEbesfiM"),
+            "cat": one(*CATS),
+            "name": one(*NAMES),
+            "id": one(1, 2),
+            "id2": one(None),
+        }
+        | {"pid": one(0, 1), "tid": one(1, 2), "ts": one(*range(30)), "dur": one(*range(20))}
+        | {"args": one({key: one(0, 1, 2) for key in chance.sample(ARGS, 7)})}
+        for _ in range(chance.choice([2, 10, 80, 80]))
+    ]
+    meta = {key: chance.choice(ODD) for key in ("baseTimeNanoseconds", "deviceProperties", "profviz")}
+    return json.dumps(meta | {"distributedInfo": one({"rank": one(1)}), "traceEvents": events}).encode()

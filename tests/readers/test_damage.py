@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 import profviz as pv
 from profviz.readers import repair
 from tests.builders import chrome, launched, load_bytes, notes, span
-from tests.readers.damage import LAYOUTS, MARK, document, load_quietly, read, written
+from tests.readers.damage import LAYOUTS, MARK, document, load_quietly, odd_trace, read, written
 
 every_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
@@ -315,3 +315,11 @@ def test_a_trace_loads_the_same_however_it_is_passed_around(tmp_path):
         trace = pv.load(path, strict=True)
         assert_frame_equal(trace.events, expected.events)
         assert trace.meta["origin_ns"] == expected.meta["origin_ns"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_values_of_the_wrong_type_or_size_raise_only_trace_error(seed):
+    with contextlib.suppress(pv.TraceError):
+        events = load_quietly(odd_trace(random.Random(seed))).events
+        assert events["start_ns"].is_monotonic_increasing
+        assert ((events["self_ns"] >= 0) & (events["self_ns"] <= events["dur_ns"])).all()

@@ -116,7 +116,7 @@ def test_a_number_too_long_for_python_is_no_crash():
 REPEATS = {
     "objects in arguments": lambda n: EVENT + b',"args":[' + b'{"a":1},' * 20 * n + b"{}]}",
     "damaged events": lambda n: (EVENT + b',"args":{"a":inf}},') * n + EVENT + b"}",
-    "events that never close": lambda n: (EVENT + b',"args":[') * n,
+    "events that never close": lambda n: (EVENT + b',"id":inf,"args":[') * n,
     "strings that never close": lambda n: b'{"ph":"X"x' * n,
     "quotes": lambda n: EVENT + b',"args":[' + b'"a"b",' * n + b"1]}",
 }
