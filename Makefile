@@ -5,7 +5,7 @@ ENV := .venv/.installed
 NODE := node_modules/.installed
 
 .PHONY: lab test check format examples counts aliases screenshots browser
-.PHONY: bench-recording bench-verdicts binder install-check
+.PHONY: bench bench-recording bench-verdicts bench-ranks fuzz binder install-check
 
 lab: $(ENV)
 	$(BIN)/jupyter lab notebooks/01-tour.ipynb
@@ -35,6 +35,22 @@ counts: $(ENV)
 
 aliases: $(ENV)
 	$(BIN)/python scripts/generate_aliases.py
+
+# HolisticTraceAnalysis pins other versions of pandas, so it has an environment of its own.
+bench: $(ENV) browser .venv/hta/bin/python
+	$(BIN)/python -m benchmarks.speed --hta .venv/hta/bin/python $(ARGS)
+
+.venv/hta/bin/python:
+	$(PYTHON) -m venv .venv/hta
+	.venv/hta/bin/python -m pip install --quiet HolisticTraceAnalysis
+
+bench-ranks: $(ENV)
+	$(BIN)/python -m benchmarks.ranks $(ARGS)
+
+# ARGS names a reader, as scripts/fuzz.py lists them, and then libFuzzer's options.
+fuzz: $(ENV)
+	$(BIN)/python -m pip install --quiet atheris
+	$(BIN)/python -m scripts.fuzz $(or $(ARGS),events -max_total_time=300)
 
 bench-recording: $(ENV)
 	$(BIN)/python -m benchmarks.recording $(ARGS)

@@ -1,6 +1,5 @@
 """How fast bytes moved, in copies and in collectives."""
 
-import json
 import re
 from math import prod
 from typing import Any
@@ -12,6 +11,7 @@ import pandas as pd
 from profviz.analysis.efficiency import rate
 from profviz.analysis.steps import mean_step
 from profviz.analysis.wall import is_collective
+from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask, group_numbers, nullable, sum_by, take
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
@@ -134,9 +134,7 @@ def _collectives(tables: Tables, sources: Ints, time_ns: Ints, texts: list[bytes
 
 def _describe(sources: tuple[tuple[Any, ...], ...]) -> tuple[str, int, int]:
     """The name, group size and bytes of a collective, from its kernel and the ops around its launch."""
-    parsed = [
-        (key, *(json.loads(text.decode(errors="replace")) for text in texts)) for key, *texts in sources
-    ]
+    parsed = [(key, *(parse_json(text) for text in texts)) for key, *texts in sources]
     for _, name, dtype, sent, received, group_size, _, _ in parsed:
         if isinstance(name, str):
             count = max(_number(sent), _number(received))

@@ -182,7 +182,7 @@ class Inspector:
         calls, gap = calls[drained], gap[drained]
         waits = pd.DataFrame({"gap": gap, "row": calls, "ns": self._dur_ns[calls]})
         waits = waits.sort_values("ns").groupby("gap").agg({"row": "last", "ns": "sum"})
-        costs = np.minimum(waits["ns"], gaps["dur_ns"].to_numpy()[waits.index]).to_numpy()
+        costs = np.minimum(waits["ns"].to_numpy(), gaps["dur_ns"].to_numpy()[waits.index])
         outermost = nearest(tables.parent, is_op & (nearest_above(tables.parent, is_op) < 0))[waits["row"]]
         yield self._finding("blocking_sync", np.where(outermost >= 0, outermost, waits["row"]), costs)
 

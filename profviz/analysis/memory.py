@@ -60,10 +60,11 @@ def memory_peak_frame(tables: Tables) -> pd.DataFrame:
     for (worker, device), records in tables.memory.groupby(["worker", "device"], observed=True):
         own = blocks[(blocks["worker"] == worker) & (blocks["device"] == device)]
         level = level_of(records, own)
-        peak = records.index[level.argmax()]
+        peak = int(records.index[int(level.argmax())])
         alive = own[(own["made"] <= peak) & (own["freed"] > peak)]
-        names = [alive["module"].astype("str").fillna(NO_MODULE), alive["phase"].astype("str")]
-        part = alive["bytes"].groupby(names).agg(bytes="sum", allocations="size").reset_index()
+        alive = alive.astype({"module": "str", "phase": "str"}).fillna({"module": NO_MODULE})
+        groups = alive.groupby(["module", "phase"], as_index=False)
+        part = groups.agg(bytes=("bytes", "sum"), allocations=("bytes", "size"))
         if earlier := level.max() - part["bytes"].sum():
             part = pd.concat([part, pd.DataFrame({"module": [EARLIER], "bytes": [earlier]})])
         part = part.assign(device=device, worker=worker, peak_ns=records["start_ns"][peak])

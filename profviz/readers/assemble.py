@@ -12,7 +12,7 @@ from profviz.readers.dialects import LEGACY_DEVICE, Lane, id_text, lanes_of, mem
 from profviz.readers.pairs import join_halves
 from profviz.readers.records import Interner, Records, Track
 from profviz.readers.remote_ops import link_legacy_rpc
-from profviz.tables.args import ArgsStore
+from profviz.tables.args import ArgsStore, parse_json
 from profviz.tables.arrays import Array, Ints, Mask, categorical, group_numbers, mask_of
 from profviz.tables.errors import TraceError
 from profviz.tables.keys import key_of
@@ -175,7 +175,7 @@ def _events_frame(
 
 def _shapes_text(raw: bytes) -> str | None:
     """Shapes as torch prints them, whatever the file's white space."""
-    shapes = json.loads(raw.decode(errors="replace")) if raw else None
+    shapes = parse_json(raw) if raw else None
     return None if not shapes else shapes if isinstance(shapes, str) else json.dumps(shapes)
 
 

@@ -1,7 +1,6 @@
 """Read a Chrome-format trace: every Kineto and legacy torch export, and those of other tools."""
 
 import hashlib
-import json
 from enum import IntEnum
 from itertools import compress
 
@@ -14,6 +13,7 @@ from profviz.readers.dialects import ARROW_CATS, id_text
 from profviz.readers.json_events import CHUNK_BYTES, Event, EventStream
 from profviz.readers.records import Records, Track
 from profviz.readers.stream import ByteStream
+from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables
@@ -113,7 +113,7 @@ def _add_batch(records: Records, batch: list[Event], track: Ints, role: Ints) ->
 
 
 def _add_label(records: Records, event: Event) -> None:
-    args = json.loads(bytes(event.args).decode(errors="replace"))
+    args = parse_json(bytes(event.args))
     if isinstance(args, dict) and isinstance(label := args.get("name", args.get("labels")), str):
         thread = id_text(event.tid) if event.name == "thread_name" else ""
         records.labels[str(event.name), id_text(event.pid), thread].add(label.strip())

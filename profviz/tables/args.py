@@ -20,6 +20,13 @@ _CODEC = pa.Codec("zstd", compression_level=1)
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
+def parse_json(text: bytes) -> Any:
+    """Python refuses to read an integer of thousands of digits, so a long one stays text."""
+    return json.loads(
+        text.decode(errors="replace"), parse_int=lambda digits: int(digits) if len(digits) < 100 else digits
+    )
+
+
 @dataclass(frozen=True)
 class ArgsBlock:
     """A JSON array with the arguments of `rows` consecutive events."""
@@ -63,7 +70,7 @@ class ArgsStore:
         return ArgsStore(ArgsBlock.pack(b"[" + b",".join(texts) + b"]", len(texts)) for texts in batches)
 
     def get(self, row: int) -> dict[str, Any]:
-        value = json.loads(self.texts(np.array([row]))[0].decode(errors="replace"))
+        value = parse_json(self.texts(np.array([row]))[0])
         if value is None:
             return {}
         return value if isinstance(value, dict) else {"value": value}

@@ -13,7 +13,7 @@ def format_bytes(count: float) -> str:
 
 def format_share(part: float, whole: float) -> str:
     """A percentage that never rounds something to nothing."""
-    percent = 100 * part / whole if whole else 0.0
+    percent = 100.0 * part / whole if whole else 0.0
     if 0 < percent < 0.1:
         return "<0.1%"
     return f"{percent:.1f}%" if 0 < percent < 9.95 else f"{percent:.0f}%"

@@ -39,10 +39,10 @@ def memory_figure(tables: Tables, by: str, device: str | None) -> go.Figure:
     if by == "phase":
         layers = {phase: (own[own["phase"] == phase], colours[0]) for phase, colours in PHASE_COLOURS.items()}
     else:
-        peak = records.index[level.argmax()]
+        peak = int(records.index[int(level.argmax())])
         paths = own["module"].astype("str").fillna(NO_MODULE)
-        alive = own["bytes"][(own["made"] <= peak) & (own["freed"] > peak)].groupby(paths).sum()
-        top = alive.nlargest(_TOP_MODULES).index
+        alive = own.loc[(own["made"] <= peak) & (own["freed"] > peak), "bytes"].groupby(paths).sum()
+        top = alive.nlargest(_TOP_MODULES).index.tolist()
         hues = zip(top, PHASE_COLOURS.values(), strict=False)
         layers = {module_label(path, 3): (own[paths == path], colours[0]) for path, colours in hues}
         layers["the rest"] = (own[~paths.isin(top)], _GREY)

@@ -31,7 +31,8 @@ def test_an_exported_notebook_works_from_disk(browser, tmp_path):
     notebook = write_notebook(
         tmp_path / "study.ipynb",
         new_markdown_cell(prose, attachments=pasted),
-        "import ipywidgets, plotly.graph_objects as go, profviz as pv\ntrace = pv.example().select(steps=2)\ntrace",
+        "import ipywidgets, plotly.graph_objects as go, profviz as pv\n"
+        "trace = pv.example().select(steps=2)\ntrace",
         "trace.plot.steps()",
         f"go.Figure(go.Bar(y=[1, 2])).show()\nprint({HOSTILE!r}, open('a dot.svg').read(4))",
         "change = pv.diff(trace, trace.select(phase='backward'))\n"

@@ -1,6 +1,5 @@
 """One rank's calls of collectives: NCCL and RCCL kernels, and gloo's spans on the host."""
 
-import json
 import math
 import re
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.wall import is_collective
+from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask, take
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
@@ -77,7 +77,7 @@ def collective_calls(tables: Tables) -> pd.DataFrame:
 
 def _args(tables: Tables, rows: Ints) -> list[dict[str, Any]]:
     texts = tables.args.texts(take(tables.column("args_row"), rows))
-    values = (json.loads(text.decode(errors="replace")) for text in texts)
+    values = (parse_json(text) for text in texts)
     return [value if isinstance(value, dict) else {} for value in values]
 
 
