@@ -1,6 +1,7 @@
 """Allocations with their lifetimes, and what was alive at each device's peak."""
 
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ def lifetimes(tables: Tables) -> pd.DataFrame:
     rows, freed = allocating_rows(tables)[made], _frees(memory)[made]
     times = memory["start_ns"].to_numpy()
 
-    def of_event(column: str) -> "pd.api.extensions.ExtensionArray":
+    def of_event(column: str) -> Any:
         return tables.events[column].array.take(rows, allow_fill=True)
 
     return pd.DataFrame(
@@ -67,7 +68,7 @@ def memory_peak_frame(tables: Tables) -> pd.DataFrame:
         part = groups.agg(bytes=("bytes", "sum"), allocations=("bytes", "size"))
         if earlier := level.max() - part["bytes"].sum():
             part = pd.concat([part, pd.DataFrame({"module": [EARLIER], "bytes": [earlier]})])
-        part = part.assign(device=device, worker=worker, peak_ns=records["start_ns"][peak])
+        part = part.assign(device=str(device), worker=str(worker), peak_ns=records["start_ns"][peak])
         parts.append(part.astype(_PEAK_COLUMNS).sort_values("bytes", ascending=False, kind="stable"))
     return pd.concat(parts, ignore_index=True)
 
