@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/.installed
 NODE := node_modules/.installed
+# The environment's modules are compiled on first use, and must then stay compiled.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test check format examples counts aliases screenshots browser
 .PHONY: bench bench-recording bench-verdicts bench-ranks fuzz binder install-check
@@ -11,7 +13,7 @@ lab: $(ENV)
 	$(BIN)/jupyter lab notebooks/01-tour.ipynb
 
 test: $(ENV) browser
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 check: $(ENV) $(NODE)
 	$(BIN)/ruff check
@@ -71,9 +73,10 @@ screenshots: $(ENV) browser
 browser: $(ENV)
 	@sh scripts/install_browser.sh $(BIN)/python
 
+# Compiling every module of torch would take longer than the rest of the installation.
 $(ENV): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	$(BIN)/python -m pip install --quiet --no-compile -r requirements-dev.txt
 	touch $@
 
 $(NODE): package.json package-lock.json

@@ -37,7 +37,13 @@ def nest(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints, leaves: Mask | No
     for members in split_by(lane, rows):
         ends = end_ns[members]
         reach = np.where(can_hold[members], ends, np.iinfo(np.int64).min)
-        parent[members] = take(members, _previous_reaching(reach, ends))
+        # Later spans search past a leaf, so it may only skip what ended before it began.
+        found = _previous_reaching(reach, np.where(can_hold[members], ends, start_ns[members]))
+        short = np.flatnonzero(~can_hold[members])
+        holder = found.copy()
+        while len(short := short[(holder[short] >= 0) & (reach[holder[short]] < ends[short])]):
+            holder[short] = found[holder[short]]
+        parent[members] = take(members, holder)
     return parent
 
 

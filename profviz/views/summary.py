@@ -67,6 +67,12 @@ def headline(tables: Tables) -> str:
 
 
 def sentences(tables: Tables) -> list[str]:
+    if sentences not in tables.memo:
+        tables.memo[sentences] = _sentences(tables)
+    return list(tables.memo[sentences])
+
+
+def _sentences(tables: Tables) -> list[str]:
     if len(tables) == 0:
         return ["The trace has no events."]
     each = " a step" if len(tables.steps) else ""

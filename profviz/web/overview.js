@@ -25,10 +25,9 @@ export class OverviewView {
 
   async sync() {
     const { shell } = this;
-    const data = await this.#data.get(null, () => shell.ask("overview", {}));
-    await this.#drawing.get([shell.search, shell.theme.isDark], () => this.#draw(data));
-    // They take longest to work out, so the rest is shown without waiting for them.
-    if (!this.#hasAsked) shell.attempt(this.#loadFindings());
+    const data = await this.#data.get(null, () => shell.ask(shell.info.isLarge ? "preview" : "overview", {}));
+    await this.#drawing.get([shell.search, shell.theme.isDark, data.sentences], () => this.#draw(data));
+    if (!this.#hasAsked) shell.attempt(this.#loadRest());
     this.#hasAsked = true;
     if (!shell.search) return;
     const names = [...data.modules.paths, ...data.ops.names, ...(data.kernels?.names ?? [])];
@@ -63,7 +62,12 @@ export class OverviewView {
     );
   }
 
-  async #loadFindings() {
+  /** What takes long to work out comes after the first picture. */
+  async #loadRest() {
+    if (this.shell.info.isLarge) {
+      this.#data.value = await this.shell.ask("overview", {});
+      this.shell.sync();
+    }
     const { findings } = await this.shell.ask("findings", {});
     const buttons = findings.map(({ message, ids }) => {
       const onclick = () => this.#open({ by: "events", ids: [...ids] }, "timeline");

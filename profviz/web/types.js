@@ -23,6 +23,7 @@
  * @property {boolean} hasDevice
  * @property {boolean} hasMemory
  * @property {boolean} isCut Whether a report holds the events of only part of the trace.
+ * @property {boolean} isLarge Whether to ask for a preview before the overview.
  * @property {boolean} hasModules
  * @property {boolean} hasCauses Whether there is remote work, or a callback.
  * @property {boolean} hasPhases
@@ -170,6 +171,7 @@
  * @typedef {object} Queries
  * @property {[{}, Info]} info
  * @property {[{}, Overview]} overview
+ * @property {[{}, Overview]} preview
  * @property {[{}, { findings: { message: string, ids: Int32Array }[] }]} findings
  * @property {[FlameOptions, FlameTree]} flame
  * @property {[FlameOptions, { marked: Uint8Array }]} flame_marks

@@ -18,6 +18,7 @@ from playwright.sync_api import expect, sync_playwright
 TIMEOUT_MS = 90_000
 expect.set_options(timeout=TIMEOUT_MS // 3)
 
+_LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 _EXECUTE = """async (code) => {
   const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({ code });
   let text = "";
@@ -36,7 +37,11 @@ _KERNEL_IS_IDLE = """() => {
 def chromium():
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, ignore_default_args=["--hide-scrollbars"])
+        browser = playwright.chromium.launch(
+            executable_path=path,
+            ignore_default_args=["--hide-scrollbars"],
+            args=[_LOOPBACK_ONLY, "--disable-gpu"],
+        )
         try:
             yield browser
         finally:
@@ -120,9 +125,6 @@ class Notebook:
         self.page = browser.new_page(viewport={"width": width, "height": 1200}, device_scale_factor=scale)
         self.page.set_default_timeout(TIMEOUT_MS)
         self.page.emulate_media(reduced_motion="reduce")
-        self.page.route(
-            lambda url: url.startswith("http") and "//127.0.0.1:" not in url, lambda route: route.abort()
-        )
         self.errors = []
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
         self.page.goto(url_of(name))
@@ -213,6 +215,9 @@ class View:
             """(canvas, [title, [acrossPx, downPx]]) => {
               const box = canvas.getBoundingClientRect();
               const tip = canvas.closest(".pv").querySelector(".pv-tooltip");
+              // Laying the tooltip out at every point would take most of a test's time.
+              tip.style.display = "none";
+              setTimeout(() => tip.style.removeProperty("display"));
               for (let y = 5; y < box.height; y += downPx) {
                 for (let x = box.width - 12; x > 0; x -= acrossPx) {
                   const place = { clientX: box.x + x, clientY: box.y + y };

@@ -179,3 +179,16 @@ def test_the_timeline_has_a_memory_track(notebook):
     view = notebook.show("run.trace.show.timeline()")
     view.find("cpu memory", view.stage.get_by_label("Memory"))
     expect(view.tooltip).to_contain_text("allocated4.00 MB")
+
+
+def test_a_large_traces_overview_goes_from_one_step_to_the_whole(notebook):
+    notebook.run(
+        "from profviz.views.queries import overview\nusual, overview.LARGE_EVENTS = overview.LARGE_EVENTS, 9000"
+    )
+    try:
+        assert "step 4 alone" in notebook.value("pv.example()._repr_mimebundle_()[0]['text/plain']")
+        view = notebook.show("pv.example().show()")
+        expect(view.stage).to_contain_text("on average")
+        expect(view.stage).not_to_contain_text("alone")
+    finally:
+        notebook.run("overview.LARGE_EVENTS = usual")

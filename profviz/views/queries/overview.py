@@ -7,7 +7,8 @@ from profviz.analysis.fallbacks import fallback_rows, fallbacks_frame
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.steps import steps_frame, working_steps
 from profviz.analysis.visible import lane_names
-from profviz.tables.arrays import Ints
+from profviz.tables.arrays import Ints, mask_of
+from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
 from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import PHASES, Kind, Phase
@@ -19,6 +20,9 @@ from profviz.views.queries import ops
 from profviz.views.wire import Answer, floats
 
 _TOP = 8
+LARGE_EVENTS = 200_000
+"""Above this, the overview starts with a part of the trace."""
+_PREVIEW_EVENTS = 50_000
 
 
 def info(tables: Tables) -> Answer:
@@ -39,6 +43,7 @@ def info(tables: Tables) -> Answer:
         "hasDevice": tables.is_work.any(),
         "hasMemory": len(tables.memory) > 0,
         "isCut": False,
+        "isLarge": len(tables) > LARGE_EVENTS,
         "hasModules": bool(tables.texts("module")),
         "hasCauses": (tables.is_host & (tables.cause >= 0)).any(),
         "hasPhases": (tables.column("phase") != Phase.OTHER).any(),
@@ -80,6 +85,25 @@ def overview(tables: Tables) -> Answer:
             if kind not in summary.CAVEAT_NOTES
         ],
     }
+
+
+def preview(tables: Tables) -> tuple[Tables, list[str]]:
+    """A typical step, or the start of a trace that has none, and sentences that say so."""
+    if preview not in tables.memo:
+        step = typical_step(tables)
+        rows = np.arange(len(tables)) if step is None else np.flatnonzero(tables.column("step") == step)
+        is_whole_step = step is not None and len(rows) <= LARGE_EVENTS
+        part = narrow(tables, mask_of(rows if is_whole_step else rows[:_PREVIEW_EVENTS], len(tables)))
+        what = f"step {step}" if is_whole_step else f"{len(part):,} of its events"
+        first = f"The trace has {summary.headline(tables)}. What follows is of {what} alone."
+        tables.memo[preview] = part, [first, *summary.sentences(part)[1:]]
+    found: tuple[Tables, list[str]] = tables.memo[preview]
+    return found
+
+
+def first_look(tables: Tables) -> Answer:
+    part, lines = preview(tables)
+    return overview(part) | {"sentences": [lines[0], "The whole is being summed."]}
 
 
 def findings(tables: Tables) -> Answer:

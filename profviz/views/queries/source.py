@@ -8,16 +8,14 @@ import numpy as np
 from profviz.analysis.relations import Relations
 from profviz.analysis.selecting import in_module
 from profviz.tables.arrays import Ints
-from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
 from profviz.views.queries import details, links, ops, overview
 from profviz.views.queries.flame import FlameQueries
 from profviz.views.queries.timeline import TimelineQueries, timeline_memory
-from profviz.views.summary import summarize
+from profviz.views.summary import as_summary, summarize
 from profviz.views.svg import flame_svg
 from profviz.views.wire import Answer
 
-_MAX_STILL_EVENTS = 100_000
 TABS = ["overview", "flame", "timeline", "links", "ops"]
 DEFAULT_FLAME = {"layout": "top-down", "python": "user", "metric": "host", "step": None, "lane": None}
 
@@ -36,6 +34,7 @@ class TraceSource:
         self._queries: dict[str, Callable[..., Answer]] = {
             "info": lambda: overview.info(tables),
             "overview": lambda: overview.overview(tables),
+            "preview": lambda: overview.first_look(tables),
             "findings": lambda: overview.findings(tables),
             "flame": flame.tree,
             "flame_marks": lambda **view: flame.marks(self.selection, **view),
@@ -65,15 +64,15 @@ class TraceSource:
         return self._queries[query](**params)
 
     def still(self, options: dict[str, Any]) -> tuple[str, str]:
-        text, view = summarize(self.tables), DEFAULT_FLAME | options.get("flame", {})
-        if len(self.tables) > _MAX_STILL_EVENTS:
+        view = DEFAULT_FLAME | options.get("flame", {})
+        if len(self.tables) <= overview.LARGE_EVENTS:
+            text, flame = summarize(self.tables), self.flame
+        else:
             # The live view must not wait for a picture that it will replace.
-            step = overview.typical_step(self.tables) if view["step"] is None else view["step"]
-            keep = self.tables.column("step") == (-1 if step is None else step)
-            part = TraceSource(narrow(self.tables, keep & (np.cumsum(keep) <= _MAX_STILL_EVENTS)))
-            caption = [*text.splitlines()[:2], "A part of the trace:" if step is None else f"Step {step}:"]
-            return text, flame_svg(part.flame.tree(**view | {"lane": None}), view["metric"], caption)
-        return text, flame_svg(self.flame.tree(**view), view["metric"], text.splitlines()[:2])
+            part, lines = overview.preview(self.tables)
+            text, flame = as_summary(lines), TraceSource(part).flame
+            view |= {"step": None, "lane": None}
+        return text, flame_svg(flame.tree(**view), view["metric"], text.splitlines()[:2])
 
     def pick(self, by: str, **params: Any) -> Ints:
         """The rows that a click means."""

@@ -28,7 +28,7 @@ from profviz.views.report.embedding import view_html
 from profviz.views.report.fragments import CONTENT_POLICY, data_html, figure_html, page_scripts
 from profviz.views.report.packing import map_texts, pack
 from profviz.views.report.redaction import redactor
-from profviz.views.summary import headline
+from profviz.views.summary import headline, summarize
 
 Clean = Callable[[str], str] | None
 
@@ -54,8 +54,7 @@ def trace_page(tables: Tables, title: str, redact: bool, max_events: int | None)
         "kernels": kernels_frame(tables),
     }
     view = view_html(source, {"kind": source.kind, "tabs": TABS, "options": {}}, clean, max_events)
-    summary = source.still({})[0]
-    return page(title, headline(tables), summary, view, clean, charts, frames, tables.meta)
+    return page(title, headline(tables), summarize(tables), view, clean, charts, frames, tables.meta)
 
 
 def diff_page(comparison: Comparison, title: str, redact: bool) -> str:

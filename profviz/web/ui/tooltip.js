@@ -7,6 +7,7 @@ const MAX_NAME_LENGTH = 360;
 
 export class Tooltip {
   element = el("div", { className: "pv-tooltip", hidden: true, role: "tooltip" });
+  #shown = "";
 
   /**
    * @param {Tip | null} tip
@@ -14,17 +15,10 @@ export class Tooltip {
    */
   show(tip, pointer) {
     const { element } = this;
-    element.hidden = tip === null;
-    if (tip === null || element.parentElement === null) return;
-    const name = tip.name === tip.title ? "" : (tip.name ?? "");
-    fill(
-      element,
-      el("strong", {}, tip.title),
-      name &&
-        el("div", "pv-name", name.length > MAX_NAME_LENGTH ? `${name.slice(0, MAX_NAME_LENGTH)}…` : name),
-      pairs(tip.rows.filter((row) => row !== false)),
-      tip.hint && el("div", "pv-muted", tip.hint),
-    );
+    if (tip === null || element.parentElement === null) return this.hide();
+    // Each change of the page's structure makes JupyterLab's styles be worked out again.
+    if (element.hidden) element.hidden = false;
+    if (JSON.stringify(tip) !== this.#shown) this.#write(tip);
     // It stays inside the explorer, since the notebook clips whatever leaves a cell's output.
     const room = element.parentElement.getBoundingClientRect();
     /** @type {(atPx: number, sizePx: number, roomPx: number) => string} */
@@ -35,7 +29,21 @@ export class Tooltip {
   }
 
   hide() {
-    this.element.hidden = true;
+    if (!this.element.hidden) this.element.hidden = true;
+  }
+
+  /** @param {Tip} tip */
+  #write(tip) {
+    this.#shown = JSON.stringify(tip);
+    const name = tip.name === tip.title ? "" : (tip.name ?? "");
+    fill(
+      this.element,
+      el("strong", {}, tip.title),
+      name &&
+        el("div", "pv-name", name.length > MAX_NAME_LENGTH ? `${name.slice(0, MAX_NAME_LENGTH)}…` : name),
+      pairs(tip.rows.filter((row) => row !== false)),
+      tip.hint && el("div", "pv-muted", tip.hint),
+    );
   }
 }
 

@@ -14,7 +14,7 @@ GROUPINGS = ["op", "module", "phase", "kernel", "shapes", "path"]
 
 
 def one_sided(table):
-    return {name: verdict for name, verdict in decided(table).items() if verdict in ("added", "removed")}
+    return decided(table[table["verdict"].isin(["added", "removed"])])
 
 
 def test_every_table_sums_to_the_change_of_its_whole():
