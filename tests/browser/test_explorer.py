@@ -183,7 +183,8 @@ def test_the_timeline_has_a_memory_track(notebook):
 
 def test_a_large_traces_overview_goes_from_one_step_to_the_whole(notebook):
     notebook.run(
-        "from profviz.views.queries import overview\nusual, overview.LARGE_EVENTS = overview.LARGE_EVENTS, 9000"
+        "from profviz.views.queries import overview\n"
+        "usual, overview.LARGE_EVENTS = overview.LARGE_EVENTS, 9000"
     )
     try:
         assert "step 4 alone" in notebook.value("pv.example()._repr_mimebundle_()[0]['text/plain']")
