@@ -38,7 +38,7 @@ def trace_data(
     tables = source.tables
     keep, steps, remark = _kept(tables, max_events)
     part = tables if keep.all() else narrow(tables, keep)
-    info = source.answer("info", {}) | {"isLarge": False}
+    info: Answer = source.answer("info", {}) | {"isLarge": False}
     if remark:
         info |= {
             "caveat": " ".join(filter(None, (info["caveat"], remark))),
