@@ -78,7 +78,7 @@ class Relations:
     def causes(self, rows: Ints) -> Ints:
         """The calls that led to the remote work or callbacks in which the rows ran."""
         tables = self._tables
-        outermost = self._closest(rows[tables.is_host[rows]], tables.cause >= 0)
+        outermost = closest(tables.parent, tables.cause >= 0, rows[tables.is_host[rows]])
         return _distinct(take(tables.cause, outermost))
 
     def forwards(self, rows: Ints) -> Ints:
@@ -96,7 +96,7 @@ class Relations:
         """The module calls that the events ran in, or whose backward they are."""
         tables = self._tables
         origins = np.concatenate([self.on_host(rows), self.forwards(rows)])
-        calls = _distinct(self._closest(origins, tables.column("is_module")))
+        calls = _distinct(closest(tables.parent, tables.column("is_module"), origins))
         module = tables.column("module")
         matching: Ints = calls[np.isin(module[calls], module[rows])]
         return matching
@@ -117,11 +117,8 @@ class Relations:
     def _touching(self, rows: Ints, ends: Ints) -> Mask:
         """Which `ends` are held by the rows, or are the closest one around a row."""
         size, rows = len(self._tables), self.on_host(rows)
-        touched = self.inside(rows) | mask_of(self._closest(rows, mask_of(ends, size)), size)
+        touched = self.inside(rows) | mask_of(closest(self._tables.parent, mask_of(ends, size), rows), size)
         return touched[ends]
-
-    def _closest(self, rows: Ints, marked: Mask) -> Ints:
-        return closest(self._tables.parent, marked, rows)
 
 
 def _distinct(rows: Ints) -> Ints:

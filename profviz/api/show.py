@@ -6,11 +6,11 @@ from profviz.analysis.selecting import selected_rows
 from profviz.analysis.visible import lane_of_thread
 from profviz.api.checks import one_of
 from profviz.tables.model import Tables
+from profviz.views.queries import TABS
 
 if TYPE_CHECKING:
     from profviz.views.widget import Explorer
 
-_TABS = ["overview", "flame", "timeline", "links", "ops"]
 _LAYOUTS = {"stack": "top-down", "module": "modules", "cause": "causes"}
 
 
@@ -30,7 +30,7 @@ class Show:
 
         >>> explorer = trace.show("timeline")
         """
-        return self._widget(_TABS, tab=one_of("tab", tab, _TABS))
+        return self._widget(TABS, tab=one_of("tab", tab, TABS))
 
     def overview(self) -> "Explorer":
         """Where a step's time goes, the top modules and ops, and the trace's notes.
@@ -111,7 +111,7 @@ class Show:
         return Explorer(self._tables, tabs, options)
 
     def __repr__(self) -> str:
-        return f"Call trace.show(), or one of {', '.join(f'trace.show.{tab}()' for tab in _TABS)}."
+        return f"Call trace.show(), or one of {', '.join(f'trace.show.{tab}()' for tab in TABS)}."
 
 
 def _python_frames(python: bool | str) -> str:

@@ -16,7 +16,6 @@ from profviz.views.summary import as_summary, summarize
 from profviz.views.svg import flame_svg
 from profviz.views.wire import Answer
 
-TABS = ["overview", "flame", "timeline", "links", "ops"]
 DEFAULT_FLAME = {"layout": "top-down", "python": "user", "metric": "host", "step": None, "lane": None}
 
 

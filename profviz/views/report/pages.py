@@ -21,9 +21,10 @@ from profviz.views.counts_summary import counts_headline
 from profviz.views.diff_figures import waterfall_figure
 from profviz.views.findings import findings_frame
 from profviz.views.memory_figure import memory_figure
+from profviz.views.queries import TABS
 from profviz.views.queries.counts import CountsSource
 from profviz.views.queries.diff import DiffSource
-from profviz.views.queries.source import TABS, TraceSource
+from profviz.views.queries.source import TraceSource
 from profviz.views.report.embedding import view_html
 from profviz.views.report.fragments import CONTENT_POLICY, data_html, figure_html, page_scripts
 from profviz.views.report.packing import map_texts, pack
