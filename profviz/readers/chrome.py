@@ -10,7 +10,8 @@ import numpy as np
 from profviz.readers import clock
 from profviz.readers.assemble import assemble
 from profviz.readers.dialects import ARROW_CATS, id_text
-from profviz.readers.json_events import CHUNK_BYTES, Event, EventStream
+from profviz.readers.event import Event, is_whole_span
+from profviz.readers.json_events import CHUNKING, Chunking, EventStream
 from profviz.readers.records import Records, Track
 from profviz.readers.stream import ByteStream
 from profviz.tables.args import parse_json
@@ -34,15 +35,25 @@ class _Role(IntEnum):
     UNKNOWN = 6
 
 
-def read_chrome(stream: ByteStream, *, strict: bool = False, chunk_bytes: int = CHUNK_BYTES) -> Tables:
-    events = EventStream(stream, strict=strict, chunk_bytes=chunk_bytes)
+def read_chrome(stream: ByteStream, *, strict: bool = False, chunking: Chunking = CHUNKING) -> Tables:
+    events = EventStream(stream, strict=strict, chunking=chunking)
     records = Records()
     roles: list[_Role] = []
-    for batch in events:
+
+    def tracks_and_roles(batch: list[Event]) -> tuple[Ints, Ints]:
         track = records.tracks.number([(event.ph, event.cat, event.pid, event.tid) for event in batch])
         if len(roles) < len(records.tracks):
-            roles += [_role(Track(*new)) for new in records.tracks.values()[len(roles) :]]
-        _add_batch(records, batch, track, np.array(roles, dtype=np.int8)[track])
+            roles.extend(_role(Track(*new)) for new in records.tracks.values()[len(roles) :])
+        return track, np.array(roles, dtype=np.int8)[track]
+
+    for batch in events:
+        # Even a file without events must add one batch, which gives the tables their columns.
+        if batch.events or batch.spans is None:
+            _add_batch(records, batch.events, *tracks_and_roles(batch.events))
+        if batch.spans:
+            heads, head, args, times = batch.spans
+            track, name = tracks_and_roles(heads)[0], records.names.number([event.name for event in heads])
+            records.add_numbered_spans(args, track=track[head], name=name[head], **times)
     if roles and all(role == _Role.UNKNOWN for role in roles):
         raise TraceError(
             f'{stream.name} is not a trace: it is JSON, but its records have no "ph" field. '
@@ -59,8 +70,7 @@ def _role(track: Track) -> _Role:
         return _Role.SKIP
     if track.ph in ("s", "t", "f"):
         return _Role.ARROW if track.cat in ARROW_CATS and track.ph != "t" else _Role.SKIP
-    # torch's Python exporter writes allocations as long X events.
-    if track.ph == "X" and track.cat != "cpu_instant_event":
+    if is_whole_span(track.ph, track.cat):
         return _Role.WHOLE
     if track.ph in ("B", "E", "b", "e", "S", "F"):
         return _Role.HALF

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from profviz.tables.arrays import Ints
+from profviz.tables.arrays import Array, Ints, Mask
 
 ABSENT = np.iinfo(np.int64).min
 INVALID = ABSENT + 1
@@ -21,6 +21,8 @@ LONGEST_NS = 30 * 24 * 3600 * 10**9
 
 # Leaves room to add a base time and a duration without overflow.
 _LIMIT_NS = 2**62
+_MAX_DIGITS = 16
+_POWERS = 10 ** np.arange(_MAX_DIGITS, dtype=np.int64)
 _CONTEXT = Context(prec=60, rounding=ROUND_HALF_EVEN)
 _NANOSECOND = Decimal("0.001")
 
@@ -34,9 +36,15 @@ def json_array(texts: Sequence[Any]) -> bytes:
 
 def parse_microseconds(texts: Sequence[Any]) -> tuple[Ints, Ints]:
     """Nanoseconds (or ABSENT, or INVALID) for JSON numbers or strings, and their counts of decimals."""
+    if not texts:
+        return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int8)
     joined = json_array(texts)[1:-1].replace(b'"', b"")
-    if (regular := _parse_regular(joined, len(texts))) is not None:
-        return regular
+    characters = np.frombuffer(joined + b",", dtype=np.uint8)
+    ends = np.flatnonzero(characters == ord(","))
+    if len(ends) == len(texts):
+        ns, decimals, is_plain = parse_plain(characters, np.append(0, ends[:-1] + 1), ends)
+        if is_plain.all():
+            return ns, decimals
     try:
         strings = pc.split_pattern(pa.array([joined], pa.binary()).cast(pa.string()), ",").flatten()
         words = np.frombuffer(strings.cast(pa.decimal128(30, 3)).buffers()[1], dtype=np.int64)
@@ -53,31 +61,28 @@ def parse_microseconds(texts: Sequence[Any]) -> tuple[Ints, Ints]:
     return values, np.full(len(texts), 4, dtype=np.int8)
 
 
-def _parse_regular(joined: bytes, count: int) -> tuple[Ints, Ints] | None:
-    """Kineto writes three decimals on every number, or on none. Those are integers once the point is gone."""
-    if joined.translate(None, b"0123456789.,") or not joined:
-        return None
-    characters = np.frombuffer(joined, dtype=np.uint8)
-    ends = np.append(np.flatnonzero(characters == ord(",")), len(joined))
-    points = joined.count(b".")
-    if (
-        len(ends) != count
-        or points not in (0, count)
-        or np.diff(ends, prepend=-1).min() < (6 if points else 2)
-    ):
-        return None
-    if points and not (characters[ends - 4] == ord(".")).all():
-        return None
-    removed = np.arange(count) + (np.arange(1, count + 1) if points else 0)
-    buffers = [None, pa.py_buffer(np.append(0, ends - removed)), pa.py_buffer(joined.translate(None, b".,"))]
-    try:
-        values = pa.Array.from_buffers(pa.large_string(), count, buffers).cast(pa.int64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
-    scale = 1 if points else 1000
-    return np.where(values < _LIMIT_NS // scale, values * scale, INVALID), np.full(
-        count, 3 * bool(points), np.int8
-    )
+def parse_plain(characters: Array, starts: Ints, ends: Ints) -> tuple[Ints, Ints, Mask]:
+    """Nanoseconds, counts of decimals, and which texts are plain: unsigned, with at most three decimals."""
+    decimals = np.zeros(len(starts), dtype=np.int8)
+    for count in (1, 2, 3):
+        at = ends - count - 1
+        decimals[(characters.take(at, mode="clip") == ord(".")) & (at > starts)] = count
+    point = ends - decimals - (decimals > 0)
+    whole, is_plain = _digits(characters, point, point - starts)
+    fraction, has_fraction = _digits(characters, ends, decimals)
+    is_plain &= has_fraction & (point > starts) & (whole < _LIMIT_NS // 1000)
+    is_plain &= (characters[starts] != ord("0")) | (point == starts + 1)
+    return whole * 1000 + fraction * _POWERS[3 - decimals], decimals, is_plain
+
+
+def _digits(characters: Array, ends: Ints, lengths: Ints) -> tuple[Ints, Mask]:
+    """The number that ends at each end, and whether it is made of digits alone."""
+    places = np.arange(min(int(lengths.max(initial=0)), _MAX_DIGITS))[:, None]
+    digits = characters.take(ends - 1 - places, mode="clip") - np.uint8(ord("0"))
+    if lengths.min(initial=_MAX_DIGITS) < len(places):
+        digits *= places < lengths
+    is_sound = (lengths <= _MAX_DIGITS) & (digits.max(axis=0, initial=0) <= 9)
+    return np.einsum("p,pn->n", _POWERS[: len(places)], digits), is_sound
 
 
 def _parse_one(text: bytes) -> int:

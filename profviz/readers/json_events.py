@@ -9,18 +9,20 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from profviz.readers import limits
+from profviz.readers.event import Event, decode_events
 from profviz.readers.json_values import error_byte, mend, read_members, sound_end
+from profviz.readers.regular import RegularSpans, lift_spans
 from profviz.readers.repair import EVENT, EVENT_END, Hopeless, Incomplete, Mender, TooDeep
 from profviz.readers.stream import ByteStream
 from profviz.tables.errors import TraceError
 from profviz.tables.notes import Notes
 
-CHUNK_BYTES = 1 << 20
+_BATCH_EVENTS = 4096
 _LOOK_AHEAD_BYTES = 1 << 16
 # Metadata may hold lists of events of its own. Each costs a scan of all that precedes it.
 _MAX_INNER_LISTS = 16
@@ -36,47 +38,36 @@ _AFTER_EVENT = re.compile(rb"[\s,]*+(?:[{\]]|\Z)")
 _LIST_END = rb'\}\s*+(?=\]\s*+(?:,\s*+"\w++"\s*+:|\}?\s*+\Z))'
 _RESUME = re.compile(rb"%b|%b|%b" % (EVENT.pattern, EVENT_END.pattern, _LIST_END))
 
-_Scalar = str | int | float | None
-ABSENT = msgspec.Raw(b"null")
+
+class Chunking(NamedTuple):
+    size_bytes: int = 1 << 21
+    bulk_from_bytes: int = 1 << 16
+    """In a smaller chunk, reading spans in bulk would cost more than it saves."""
 
 
-class Event(msgspec.Struct, gc=False):
-    """One record. Times keep their digits and arguments stay unparsed."""
-
-    ph: _Scalar = None
-    cat: _Scalar = None
-    name: _Scalar = None
-    pid: _Scalar = None
-    tid: _Scalar = None
-    ts: msgspec.Raw = ABSENT
-    dur: msgspec.Raw = ABSENT
-    args: msgspec.Raw = ABSENT
-    id: Any = None
-    id2: Any = None
+CHUNKING = Chunking()
 
 
-_decode = msgspec.json.Decoder(list[Event]).decode
-
-
-def _decode_checked(chunk: bytes) -> list[Event]:
-    if not chunk.isascii():
-        chunk.decode()  # The decoder passes over arguments without looking at their encoding.
-    return _decode(chunk)
+class Batch(NamedTuple):
+    events: list[Event]
+    spans: RegularSpans | None
+    """The spans that were read in bulk, and so are not among `events`."""
 
 
 class EventStream:
-    """Iterate for lists of events. Afterwards `meta` and `notes` are complete."""
+    """Iterate for batches. Afterwards `meta` and `notes` are complete."""
 
-    def __init__(self, stream: ByteStream, *, strict: bool, chunk_bytes: int = CHUNK_BYTES) -> None:
+    def __init__(self, stream: ByteStream, *, strict: bool, chunking: Chunking = CHUNKING) -> None:
         self.meta: dict[str, Any] = {}
         self.notes: Notes = Counter()
-        self._stream, self._strict, self._chunk_bytes = stream, strict, chunk_bytes
+        self._stream, self._strict = stream, strict
+        self._chunk_bytes, self._bulk_from_bytes = chunking
         self._text = b""
         self._at = 0  # In `_text`.
         self._dropped = stream.mark_bytes  # The bytes of the file before `_text`.
         self._ended = False
 
-    def __iter__(self) -> Iterator[list[Event]]:
+    def __iter__(self) -> Iterator[Batch]:
         try:
             yield from self._read_file()
         except TooDeep:
@@ -85,17 +76,22 @@ class EventStream:
                 f"{self._dropped + self._at:,}, so it is damaged or not a trace. Export it again."
             ) from None
 
-    def _read_file(self) -> Iterator[list[Event]]:
+    def _read_file(self) -> Iterator[Batch]:
         in_object = self._read_head()
-        batch: list[Event] = []
-        flushed_at = 0
-        for events in self._read_events():
-            batch += events
+        waiting: list[Event] = []
+        waited_from = 0
+        for events, spans in self._read_events():
+            waiting += events
             # Repairs come one event at a time, and columns are cheaper to build in bulk.
-            if self._dropped + self._at - flushed_at >= self._chunk_bytes // 2:
-                yield batch
-                batch, flushed_at = [], self._dropped + self._at
-        yield batch
+            if (
+                len(waiting) >= _BATCH_EVENTS
+                or self._dropped + self._at - waited_from >= 8 * self._chunk_bytes
+            ):
+                yield Batch(waiting, spans)
+                waiting, waited_from = [], self._dropped + self._at
+            elif spans:
+                yield Batch([], spans)
+        yield Batch(waiting, None)
         self._read_tail(in_object)
 
     def _read_head(self) -> bool:
@@ -148,7 +144,7 @@ class EventStream:
             where = "" if self._text.rstrip().endswith(b"}") else ", or is cut off before it"
         raise self._error(f'is not a trace: it has no "traceEvents" list{where}. {_EXPORT_ADVICE}')
 
-    def _read_events(self) -> Iterator[list[Event]]:
+    def _read_events(self) -> Iterator[Batch]:
         window = self._chunk_bytes
         due: int | None = 0  # The commas before the next event. Unknown after a part that was left out.
         while True:
@@ -168,15 +164,15 @@ class EventStream:
                 self._fault(Counter(stray_comma=1), gap_at - self._dropped)
             if following != b"{":
                 return
-            events = self._parse_prefix(min(self._at + window, len(self._text)))
-            if events is not None:
+            batch = self._parse_prefix(min(self._at + window, len(self._text)))
+            if batch is not None:
                 window = min(2 * window, self._chunk_bytes)
             else:
                 # Damage comes in runs. A small window keeps each retry cheap.
                 window = min(2048, self._chunk_bytes)
-                events = self._read_one()
-            due = 1 if events and events[-1].ph is not None else None
-            yield events
+                batch = Batch(self._read_one(), None)
+            due = 1 if batch.events and batch.events[-1].ph is not None else None
+            yield batch
 
     def _ends_list(self, *, is_lost: bool) -> bool:
         """Whether the bracket at hand ends the events. A stray one has more events after it."""
@@ -189,13 +185,13 @@ class EventStream:
         except Incomplete:
             return True
 
-    def _parse_prefix(self, limit: int) -> list[Event] | None:
+    def _parse_prefix(self, limit: int) -> Batch | None:
         """Decode whole events from before `limit`; None if not even the first is sound."""
         retreat = 1
         while (cut := self._last_gap(limit)) is not None:
             chunk = b"".join((b"[", memoryview(self._text)[self._at : cut], b"]"))
             try:
-                events = _decode_checked(chunk)
+                batch = _decode_chunk(_as_utf8(chunk), in_bulk=len(chunk) >= self._bulk_from_bytes)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 stop = error_byte(error)
                 limit = min(self._at + stop, cut - retreat) if stop else (self._at + cut) // 2
@@ -203,7 +199,7 @@ class EventStream:
                 retreat *= 8
             else:
                 self._at = cut
-                return events
+                return batch
         return None
 
     def _last_gap(self, limit: int) -> int | None:
@@ -248,7 +244,7 @@ class EventStream:
         if end is None or not _AFTER_EVENT.match(self._text, end):
             return []
         try:
-            events = _decode_checked(b"".join((b"[", memoryview(self._text)[self._at : end], b"]")))
+            events = decode_events(_as_utf8(b"".join((b"[", memoryview(self._text)[self._at : end], b"]"))))
         except (msgspec.DecodeError, UnicodeDecodeError):
             return []
         self._at = end
@@ -262,7 +258,7 @@ class EventStream:
         if (inner := EVENT.search(self._text, self._at + 1, end + 1024)) and inner.start() < end:
             raise Hopeless(0)  # It broke off, and the next event was taken for its rest.
         try:
-            events = _decode(b"[" + text + b"]")
+            events = decode_events(b"[" + text + b"]")
         except msgspec.DecodeError:
             raise Hopeless(mender.at - 1) from None
         self._fault(mender.faults, self._at + mender.first_fault_at)
@@ -360,6 +356,19 @@ class EventStream:
 
     def _error(self, problem: str) -> TraceError:
         return TraceError(f"{self._stream.name} {problem}")
+
+
+def _decode_chunk(chunk: bytes, *, in_bulk: bool) -> Batch:
+    if in_bulk and (lifted := lift_spans(chunk)):
+        spans, others = lifted
+        return Batch(others, spans)
+    return Batch(decode_events(chunk), None)
+
+
+def _as_utf8(chunk: bytes) -> bytes:
+    if not chunk.isascii():
+        chunk.decode()  # The decoder passes over arguments without looking at their encoding.
+    return chunk
 
 
 def _describe(start: bytes) -> str:

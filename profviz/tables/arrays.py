@@ -98,3 +98,11 @@ def categorical(codes: Ints, texts: Sequence[str | None]) -> pd.Categorical:
 def nullable(values: Ints, missing: Mask) -> pd.arrays.IntegerArray:
     """A column of measurements with NA where `missing`."""
     return pd.arrays.IntegerArray(values.astype(np.int64, copy=False), missing)
+
+
+def signed(values: list[int]) -> Ints:
+    """An int64 column. torch gives -1 and high addresses as unsigned."""
+    try:
+        return np.fromiter(values, dtype=np.int64, count=len(values))
+    except OverflowError:
+        return np.array([value % 2**64 for value in values], dtype=np.uint64).view(np.int64)

@@ -11,6 +11,7 @@ from pandas.testing import assert_frame_equal
 import profviz as pv
 from profviz.analysis.derive import derive
 from profviz.readers.chrome import read_chrome
+from profviz.readers.json_events import Chunking
 from profviz.readers.stream import open_stream
 from tests.builders import build, chrome, kernel, launch, span
 
@@ -123,7 +124,7 @@ def test_the_order_of_the_file_changes_nothing(orders):
 def test_neither_the_chunk_size_nor_white_space_changes_anything(events, chunk_bytes, indent):
     content = json.dumps({"traceEvents": events, "after": 1}, indent=indent, ensure_ascii=False).encode()
     with open_stream(io.BytesIO(content), progress=False) as stream:
-        chunked = pv.Trace(derive(read_chrome(stream, strict=True, chunk_bytes=chunk_bytes)))
+        chunked = pv.Trace(derive(read_chrome(stream, strict=True, chunking=Chunking(chunk_bytes, 0))))
     whole = pv.load(io.BytesIO(chrome(events, after=1)))
 
     assert_frame_equal(chunked.events, whole.events)
