@@ -7,7 +7,7 @@ import pandas as pd
 
 from profviz.analysis.steps import mean_step
 from profviz.analysis.wall import is_collective
-from profviz.tables.arrays import Ints, split_by, sum_by
+from profviz.tables.arrays import Ints, Mask, split_by, sum_by
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, empty_frame
 
@@ -44,8 +44,7 @@ def check_grouping(per_step: bool, by: str | None) -> None:
 def devices_frame(tables: Tables, per_step: bool = False, by: str | None = None) -> pd.DataFrame:
     """One row per GPU: of the whole trace, or the mean step. `by="step"` splits the whole into its steps."""
     check_grouping(per_step, by)
-    parts = [_by_step(tables, gpu) for gpu in gpus(tables)]
-    frame = pd.concat([empty_frame(_COLUMNS), *parts], ignore_index=True).astype(_COLUMNS)
+    frame = _by_step(tables)
     if by:
         return frame
     counted, steps = mean_step(tables, tables.is_work, per_step)
@@ -54,21 +53,29 @@ def devices_frame(tables: Tables, per_step: bool = False, by: str | None = None)
     return (sums if steps is None else sums / steps).reset_index()
 
 
-def _by_step(tables: Tables, gpu: Gpu) -> pd.DataFrame:
-    """A busy instant goes to the step of the work that started last, and a gap to that of the work after it.
+def _by_step(tables: Tables) -> pd.DataFrame:
+    if not (found := gpus(tables)):
+        return empty_frame(_COLUMNS)
+    columns = [tables.column("start_ns"), tables.end_ns, tables.column("step")]
+    columns += [tables.of_kind(Kind.KERNEL), is_collective(tables)]
+    parts = [_step_times(*(column[gpu.rows] for column in columns)) for gpu in found]
+    frame = pd.DataFrame(np.concatenate(parts), columns=["step", *TIMES])
+    owners = pd.DataFrame([gpu[:2] for gpu in found], columns=["worker", "device"])
+    owners = owners.take(np.repeat(owners.index, [len(part) for part in parts])).reset_index(drop=True)
+    return owners.join(frame).astype(_COLUMNS)
 
+
+def _step_times(start_ns: Ints, end_ns: Ints, step: Ints, is_kernel: Mask, communicates: Mask) -> Ints:
+    """A row for each step of one GPU's work: its number, then `TIMES`.
+
+    A busy instant goes to the step of the work that started last, and a gap to that of the work after it.
     The host's own step marks would be wrong here: a GPU may run a whole step behind them.
     """
-    rows = gpu.rows
-    start_ns, end_ns, step = (
-        column[rows] for column in (tables.column("start_ns"), tables.end_ns, tables.column("step"))
-    )
     reach_ns = np.maximum.accumulate(end_ns)
     firsts = np.flatnonzero(np.diff(step)) + 1
     cuts_ns = np.concatenate(
         [start_ns[:1], np.minimum(start_ns[firsts], reach_ns[firsts - 1]), reach_ns[-1:]]
     )
-    is_kernel, communicates = tables.of_kind(Kind.KERNEL)[rows], is_collective(tables)[rows]
     busy, kernels, compute, communication, copy = (
         np.diff(_covered(start_ns[chosen], end_ns[chosen], cuts_ns))
         for chosen in (
@@ -82,8 +89,7 @@ def _by_step(tables: Tables, gpu: Gpu) -> pd.DataFrame:
     span = np.diff(cuts_ns)
     times = (span, busy, span - busy, compute, communication, compute + communication - kernels, copy)
     steps, group = np.unique(step[np.append(0, firsts)], return_inverse=True)
-    sums = {name: sum_by(group, values, len(steps)) for name, values in zip(TIMES, times, strict=True)}
-    return pd.DataFrame({"worker": gpu.worker, "device": gpu.device, "step": steps, **sums})
+    return np.column_stack([steps, *(sum_by(group, values, len(steps)) for values in times)])
 
 
 def _covered(start_ns: Ints, end_ns: Ints, times_ns: Ints) -> Ints:

@@ -9,18 +9,17 @@ Before the launch the GPU had nothing to run, so each instant goes to what the h
 
 from enum import IntEnum
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from profviz.analysis.devices import Gpu, check_grouping, gpus
 from profviz.analysis.steps import mean_step
-from profviz.analysis.wall import host_layers, on_one_lane
+from profviz.analysis.wall import host_layers
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, sum_by, take
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
-from profviz.tables.nesting import Segments, cut_segments
+from profviz.tables.nesting import Segments, cut_segments, self_segments
 from profviz.tables.schema import Kind, Phase
 
 
@@ -41,6 +40,7 @@ BETWEEN_OPS = "(between ops)"
 # A free GPU starts queued work within tens of microseconds. A longer delay has some other cause.
 _LATENCY_NS = 100_000
 _NEVER = np.iinfo(np.int64).max
+_NOTHING = Segments(*np.zeros((3, 0), dtype=np.int64))
 _BLOCKING_CALL = r"\w+Synchronize|(?:cuda|cu|hip)Memcpy(?!\w*Async)|z\w+Wait$"
 _TRANSFER_OP = r"aten::(?:item|_local_scalar_dense|is_nonzero|to|_to_copy|copy_)$"
 _ALLOCATOR_CALL = r"\w+(?:Malloc|Alloc|Free)"
@@ -70,9 +70,7 @@ class _Blame(NamedTuple):
     reason: Ints
     decides: Mask
     """False for the spans that only repeat their parent's answer."""
-
-
-_found: WeakKeyDictionary[Tables, IdlePieces] = WeakKeyDictionary()
+    in_call: Mask
 
 
 def idle_frame(tables: Tables, per_step: bool = False, by: str | None = None) -> pd.DataFrame:
@@ -116,14 +114,14 @@ def idle_frame(tables: Tables, per_step: bool = False, by: str | None = None) ->
 
 def idle_pieces(tables: Tables) -> IdlePieces:
     """Every idle nanosecond of every GPU, once. The summary and the findings share the arrays."""
-    if tables not in _found:
-        _found[tables] = _find_pieces(tables)
-    return _found[tables]
+    if IdlePieces not in tables.memo:
+        tables.memo[IdlePieces] = _find_pieces(tables)
+    pieces: IdlePieces = tables.memo[IdlePieces]
+    return pieces
 
 
 def _find_pieces(tables: Tables) -> IdlePieces:
-    none = np.zeros(0, dtype=np.int64)
-    parts, found = [(Segments(none, none, none), none, none)], gpus(tables)
+    parts, found = [(_NOTHING, _NOTHING.row, _NOTHING.row)], gpus(tables)
     if found:
         blame = _blame(tables)
         for gpu in found:
@@ -167,9 +165,10 @@ def _explain(tables: Tables, gpu: Gpu, blame: _Blame) -> list[tuple[Segments, In
     launcher = take(blame.row, launch)
     starting = between(called_ns, overdue_ns)
     parts = [(starting, prompt[starting.row], launcher[starting.row])]
-    waits = tables.of_kind(Kind.DEVICE_WAIT) & tables.named(_TIMED_WAIT)
-    for lane, stalled in _by_lane(between(overdue_ns, closes_ns), tables.lane[work]):
-        cut, wait = _cut_by(stalled, on_one_lane(tables, waits & (tables.lane == lane)))
+    timed = np.flatnonzero(tables.of_kind(Kind.DEVICE_WAIT) & tables.named(_TIMED_WAIT))
+    waits = _by_lane(self_segments(tables.lane, start_ns, end_ns, timed), tables.lane)
+    for lane, stalled in _by_lane(between(overdue_ns, closes_ns), tables.lane[work]).items():
+        cut, wait = _cut_by(stalled, waits.get(lane, _NOTHING))
         parts.append((cut, np.where(wait >= 0, Reason.STREAM_WAIT, late[cut.row]), launcher[cut.row]))
 
     # Finding the host's self time is the costly part, so only spans that reach into a gap take part.
@@ -179,8 +178,11 @@ def _explain(tables: Tables, gpu: Gpu, blame: _Blame) -> list[tuple[Segments, In
     layers = host_layers(
         tables, suspects, tables.steps.loc[tables.steps["worker"] == gpu.worker, "mark_id"].to_numpy()
     )
-    for lane, starved in _by_lane(between(opens_ns, called_ns), take(tables.lane, launch)):
-        for cut, owner in _host_owners(starved, _launcher_first(tables, suspects, lane, layers)):
+    # With a thread for each GPU or request, the launching thread's own calls say more than the loop's.
+    launchers = suspects & blame.in_call & ~np.isin(tables.lane, tables.lane[layers[0].row[:1]])
+    own_calls = _by_lane(tables.self_segments(launchers), tables.lane)
+    for lane, starved in _by_lane(between(opens_ns, called_ns), take(tables.lane, launch)).items():
+        for cut, owner in _host_owners(starved, [own_calls.get(lane, _NOTHING), *layers]):
             parts.append((cut, take(blame.reason, owner, Reason.HOST_BUSY), take(blame.row, owner)))
     return [(cut._replace(row=work[cut.row]), reason, row) for cut, reason, row in parts]
 
@@ -198,7 +200,8 @@ def _blame(tables: Tables) -> _Blame:
     blocks = is_runtime & tables.named(_BLOCKING_CALL)
     blocks |= (mask_of(row[blocks], len(tables)) & tables.named(_TRANSFER_OP))[row]
     reason = np.select([is_data, blocks], [Reason.DATA_LOADING, Reason.BLOCKING_SYNC], Reason.HOST_BUSY)
-    return _Blame(row, reason, tables.is_nested & (~is_helper | (reason != take(reason, parent))))
+    decides = tables.is_nested & (~is_helper | (reason != take(reason, parent)))
+    return _Blame(row, reason, decides, nearest(parent, tables.of_kind(Kind.OP, Kind.RUNTIME)) >= 0)
 
 
 def _told_to_wait(tables: Tables, rows: Ints) -> Mask:
@@ -216,15 +219,6 @@ def _told_to_wait(tables: Tables, rows: Ints) -> Mask:
     return told
 
 
-def _launcher_first(tables: Tables, suspects: Mask, lane: int, layers: list[Segments]) -> list[Segments]:
-    """With a thread for each GPU or request, the launching thread's own calls say more than the loop's."""
-    if lane in tables.lane[layers[0].row[:1]]:
-        return layers
-    members = suspects & (tables.lane == lane)
-    in_call = nearest(tables.parent, tables.of_kind(Kind.OP, Kind.RUNTIME) | (tables.lane != lane)) >= 0
-    return [tables.self_segments(members & in_call), *layers]
-
-
 def _host_owners(stretches: Segments, layers: list[Segments]) -> list[tuple[Segments, Ints]]:
     """The stretches in parts, each owned by the first layer that covers it, or by -1."""
     parts = []
@@ -240,6 +234,11 @@ def _host_owners(stretches: Segments, layers: list[Segments]) -> list[tuple[Segm
 
 def _cut_by(stretches: Segments, layer: Segments) -> tuple[Segments, Ints]:
     """The stretches cut at the layer's edges, and the layer's row in each part."""
+    # A short-lived thread's stretches meet little of the layer, and a trace can have thousands of those.
+    first, last = np.searchsorted(
+        layer.start_ns, [stretches.start_ns[0], stretches.start_ns[-1] + stretches.dur_ns[-1]], "right"
+    )
+    layer = Segments(*(column[max(first - 1, 0) : last] for column in layer))
     edges = np.column_stack([layer.start_ns, layer.start_ns + layer.dur_ns]).ravel()
     owners = np.column_stack([layer.row, np.full(len(layer.row), -1)]).ravel()
     lasting = np.diff(edges, append=_NEVER) != 0
@@ -247,12 +246,12 @@ def _cut_by(stretches: Segments, layer: Segments) -> tuple[Segments, Ints]:
     return cut, take(owners[lasting], np.searchsorted(edges[lasting], cut.start_ns, "right") - 1)
 
 
-def _by_lane(stretches: Segments, lane_of_gap: Ints) -> list[tuple[int, Segments]]:
-    lane = lane_of_gap[stretches.row]
-    return [
-        (int(lane[chosen[0]]), Segments(*(column[chosen] for column in stretches)))
+def _by_lane(stretches: Segments, lane_of_row: Ints) -> dict[int, Segments]:
+    lane = lane_of_row[stretches.row]
+    return {
+        int(lane[chosen[0]]): Segments(*(column[chosen] for column in stretches))
         for chosen in split_by(lane, np.arange(len(lane)))
-    ]
+    }
 
 
 def _combined(codes: list[Ints]) -> Ints:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.steps import step_index
-from profviz.tables.arrays import Ints, Mask, mask_of, take
+from profviz.tables.arrays import Ints, Mask, mask_of
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments, self_segments
@@ -48,11 +48,12 @@ def host_layers(tables: Tables, on_worker: Mask, mark_ids: Ints) -> list[Segment
     # A thread that runs no op is asleep, or at least not what the loop waits for.
     others = on_host & (lane != loop) & mask_of(lane[is_call & on_host], lane.max(initial=0) + 1)[lane]
     in_step = others & (phase != Phase.OTHER) & (phase != Phase.DATA)
+    works = is_working[own.row]
     return [
-        Segments(*(column[is_working[own.row]] for column in own)),
+        Segments(*(column[works] for column in own)),
         on_one_lane(tables, in_step),
-        own,
-        on_one_lane(tables, others),
+        Segments(*(column[~works] for column in own)),
+        on_one_lane(tables, others & ~in_step),
     ]
 
 
@@ -67,14 +68,15 @@ def overlay(layers: list[Segments], cuts_ns: Ints) -> Segments:
     ]
     edges = np.sort(np.concatenate([cuts_ns, *(layer.start_ns for layer in layers), *apart]), kind="stable")
     edges = edges[np.append(True, np.diff(edges) > 0) & (edges >= cuts_ns.min()) & (edges <= cuts_ns.max())]
-    owner = np.full(len(edges) - 1, -1, dtype=np.int64)
+    owner, free = np.full(len(edges) - 1, -1, dtype=np.int64), np.arange(len(edges) - 1)
     for layer, end_ns in zip(layers, ends, strict=True):
         if len(end_ns) == 0:
             continue
-        free = np.flatnonzero(owner < 0)
-        index = np.searchsorted(layer.start_ns, edges[free], "right") - 1
-        covered = (index >= 0) & (edges[free] < take(end_ns, index))
+        at_ns = edges[free]
+        index = np.searchsorted(layer.start_ns, at_ns, "right") - 1
+        covered = (index >= 0) & (at_ns < end_ns[index])
         owner[free[covered]] = layer.row[index[covered]]
+        free = free[~covered]
     return Segments(owner, edges[:-1], np.diff(edges))
 
 

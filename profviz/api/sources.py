@@ -9,7 +9,7 @@ from profviz.readers.callgrind import is_callgrind
 from profviz.readers.chrome import read_chrome
 from profviz.readers.folder import trace_files
 from profviz.readers.instruments import is_instruments, read_instruments
-from profviz.readers.limits import MAX_JSON_DEPTH, check_depth
+from profviz.readers.limits import MAX_JSON_DEPTH, check_shape
 from profviz.readers.live import is_profiler, read_profiler
 from profviz.readers.stored import read_stored
 from profviz.readers.stream import ByteStream, open_stream
@@ -55,7 +55,7 @@ def _read_stream(stream: ByteStream, strict: bool, process: int | str | None) ->
                 f"{stream.name} nests its JSON deeper than the limit of {MAX_JSON_DEPTH} levels, "
                 "so it is damaged or not a trace. Export it again."
             ) from None
-    return Loaded(stream.name, derive(check_depth(tables, stream.name)))
+    return Loaded(stream.name, derive(check_shape(tables, stream.name)))
 
 
 def _read_source(source: Any, strict: bool, progress: bool, process: int | str | None) -> Loaded:

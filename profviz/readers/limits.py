@@ -19,6 +19,8 @@ RATIO_FREE_BYTES = 64 << 20
 MAX_STACK_DEPTH = 100_000
 # A module's path names all modules above it, so their text grows with the square of the depth.
 MAX_MODULE_DEPTH = 1_000
+# Each GPU costs a pass over the host's events.
+MAX_DEVICES = 1_024
 
 
 def unpacks_too_far(unpacked: int, packed: int) -> str | None:
@@ -30,8 +32,13 @@ def unpacks_too_far(unpacked: int, packed: int) -> str | None:
     return None
 
 
-def check_depth(tables: Tables, source_name: str) -> Tables:
-    """`tables`, unless its stacks are too deep to analyse."""
+def check_shape(tables: Tables, source_name: str) -> Tables:
+    """`tables`, unless its stacks are too deep or its devices too many to analyse."""
+    if len(set(tables.texts("device")) - {"cpu"}) > MAX_DEVICES:
+        raise TraceError(
+            f"{source_name} has more devices than the limit of {MAX_DEVICES:,}. "
+            "Keep each rank in a file of its own, and open them with pv.load_ranks."
+        )
     for what, members, limit in (
         ("calls", tables.is_nested, MAX_STACK_DEPTH),
         ("modules", tables.is_nested & tables.where("name", is_module_frame), MAX_MODULE_DEPTH),

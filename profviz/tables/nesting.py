@@ -16,6 +16,7 @@ from profviz.tables.arrays import Ints, Mask, split_by, take
 
 # Real stacks settle in a few dozen rounds. Past this, a plain scan is the linear way to finish.
 _VECTOR_ROUNDS = 96
+_NO_REACH = np.iinfo(np.int64).min
 
 
 class Segments(NamedTuple):
@@ -36,7 +37,7 @@ def nest(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints, leaves: Mask | No
     can_hold = end_ns > start_ns if leaves is None else (end_ns > start_ns) & ~leaves
     for members in split_by(lane, rows):
         ends = end_ns[members]
-        reach = np.where(can_hold[members], ends, np.iinfo(np.int64).min)
+        reach = np.where(can_hold[members], ends, _NO_REACH)
         # Later spans search past a leaf, so it may only skip what ended before it began.
         found = _previous_reaching(reach, np.where(can_hold[members], ends, start_ns[members]))
         short = np.flatnonzero(~can_hold[members])
@@ -89,20 +90,34 @@ def _lane_segments(members: Ints, start_ns: Ints, end_ns: Ints) -> Segments:
 
 def _previous_reaching(reach: Ints, needed: Ints) -> Ints:
     """For each i, the last j < i with `reach[j] >= needed[i]`, by pointer jumping."""
-    found = np.arange(-1, len(reach) - 1)
-    # Those that nothing reaches would take the most rounds, and on a stream that is nearly all.
-    is_reached = np.maximum.accumulate(reach)[:-1] >= needed[1:]
-    found[1:][~is_reached] = -1
-    active = np.flatnonzero(is_reached & (reach[:-1] < needed[1:])) + 1
+    found = _first_guesses(reach, needed)
+    active = np.flatnonzero((found >= 0) & (reach[found] < needed))
+    candidates, wanted = found[active], needed[active]
     for _ in range(_VECTOR_ROUNDS):
-        active = active[reach[found[active]] < needed[active]]
         if len(active) == 0:
             return found
-        found[active] = found[found[active]]
-        active = active[found[active] >= 0]
+        found[active] = candidates = found[candidates]
+        short = np.flatnonzero(reach[candidates] < wanted)
+        active, candidates, wanted = active[short], candidates[short], wanted[short]
     for row in active.tolist():
         candidate = row - 1
         while candidate >= 0 and reach[candidate] < needed[row]:
             candidate = found[candidate]
         found[row] = candidate
     return found
+
+
+def _first_guesses(reach: Ints, needed: Ints) -> Ints:
+    """For each i, -1 if nothing reaches it; else a j such that none between j and i does.
+
+    Jumping is slowest along thousands of siblings. Those are mostly roots, or children of roots.
+    """
+    before = np.arange(-1, len(reach) - 1)
+
+    def is_unreached(by: Ints) -> Mask:
+        return np.append(True, np.maximum.accumulate(by)[:-1] < needed[1:])[: len(by)]
+
+    is_root = is_unreached(reach)
+    last_root = np.maximum.accumulate(np.where(is_root, before + 1, -1))
+    is_child = is_unreached(np.where(is_root, _NO_REACH, reach))
+    return np.where(is_root, -1, np.where(is_child, last_root, before))

@@ -24,7 +24,7 @@ from profviz.tables.keys import key_of
 from profviz.tables.schema import Kind
 from profviz.views.labels import short_label
 from profviz.writers.stored import write_stored
-from tests.builders import build, chrome, load_bytes, notes, span
+from tests.builders import build, chrome, kernel, load_bytes, notes, span
 from tests.readers.damage import document, load_quietly, read, written
 from tests.readers.test_instruments import export, signposts
 
@@ -124,8 +124,8 @@ REPEATS = {
 
 @pytest.mark.parametrize("kind", REPEATS)
 def test_parsing_grows_in_step_with_the_damage(monkeypatch, kind):
-    seen, decode, start = [], json_events._decode, repair.Mender.__init__
-    monkeypatch.setattr(json_events, "_decode", lambda text: seen.append(len(text)) or decode(text))
+    seen, decode, start = [], json_events.decode_events, repair.Mender.__init__
+    monkeypatch.setattr(json_events, "decode_events", lambda text: seen.append(len(text)) or decode(text))
     monkeypatch.setattr(
         repair.Mender,
         "__init__",
@@ -175,6 +175,17 @@ def test_a_stack_past_the_limit_is_refused(monkeypatch, limit, name, what):
         build(stack(22, name, "python_function"))
 
 
+def test_more_devices_than_the_limit_are_refused():
+    events = [
+        span("aten::mm", 0, 9),
+        *(kernel("gemm", 1, 2, device=n) for n in range(limits.MAX_DEVICES + 1)),
+    ]
+
+    assert len(build(events[:-1]).devices()) == limits.MAX_DEVICES
+    with pytest.raises(pv.TraceError, match="more devices than the limit of 1,024"):
+        build(events)
+
+
 @pytest.mark.parametrize(
     "pack",
     [bytes, gzip.compress, lambda data: pa.compress(data, "zstd", asbytes=True)],
@@ -184,7 +195,7 @@ def test_an_interrupted_load_leaves_no_file_bar_or_columns(tmp_path, monkeypatch
     from tqdm.auto import tqdm
 
     noise = random.Random(0)
-    content = pack(chrome([span(noise.randbytes(500).hex(), start, 1) for start in range(2500)]))
+    content = pack(chrome([span(noise.randbytes(500).hex(), start, 1) for start in range(5000)]))
     (tmp_path / "trace").write_bytes(content)
     opened = []
 

@@ -83,7 +83,7 @@ class Run:
     def forms(self) -> dict[str, set[str]]:
         """The keys under which each matched name was called."""
         keys, found = self.tables.texts("key"), dict[str, set[str]]()
-        for code in np.unique(self.tables.column("key")[self.is_call]).tolist():
+        for code in np.flatnonzero(mask_of(self.tables.column("key")[self.is_call], len(keys))).tolist():
             found.setdefault(match_name(keys[code]), set()).add(keys[code].removeprefix(WRAPPER_PREFIX))
         return found
 

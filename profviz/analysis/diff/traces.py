@@ -1,5 +1,6 @@
 """The comparison of traces."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 
+_THREADS = 2
 _EXACT = ("calls", "bytes")
 # Whole runs drift together, so their own interval must be clearer than a row's to decide alone.
 _WHOLE_ALPHA = 0.005
@@ -87,15 +89,10 @@ class TraceComparison:
         compiling = [np.mean([run.compile_ns for run in runs]) for runs in self.sides]
         if any(compiling):
             rows["compile"] = compiling
-            verdicts.append(
-                SAME
-                if compiling[0] == compiling[1]
-                else UNCLEAR
-                if all(compiling)
-                else ADDED
-                if compiling[1]
-                else REMOVED
-            )
+            if all(compiling):
+                verdicts.append(SAME if compiling[0] == compiling[1] else UNCLEAR)
+            else:
+                verdicts.append(ADDED if compiling[1] else REMOVED)
         frame = pd.DataFrame(
             _changes(*np.array(list(rows.values())).T), index=pd.Index(list(rows), name="metric")
         )
@@ -139,6 +136,9 @@ class TraceComparison:
     def _figures(self, by: str, metric: str) -> tuple[Figures, Figures]:
         # By kernel, the calls that count are the kernels.
         metric = "kernels" if (by, metric) == ("kernel", "calls") else metric
+        # NumPy lets other threads run, and the charges are most of the work.
+        with ThreadPoolExecutor(_THREADS) as threads:
+            list(threads.map(lambda run: run.charges(metric), self._groupings.runs))
         before, after = (
             figures_of(runs, self._by(by), first, metric, self._groupings.has_shapes)
             for runs, first in zip(self.sides, (0, len(self.sides[0])), strict=True)
@@ -165,13 +165,8 @@ class TraceComparison:
         delta = after.mean() - before.mean()
         direction = SLOWER if delta > 0 else FASTER
         if metric in _EXACT:
-            return (
-                SAME
-                if delta == 0
-                else direction
-                if after.min() > before.max() or after.max() < before.min()
-                else UNCLEAR
-            )
+            is_apart = after.min() > before.max() or after.max() < before.min()
+            return SAME if delta == 0 else direction if is_apart else UNCLEAR
         if abs(delta) <= _SAME_WHOLE * before.mean():
             return SAME
         interval = run_interval(before, after, _WHOLE_ALPHA)
