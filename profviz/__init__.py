@@ -1,28 +1,52 @@
 """Learn why a PyTorch run is slow: profiler traces as pandas frames and JupyterLab widgets."""
 
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
-if TYPE_CHECKING:
-    from profviz.api.public import *  # noqa: F403
+# Each name loads on first use, so that `profviz --help` does not wait for pandas.
+_HOMES = {
+    "api.counts": ["Counts", "load_callgrind"],
+    "api.diff": ["Diff", "diff"],
+    "api.job": ["Job", "load_ranks"],
+    "api.loading": ["example", "load", "merge"],
+    "api.recording": ["Recording", "record"],
+    "api.styling": ["style"],
+    "api.trace": ["Trace"],
+    "tables.errors": ["TraceError", "TraceWarning"],
+}
+
+if _typing.TYPE_CHECKING:
+    from profviz.api.counts import Counts as Counts
+    from profviz.api.counts import load_callgrind as load_callgrind
+    from profviz.api.diff import Diff as Diff
+    from profviz.api.diff import diff as diff
+    from profviz.api.job import Job as Job
+    from profviz.api.job import load_ranks as load_ranks
+    from profviz.api.loading import example as example
+    from profviz.api.loading import load as load
+    from profviz.api.loading import merge as merge
+    from profviz.api.recording import Recording as Recording
+    from profviz.api.recording import record as record
+    from profviz.api.styling import style as style
+    from profviz.api.trace import Trace as Trace
+    from profviz.tables.errors import TraceError as TraceError
+    from profviz.tables.errors import TraceWarning as TraceWarning
+
+    __version__: str
 else:
-    # The public names load on first use, so that `profviz --help` does not wait for pandas.
-
-    def _load_public_names() -> None:
-        import profviz.api.public as public
-
-        names = {name: value for name, value in vars(public).items() if not name.startswith("_")}
-        globals().update(names, __all__=sorted(names))
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> object:
-        if name == "__all__" or not name.startswith("_"):
-            _load_public_names()
-        if name not in globals():
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals()[name]
+        if name == "__version__":
+            return _importlib.import_module("importlib.metadata").version(__name__)
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(_importlib.import_module(f"{__name__}.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        _load_public_names()
-        return [name for name in globals() if name.startswith("__")] + globals()["__all__"]
+        return [*(name for name in globals() if name.startswith("__")), "__version__", *__all__]
 
 
 def load_ipython_extension(shell: object) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-import profviz.api.public as pv
+import profviz as pv
 from profviz.cli.files import check_output, given, kind_of, open_input, records, wrote
 from profviz.cli.terminal import GATE_FAILED, BadInput, Outcome
 from profviz.views.amounts import TIME_METRICS, format_amount, row_texts

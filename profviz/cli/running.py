@@ -10,7 +10,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
-import profviz.api.public as pv
+import profviz as pv
 from profviz.cli.files import REPORT, check_output, format_of, named_after, write, wrote
 from profviz.cli.terminal import BAD_INPUT, INTERRUPTED, BadInput, Outcome, write_lines
 from profviz.tables.units import counted

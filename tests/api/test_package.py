@@ -1,10 +1,13 @@
 """What importing the package costs, and the examples in its docstrings."""
 
+import ast
 import doctest
 import importlib
 import pkgutil
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +46,21 @@ def test_the_public_names_are_listed_before_any_is_used():
     listed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
 
     assert {"load", "Trace", "TraceError"} <= set(pv.__all__) <= set(listed.stdout.split())
+
+
+def test_type_checkers_see_the_same_names():
+    tree = ast.parse(Path(pv.__file__).read_text())
+
+    typed = {node.names[0].asname for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+
+    assert typed - {None} == set(pv.__all__)
+    assert (Path(pv.__file__).parent / "py.typed").exists()
+
+
+def test_the_version_is_the_project_s():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+
+    assert pv.__version__ == project["version"]
 
 
 def test_a_star_import_gives_the_public_names_and_a_typo_is_an_attribute_error():
