@@ -7,7 +7,7 @@ NODE := node_modules/.installed
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test check format examples counts aliases screenshots browser
-.PHONY: bench bench-recording bench-verdicts bench-ranks fuzz binder install-check
+.PHONY: bench bench-recording bench-verdicts bench-ranks fuzz binder versions install-check
 
 lab: $(ENV)
 	$(BIN)/jupyter lab notebooks/01-tour.ipynb
@@ -60,9 +60,13 @@ bench-recording: $(ENV)
 bench-verdicts: $(ENV)
 	$(BIN)/python -m benchmarks.verdicts $(ARGS)
 
-# These two build new environments, so they are not part of CI. The first needs micromamba, mamba or conda.
+# These build new environments, so they are not part of CI. The first two need micromamba, mamba or conda.
 binder:
 	PYTHON=$(PYTHON) bash scripts/check_binder.sh $(ARGS)
+
+# ARGS names a row, oldest or newest, and then pytest's options.
+versions: browser
+	$(BIN)/python scripts/check_versions.py $(ARGS)
 
 install-check: $(ENV) browser
 	PROFVIZ_INSTALL_CHECK=1 $(BIN)/pytest tests/test_install.py
