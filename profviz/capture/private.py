@@ -1,9 +1,11 @@
 """Every use of torch's private API by the recorder, each behind a check and with a fallback."""
 
+import dis
 import functools
 import gc
 import importlib
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,6 +16,7 @@ from unittest import mock
 import torch
 
 _BINDINGS = getattr(torch._C, "_profiler", None)
+_ANNOUNCEMENT = re.compile(rb"^USDT:.*\] profiler_(start|stop)\s*$")
 _CALL_SLOT = "_compiled_call_impl"
 _CALL_METHODS = ("__call__", "_call_impl")
 # Modules that only wrap another: where the class is defined, its name, and the attribute of the other.
@@ -35,7 +38,29 @@ def profiler_is_running() -> bool:
     local = getattr(torch.autograd, "_profiler_enabled", bool)
     if getattr(torch.autograd.profiler, "_is_profiler_enabled", False) or local():
         return True
-    return any(getattr(one, "step_rec_fn", None) is not None for one in instances_of(torch.profiler.profile))
+    return any(map(_is_between_cycles, instances_of(torch.profiler.profile)))
+
+
+def _is_between_cycles(profiler: Any) -> bool:
+    if getattr(profiler, "step_rec_fn", None) is None:
+        return False
+    if _stop_drops_step_label():
+        return True
+    # A waiting profiler then looks like a stopped one. It holds nothing, and is refused when it wakes.
+    inner = profiler.profiler
+    is_prepared = inner is not None and (inner.kineto_results is None or profiler.acc_events)
+    return bool(is_prepared and profiler.current_action == torch.profiler.ProfilerAction.WARMUP)
+
+
+@functools.cache
+def _stop_drops_step_label() -> bool:
+    stop = dis.get_instructions(torch.profiler.profile.stop)
+    return any((one.opname, one.argval) == ("STORE_ATTR", "step_rec_fn") for one in stop)
+
+
+def backward_id() -> int:
+    """The number of the backward pass that this thread is in; -1 outside any."""
+    return int(getattr(torch._C, "_current_graph_task_id", lambda: -1)())
 
 
 def clear_profiler_flag() -> None:
@@ -62,18 +87,26 @@ def pause_collection() -> None:
     """Record no new ops. Those that are open still get their end."""
     if toggle := getattr(torch.autograd, "_toggle_collection_dynamic", None):
         # Its warning is about GPU work launched after the pause, which nobody is going to see.
-        with _stderr_without(b"Toggling CPU activity"):
+        with _stderr_without(re.compile(b"Toggling CPU activity")):
             toggle(False, {torch.profiler.ProfilerActivity.CPU})
 
 
+def kineto_quiet() -> AbstractContextManager[object]:
+    """Drop the lines that announce each start and stop, unless the user has chosen a log level.
+
+    Kineto ranks them above its errors, so any level that hid them would hide those too, and for good.
+    """
+    return nullcontext() if "KINETO_LOG_LEVEL" in os.environ else _stderr_without(_ANNOUNCEMENT)
+
+
 @contextmanager
-def _stderr_without(unwanted: bytes) -> Iterator[None]:
+def _stderr_without(unwanted: re.Pattern[bytes]) -> Iterator[None]:
     """Hold back what C++ writes to stderr, then pass on every other line."""
     with ExitStack() as undo:
         with suppress(OSError):
             held = undo.enter_context(tempfile.TemporaryFile())
             stderr = undo.enter_context(open(os.dup(2), "wb"))
-            undo.callback(lambda: stderr.writelines(line for line in held if unwanted not in line))
+            undo.callback(lambda: stderr.writelines(line for line in held if not unwanted.search(line)))
             undo.callback(held.seek, 0)
             undo.callback(os.dup2, stderr.fileno(), 2)
             os.dup2(held.fileno(), 2)

@@ -43,7 +43,8 @@ class Profiler:
         if not _in_use.acquire(blocking=False):
             raise RuntimeError(_OVERLAP)
         try:
-            self._profile.__enter__()
+            with private.kineto_quiet():
+                self._profile.__enter__()
         except BaseException:
             private.clear_profiler_flag()
             _in_use.release()
@@ -74,7 +75,7 @@ class Profiler:
             records.notes["device_failed"] += 1
 
     def _stop_and_read(self, records: Records) -> None:
-        with self._patches:
+        with self._patches, private.kineto_quiet():
             aftermath = Aftermath()
             self._profile.__exit__(None, None, None)
         open_ops = None

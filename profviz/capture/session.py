@@ -11,7 +11,8 @@ import torch
 
 from profviz.capture import devices, modules, mps, private, settings, stragglers, threads
 from profviz.capture.profiler import Profiler, refuse_if_profiling
-from profviz.readers.recorded import Logbook, Moment, assemble_recording
+from profviz.capture.spans import Span
+from profviz.readers.recorded import THREAD_MARK, Logbook, Moment, assemble_recording
 from profviz.readers.records import Records
 from profviz.tables.combine import rename_worker
 from profviz.tables.model import Tables
@@ -94,11 +95,13 @@ class Session:
             undo.enter_context(threads.names_collected(log.thread_names))
             profiler.start()
             undo.callback(profiler.stop, self._records)
+            Span(THREAD_MARK).close()
             for instrument in self._instruments:
                 undo.callback(instrument.remove)
                 instrument.install()
             self._undo = undo.pop_all()
-        Session.running, self._starter = self, threading.get_ident()
+        self._starter, self._started_in = threading.get_ident(), private.backward_id()
+        Session.running = self
         if self._mps:
             self._mps.entering()
         log.start = self._now()
@@ -110,8 +113,10 @@ class Session:
             self._log.step_ends.append(self._now())
 
     def defer_stop(self) -> bool:
-        """True if only another thread can stop the profiler. The trace ends now all the same."""
-        if self._log.all_threads or threading.get_ident() == self._starter:
+        """True if the profiler can't be stopped from here. The trace ends now all the same."""
+        # A backward pass ends by restoring its thread's state, which would turn the profiler on again.
+        outside_backward = private.backward_id() in (-1, self._started_in)
+        if self._log.all_threads or (threading.get_ident() == self._starter and outside_backward):
             return False
         if not self._log.ran_on:
             self._log.stop, self._log.ran_on = self._now(), True
@@ -120,7 +125,9 @@ class Session:
     def stop(self) -> Tables:
         """The tables, assembled but not derived."""
         if self.defer_stop():
-            raise RuntimeError("A recording of one thread can only be stopped on that thread.")
+            raise RuntimeError(
+                "A recording of one thread can only be stopped there, outside a backward pass."
+            )
         with self._undo:
             Session.running = None
             if not self._log.ran_on:

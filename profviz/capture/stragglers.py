@@ -49,8 +49,9 @@ class Aftermath:
                 continue
             if op.is_label and self._ended[op.name] > 0:
                 self._ended[op.name] -= 1
-            elif op.is_label:
+            elif op.is_label or op.tid < 0:
                 # A label of C++ code, such as a collective's, may be ended by any thread at any time.
+                # And a thread that torch does not name can't be watched.
                 _watched.append(_forever)
             elif op.tid in self._positions:
                 _watched.append(self._positions[op.tid].is_current)

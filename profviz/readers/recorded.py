@@ -19,6 +19,8 @@ from profviz.tables.schema import KIND_DTYPE, SAMPLE_COLUMNS, Kind
 OWN_PREFIX = "profviz::"
 # Marks a call of DDP or of a compiled wrapper, which has the path of the module inside it.
 WRAPPER_PREFIX = "nn.Module wrapper: "
+# An instant on the starting thread. An older torch tells which thread a frame is on only through an op.
+THREAD_MARK = "thread mark"
 _WHOLE_RUN = OWN_PREFIX + "pv.record"
 
 
@@ -51,7 +53,8 @@ def assemble_recording(records: Records, meta: dict[str, Any], log: Logbook) -> 
         records.labels["thread_name", str(os.getpid()), str(tid)].add(name)
     tables = assemble(records, meta, "The recording")
     is_whole_run = tables.where("name", _WHOLE_RUN.__eq__)
-    keep = ~(is_whole_run | _is_recorders(tables, log) | _is_wrapped(tables))
+    is_thread_mark = tables.where("name", (OWN_PREFIX + THREAD_MARK).__eq__)
+    keep = ~(is_whole_run | is_thread_mark | _is_recorders(tables, log) | _is_wrapped(tables))
     keep &= ~_is_bystander(tables, keep, log)
     if not keep.any():
         keep, tables = is_whole_run, tables.noting(nothing_recorded=1)

@@ -1,4 +1,4 @@
-"""Runs that crash torch 2.13's profiler or make it overwrite a tensor. test_safety.py runs this as a script.
+"""Runs that crash or overwrite a tensor before torch 2.14. test_safety.py runs this as a script.
 
 Each scenario runs in a fork, with profviz's protection or with the part that it needs turned off.
 """

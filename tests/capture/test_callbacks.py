@@ -12,6 +12,7 @@ from torch.futures import Future
 import profviz as pv
 from profviz.capture import rpc_process
 from tests.builders import notes
+from tests.capture.features import needs_all_threads
 
 X = torch.ones(3)
 
@@ -33,6 +34,7 @@ def exponent(done):
     return done.value().exp()
 
 
+@needs_all_threads
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 def test_threads_pools_and_forks_have_their_own_lanes():
     unit = torch.jit.CompilationUnit("""
@@ -54,6 +56,7 @@ def fork(x):
     assert one(run.trace, "aten::tanh").thread not in (pooled, str(threading.get_native_id()))
 
 
+@needs_all_threads
 @pytest.mark.parametrize("register", ["then", "add_done_callback"])
 @pytest.mark.parametrize("stacks", [False, True])
 def test_a_callback_leads_to_where_it_was_registered_and_takes_that_step(register, stacks):
@@ -78,6 +81,7 @@ def test_a_callback_leads_to_where_it_was_registered_and_takes_that_step(registe
     assert run.trace.rpc().empty
 
 
+@needs_all_threads
 def test_a_callback_registered_by_a_callback_takes_the_first_one_s_step():
     first, second = Future(), Future()
     with pv.record(stacks=False) as run:
@@ -121,6 +125,7 @@ def test_a_callback_that_fires_in_the_next_recording_is_not_given_a_false_cause(
     assert dict(vars(torch.Future)) == before
 
 
+@needs_all_threads
 def test_a_callback_that_outlasts_the_recording_is_unfinished_and_keeps_its_ops():
     future, began, released = Future(), threading.Event(), threading.Event()
 
@@ -141,6 +146,7 @@ def test_a_callback_that_outlasts_the_recording_is_unfinished_and_keeps_its_ops(
     assert notes(run.trace)["unfinished"] == 1
 
 
+@needs_all_threads
 def test_a_callback_that_stops_the_recording_does_not_wait_for_itself():
     future = Future()
     with mock.patch.object(rpc_process, "IN_FLIGHT_WAIT_S", 3600), pv.record(stacks=False) as run:

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import profviz as pv
+from tests.capture.features import USUAL_NOTES
 
 WORK_S = 0.02
 
@@ -132,7 +133,7 @@ def test_device_time_is_missing_and_not_zero(device):
     assert run.trace.modules()["forward_device_ns"].isna().all()
     assert (run.trace.meta["mps"], run.trace.meta["sync"]) == (True, False)
     assert "mps:0" in run.trace.meta["devices"]
-    assert notes(run.trace) == {"device_unmeasured"}
+    assert notes(run.trace) == {"device_unmeasured"} | USUAL_NOTES
 
 
 def test_sync_puts_the_gpus_work_into_op_link_and_module_times(device):
@@ -146,7 +147,7 @@ def test_sync_puts_the_gpus_work_into_op_link_and_module_times(device):
     assert trace.ops().loc[device.op, "total_ns"] > least_ns
     assert min(link["backward_ns"], module["forward_ns"], module["backward_ns"]) > least_ns
     assert trace.meta["sync"] is True
-    assert notes(trace) == {"device_unmeasured", "synchronized"}
+    assert notes(trace) == {"device_unmeasured", "synchronized"} | USUAL_NOTES
 
 
 def test_torchs_mps_profiler_is_off_again_even_after_an_exception(device):
@@ -222,7 +223,7 @@ def test_a_cpu_run_on_a_mac_is_a_cpu_run(gpu):
     assert (run.trace.events["device_ns"] == 0).all()
     assert (run.trace.meta["mps"], run.trace.meta["sync"]) == (False, False)
     assert run.trace._tables.samples.empty
-    assert notes(run.trace) == {"sync_not_needed"}
+    assert notes(run.trace) == {"sync_not_needed"} | USUAL_NOTES
 
 
 def test_sync_says_that_it_is_not_possible_on_another_untimed_device(monkeypatch):
@@ -230,4 +231,4 @@ def test_sync_says_that_it_is_not_possible_on_another_untimed_device(monkeypatch
     with pytest.warns(pv.TraceWarning, match="only on MPS"), pv.record(sync=True) as run:
         torch.ones(1)
 
-    assert notes(run.trace) == {"sync_not_possible", "device_unmeasured"}
+    assert notes(run.trace) == {"sync_not_possible", "device_unmeasured"} | USUAL_NOTES

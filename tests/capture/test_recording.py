@@ -1,6 +1,7 @@
 """`pv.record`: steps, stopping, threads, labels, metadata and refusals."""
 
 import json
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from torch.profiler import profile, record_function, schedule
 
 import profviz as pv
 from profviz.capture import private
+from tests.capture.features import HAS_ALL_THREADS, USUAL_NOTES, needs_all_threads
 from tests.models import training
 
 
@@ -36,7 +38,7 @@ def test_n_calls_give_n_steps_and_later_work_has_none():
     assert run.trace.steps().index.tolist() == [0, 1, 2]
     assert named(run.trace, "aten::ones")["step"].tolist() == [0, 1, 2]
     assert named(run.trace, "aten::zeros")["step"].tolist() == [-1]
-    assert notes(run.trace) == set()
+    assert notes(run.trace) == USUAL_NOTES
 
 
 def test_warmup_is_left_out_and_steps_stop_the_recording():
@@ -63,7 +65,7 @@ def test_an_empty_block_gives_a_trace_and_a_note():
     with pv.record(stacks=False) as run:
         pass
 
-    assert notes(run.trace) == {"nothing_recorded"}
+    assert notes(run.trace) == {"nothing_recorded"} | USUAL_NOTES
     assert run.trace.ops().empty
 
 
@@ -102,7 +104,7 @@ def test_the_options_turn_stacks_shapes_and_memory_on_and_off():
     assert set(run.trace.events["kind"]) == {"op"}
     assert run.trace.events["shapes"].isna().all()
     assert 4000 in run.trace._tables.memory["bytes"].tolist()
-    assert notes(run.trace) == {"memory_one_thread"}
+    assert notes(run.trace) == (USUAL_NOTES or {"memory_one_thread"})
 
 
 def test_labels_keep_their_text_and_async_spans_their_flag():
@@ -122,6 +124,7 @@ def test_labels_keep_their_text_and_async_spans_their_flag():
     assert set(found["thread"]) == {str(threading.get_native_id())}
 
 
+@needs_all_threads
 @pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 def test_threads_pools_and_forks_have_their_own_lanes():
     forking = torch.jit.CompilationUnit(
@@ -154,7 +157,7 @@ def test_idle_threads_get_no_lane_and_all_threads_can_be_turned_off():
 
     for run in (idle, alone):
         assert set(run.trace.events["thread"]) == {str(threading.get_native_id())}
-        assert notes(run.trace) == set()
+    assert (notes(idle.trace), notes(alone.trace)) == (USUAL_NOTES, set())
 
 
 @pytest.mark.parametrize("all_threads", [True, False])
@@ -168,7 +171,7 @@ def test_stop_works_from_elsewhere_and_so_does_the_next_recording(caller, all_th
         torch.zeros(1)
         run.step()
     with pv.record(stacks=False) as after:
-        on_a_thread(lambda: torch.eye(1))
+        on_a_thread(lambda: torch.eye(1)) if HAS_ALL_THREADS else torch.eye(1)
 
     assert done.done() == (caller == "callback")
     assert "aten::ones" in run.trace.ops().index
@@ -177,9 +180,10 @@ def test_stop_works_from_elsewhere_and_so_does_the_next_recording(caller, all_th
     assert "aten::eye" in after.trace.ops().index
 
 
-def test_stop_works_inside_a_backward_hook():
+@pytest.mark.parametrize("all_threads", [pytest.param(True, marks=needs_all_threads), False])
+def test_stop_works_inside_a_backward_hook(all_threads):
     value = torch.ones(2, requires_grad=True)
-    with pv.record() as run:
+    with pv.record(all_threads=all_threads) as run:
         doubled = value * 2
         doubled.register_hook(lambda _: run.stop())
         doubled.sum().backward()
@@ -187,25 +191,60 @@ def test_stop_works_inside_a_backward_hook():
         torch.ones(1)
 
     assert value.grad.tolist() == [2, 2]
-    assert "unfinished" in notes(run.trace)
-    assert after.trace.meta["all_threads"]
+    assert "SumBackward0" in run.trace.ops().index
+    assert "torch::autograd::AccumulateGrad" not in run.trace.ops().index
+    # A profiler of one thread runs on to the end of the block, so it sees every op end.
+    assert ("unfinished" in notes(run.trace)) == all_threads
+    assert after.trace.meta["all_threads"] == HAS_ALL_THREADS
 
 
 @pytest.mark.parametrize(
     "outer",
     [
         profile,
-        lambda: profile(schedule=schedule(wait=1, warmup=1, active=1)),
+        pytest.param(
+            lambda: profile(schedule=schedule(wait=1, warmup=1, active=1)),
+            marks=pytest.mark.skipif(
+                not private._stop_drops_step_label(), reason="in this torch, waiting looks like stopped"
+            ),
+        ),
+        lambda: profile(schedule=schedule(wait=0, warmup=1, active=1)),
         torch.autograd.profiler_legacy.profile,
         pv.record,
     ],
-    ids=["profiler", "waiting", "legacy", "record"],
+    ids=["profiler", "waiting", "warming up", "legacy", "record"],
 )
 @pytest.mark.parametrize("warmup", [0, 1])
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_recording_inside_another_profiler_is_refused(outer, warmup):
     with outer(), pytest.raises(RuntimeError, match=r"Another pv\.record or torch profiler"):
         pv.record(warmup=warmup).__enter__()
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2, 3])
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
+def test_a_scheduled_profiler_that_has_stopped_is_not_in_the_way(steps):
+    with profile(schedule=schedule(wait=1, warmup=1, active=1)) as earlier:
+        for _ in range(steps):
+            earlier.step()
+    with pv.record(stacks=False) as run:
+        torch.ones(1)
+
+    assert "aten::ones" in run.trace.ops().index
+
+
+def test_a_recording_prints_nothing_and_hides_nothing(capfd, monkeypatch):
+    monkeypatch.delenv("KINETO_LOG_LEVEL", raising=False)
+    error = "ERROR:2026-01-01 00:00:00 1:1 CuptiActivityApi.cpp:1] CUPTI failed\n"
+    stop = torch.autograd.profiler.profile.__exit__
+    monkeypatch.setattr(
+        torch.autograd.profiler.profile, "__exit__", lambda *args: (os.write(2, error.encode()), stop(*args))
+    )
+    with pv.record(stacks=False):
+        torch.ones(1)
+    os.write(2, b"later\n")
+
+    assert capfd.readouterr() == ("", f"{error}later\n")
 
 
 def test_a_profiler_inside_a_recording_is_refused_and_the_recording_goes_on():

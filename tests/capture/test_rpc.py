@@ -17,6 +17,7 @@ from torch.distributed.rpc import remote, rpc_async, rpc_sync
 import profviz as pv
 from tests.builders import notes
 from tests.capture import rpc_work
+from tests.capture.features import needs_all_threads
 from tests.capture.rpc_group import AHEAD_NS, X, end, in_trainer, under
 from tests.capture.rpc_work import Store, relay, relay_later, scripted, work
 
@@ -36,6 +37,7 @@ def twenty_calls(callee, stacks):
     return run.trace, results, {str(threading.get_native_id())}
 
 
+@needs_all_threads
 @pytest.mark.parametrize(("callee", "ahead_ns", "stacks"), [("ps", 0, True), ("skewed", AHEAD_NS, False)])
 def test_twenty_calls_four_at_a_time_are_whole_and_in_causal_order(callee, ahead_ns, stacks):
     trace, results, loop_threads = in_trainer(twenty_calls, callee, stacks)
@@ -67,6 +69,7 @@ def test_twenty_calls_four_at_a_time_are_whole_and_in_causal_order(callee, ahead
     assert not [kind for kind in notes(trace) if kind.startswith(("rpc", "worker"))]
 
 
+@needs_all_threads
 def test_calls_survive_selecting_merging_and_saving(tmp_path):
     trace = in_trainer(twenty_calls, "ps", True)[0]
     calls = trace.rpc()
@@ -101,6 +104,7 @@ def every_way(record):
     return run and run.trace, results
 
 
+@needs_all_threads
 def test_every_way_to_call_is_listed_with_its_remote_ops():
     trace, results = in_trainer(every_way, True)
     events, calls = trace.events, trace.rpc()
@@ -133,6 +137,7 @@ def test_every_way_to_call_is_listed_with_its_remote_ops():
     assert (events["name"] == "to_here").sum() == 2
 
 
+@needs_all_threads
 def test_a_callee_s_own_calls_and_deferred_answers_lead_back_to_the_request():
     trace, _ = in_trainer(every_way, True)
     events = trace.events
@@ -157,6 +162,7 @@ def stopped_from_a_callback():
     return run.trace, before == after, rpc_sync("ps", rpc_work.is_recording)
 
 
+@needs_all_threads
 def test_a_callback_can_stop_the_recording_and_nothing_is_left_behind():
     trace, is_restored, still_recording = in_trainer(stopped_from_a_callback)
 
@@ -175,6 +181,7 @@ def warmed_up():
     return run.trace
 
 
+@needs_all_threads
 def test_warm_up_is_left_out_on_workers_too_and_a_late_callback_keeps_its_own_step():
     trace = in_trainer(warmed_up)
     events, calls = trace.events, trace.rpc()
@@ -210,6 +217,7 @@ def concurrent_builtins():
     return run.trace
 
 
+@needs_all_threads
 def test_concurrent_calls_of_one_builtin_each_get_an_op_inside_their_span():
     trace = in_trainer(concurrent_builtins)
     calls, ops = (trace.events.loc[trace.rpc()[column]] for column in ("call_id", "remote_id"))
@@ -228,6 +236,7 @@ def distributed_backward():
     return run.trace, gradient
 
 
+@needs_all_threads
 def test_distributed_autograd_is_linked_within_each_worker_only():
     trace, gradient = in_trainer(distributed_backward)
     links, worker = trace.links().query("forward_id >= 0"), trace.events["worker"]

@@ -16,9 +16,10 @@ from torch.distributed import rpc
 from torch.distributed.rpc import remote, rpc_async, rpc_sync
 
 import profviz as pv
-from profviz.capture import rpc_fleet, rpc_private, rpc_process
+from profviz.capture import private, rpc_fleet, rpc_private, rpc_process
 from tests.builders import notes
 from tests.capture import rpc_work
+from tests.capture.features import needs_all_threads
 from tests.capture.rpc_group import X, disband, in_trainer, under
 from tests.capture.rpc_work import block, fail, release, work
 
@@ -43,6 +44,7 @@ def failures(record):
     return run and run.trace, errors
 
 
+@needs_all_threads
 def test_exceptions_and_timeouts_are_unchanged_to_the_letter_and_cost_a_note():
     trace, errors = in_trainer(failures, True)
 
@@ -64,6 +66,7 @@ def in_flight():
     return waited.trace, cut.trace, following.trace
 
 
+@needs_all_threads
 def test_calls_in_flight_are_waited_for_and_then_marked_unfinished():
     waited, cut, following = in_trainer(in_flight)
 
@@ -99,6 +102,7 @@ def nested_and_idle():
     return idle.trace, outer.trace
 
 
+@needs_all_threads
 def test_an_idle_recording_has_no_calls_and_a_refused_one_leaves_the_workers_alone():
     idle, outer = in_trainer(nested_and_idle)
 
@@ -119,12 +123,49 @@ def without_the_hook():
     return run.trace, rpc.rpc_sync is rpc_sync
 
 
+@needs_all_threads
 def test_a_torch_without_the_hook_still_gives_the_calls_made_through_the_package():
     trace, is_restored = in_trainer(without_the_hook)
 
     assert under(trace.events, trace.rpc()["remote_id"][0])["name"].tolist() == ["aten::sin"]
     assert "rpc_unsupported" in notes(trace)
     assert is_restored
+
+
+def lose_all_threads():
+    mock.patch.object(private, "all_threads_config", return_value=None).start()
+
+
+def regain_all_threads():
+    mock.patch.stopall()
+
+
+def on_a_torch_of_one_thread():
+    lose_all_threads()
+    rpc_sync("ps", lose_all_threads)
+    try:
+        with pytest.warns(pv.TraceWarning, match="lost_workers"), pv.record(workers=["ps"]) as run:  # noqa: PT031
+            results = [rpc_sync("ps", work, args=(X,)), remote("ps", work, args=(X,)).to_here()]
+            results.append(rpc_async("ps", work, args=(X,)).then(lambda done: done.value().exp()).wait())
+            with pytest.raises(Exception, match="no 1"):
+                rpc_sync("ps", fail, args=(1,))
+    finally:
+        regain_all_threads()
+        rpc_sync("ps", regain_all_threads)
+    return run.trace, results
+
+
+def test_a_torch_that_cannot_record_all_threads_gives_the_caller_s_side_and_the_reason():
+    trace, results = in_trainer(on_a_torch_of_one_thread)
+    calls = trace.rpc()
+
+    assert all(map(torch.equal, results, [X.sin(), X.sin(), X.sin().exp()]))
+    assert calls["mode"].tolist() == ["sync", "remote", "async", "sync"]
+    assert calls["status"].tolist() == ["ok", "ok", "ok", "error"]
+    assert (calls["round_trip_ns"][:3] >= 5_000_000).all()
+    assert calls["remote_ns"].isna().all()
+    assert under(trace.events, calls["callback_id"][2])["name"].tolist() == ["aten::exp"]
+    assert "torch 2.7" in trace.meta["lost_workers"]["ps"]
 
 
 def frozen_worker():
@@ -140,6 +181,7 @@ def frozen_worker():
     return run.trace
 
 
+@needs_all_threads
 def test_a_worker_that_goes_silent_is_given_up():
     trace = in_trainer(frozen_worker)
 
@@ -158,6 +200,7 @@ def losing_workers():
         return run.trace
 
 
+@needs_all_threads
 def test_a_dead_worker_or_one_without_profviz_costs_a_note_and_shutdown_costs_nothing():
     try:
         trace = in_trainer(losing_workers)

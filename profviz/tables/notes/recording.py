@@ -15,7 +15,8 @@ FAULTS = {
 
 REMARKS = {
     "all_threads_unsupported": (
-        "This version of torch can't record all threads. Ops on thread pools and in callbacks are missing."
+        "This version of torch can't record all threads. Ops on thread pools and in callbacks are missing. "
+        "torch 2.7 and later record them."
     ),
     "memory_one_thread": (
         "torch records either allocations or all threads. With memory=True, ops on thread pools and in "
