@@ -12,6 +12,8 @@ _MAX_LENGTH = 80
 # The longest real kernel names have a few thousand characters.
 _MAX_READ = 8192
 _BUILT_IN = re.compile(r"<built-in (?:function (\w+)|method (\w+) of (?:[\w.]*\.)?(\w+) object)")
+# A notebook's cell runs from a file with a random name, which keys replace by stars.
+_CELL = re.compile(r"ipykernel_[\d*]+/[\d*]+\.py$|^<ipython-input-")
 _BRACKETS = re.compile(r"([<({>)}])")
 _MANGLED = re.compile(r"_?_Z(?:L|(N)[rVK]*)?")
 _MANGLED_ARGUMENT = re.compile(r"(L[a-z]n?\d+E|[STA][\dA-Z]*+_|U[lt]\w{0,9}?_)|N(?:S[\dA-Z]*+_)?|(?=[1-9])")
@@ -36,6 +38,8 @@ def short_label(name: str, kind: int = Kind.OP) -> str:
     else:
         label = name.replace(WRAPPER_PREFIX, "evaluate ").replace("torch::autograd::", "")
         label = re.sub(r"^Optimizer\.\w+#|^enumerate\(DataLoader\)#_", "", label)
+        # torchrec and its kin write "## forward ##", of which a narrow bar would show only the marks.
+        label = label.strip("# ") if label.startswith("## ") and label.endswith(" ##") else label
     label = " ".join(label.split()) or "(unnamed)"
     return label if len(label) <= _MAX_LENGTH else label[: _MAX_LENGTH - 1] + "…"
 
@@ -52,7 +56,10 @@ def _frame_label(name: str) -> str:
             method if owner in ("type", "PyCapsule") or "pybind" in owner else f"{owner}.{method}"
         )
     frame = parse_frame(name)
-    return f"{frame.function} ({frame.path.rpartition('/')[2]}:{frame.line})" if frame else name
+    if frame is None:
+        return name
+    file = "cell" if _CELL.search(frame.path) else frame.path.rpartition("/")[2]
+    return f"{frame.function} ({file}:{frame.line})"
 
 
 def _demangled(name: str) -> str:

@@ -1,16 +1,17 @@
 """The colours of every view, as (light theme, dark theme).
 
 The hues are Okabe and Ito's, which stay apart under the common kinds of colour blindness.
+The dark theme's are dark enough for white labels: a contrast of 4.5 to 1.
 """
 
 from profviz.analysis.findings import COSTLY_RATIO
 from profviz.tables.schema import KINDS, PHASES
 
-_BLUE = ("#6cb4e8", "#3480bd")
-_ORANGE = ("#f2a93f", "#c0731a")
-_GREEN = ("#4fc2a0", "#1b8f6f")
+_BLUE = ("#6cb4e8", "#2a76b6")
+_ORANGE = ("#f2a93f", "#ad630c")
+_GREEN = ("#4fc2a0", "#148465")
 _PINK = ("#d995bb", "#a85586")
-_YELLOW = ("#ebdf5e", "#8f8524")
+_YELLOW = ("#ebdf5e", "#7f7618")
 _RED = ("#e8804a", "#bf5020")
 _GREY = ("#c3c9d2", "#5b6470")
 _PALE = ("#dfe3e8", "#434a54")

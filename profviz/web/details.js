@@ -1,12 +1,15 @@
 import { Memo } from "./shell.js";
-import { el, fill } from "./ui/dom.js";
-import { pairs } from "./ui/tooltip.js";
+import { el, fill, pairs } from "./ui/dom.js";
+import { roving } from "./ui/focus.js";
 
 /** @import { Shell } from "./shell.js" */
 /** @import { Details } from "./types.js" */
 
 // The relations that have an other end. A caller or a module is not one.
 const JUMPS = ["op", "forward", "backward", "kernels", "launch", "cause", "caused"];
+// These get a line each. The other facts are a word or two, and share one.
+const LONG_FACTS = ["Module", "Source", "Shapes", "Link"];
+const HINT = "Click anything to see its times, module, source and links. ? lists the keys.";
 
 /** The pane about the selection. */
 export class DetailsPane {
@@ -30,8 +33,7 @@ export class DetailsPane {
     await this.#details.get(this.shell.selectionVersion, async () => {
       const { details } = await this.shell.ask("details", {});
       if (details) this.#draw(details);
-      else
-        fill(this.element, el("p", "pv-muted", "Click anything to see its times, module, source and links."));
+      else fill(this.element, el("p", "pv-muted", HINT));
       return details;
     });
   }
@@ -58,11 +60,26 @@ export class DetailsPane {
         ? el("span", { title }, text)
         : el("button", { title, onclick: () => this.shell.select({ by: "events", ids: [id] }) }, text),
     );
+    const fullName = name !== null && !label.endsWith(name) && name;
+    const parts = [stack.length && "stack", args.length && "arguments", fullName && "full name"].filter(
+      Boolean,
+    );
+    const title = new Intl.ListFormat("en-GB").format(parts.map(String));
     const more = el(
       "details",
-      { open: this.#showsMore, hidden: stack.length + args.length === 0 },
-      el("summary", {}, args.length ? "Stack and arguments" : "Stack"),
-      el("div", "pv-columns", el("div", "pv-stack", ...callers), pairs(args)),
+      { open: this.#showsMore, hidden: parts.length === 0 },
+      el(
+        "summary",
+        {},
+        title.replace(/^./, (letter) => letter.toUpperCase()),
+      ),
+      fullName && el("div", "pv-name", fullName),
+      el(
+        "div",
+        "pv-columns",
+        stack.length > 0 && roving(el("div", "pv-stack", ...callers)),
+        args.length > 0 && pairs(args),
+      ),
     );
     more.ontoggle = () => {
       this.#showsMore = more.open;
@@ -71,13 +88,21 @@ export class DetailsPane {
       this.element,
       el(
         "h4",
-        {},
+        { title: name ?? "" },
         label,
         this.shell.info.isCut && el("span", "pv-muted", " in the part that this report holds"),
       ),
-      name !== null && !label.endsWith(name) && el("div", "pv-name", name),
-      el("div", "pv-columns", pairs(times), pairs(facts), el("div", "pv-links", ...buttons)),
+      inline(times, "pv-times"),
+      inline(facts.filter(([term]) => !LONG_FACTS.includes(term))),
+      pairs(facts.filter(([term]) => LONG_FACTS.includes(term))),
+      buttons.length > 0 && el("div", "pv-links", ...buttons),
       more,
     );
   }
+}
+
+/** @param {[string, string][]} rows */
+function inline(rows, className = "") {
+  const items = rows.map(([term, value]) => el("span", {}, el("span", "pv-muted", term), value));
+  return el("div", `pv-inline ${className}`, ...items);
 }

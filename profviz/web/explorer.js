@@ -1,8 +1,9 @@
+import { Keyboard } from "./keyboard.js";
 import { Shell } from "./shell.js";
 import { iconButton } from "./ui/controls.js";
 import { el, fill } from "./ui/dom.js";
+import { mainControl, roving, stopAt } from "./ui/focus.js";
 import { savePicture } from "./ui/picture.js";
-import { pairs } from "./ui/tooltip.js";
 
 /** @import { Source, View } from "./types.js" */
 
@@ -22,7 +23,7 @@ const ICONS = {
   help: "M5.5 5.8a2.5 2.5 0 1 1 3.6 2.2C8.3 8.5 8 9 8 10M8 13v.1",
 };
 
-/** The frame around the views: tabs, search, buttons, keys, and a pane about the selection. */
+/** The frame around the views: tabs, search, buttons, and a pane about the selection. */
 export class Explorer {
   /** @type {Map<string, View>} */
   views = new Map();
@@ -31,10 +32,13 @@ export class Explorer {
   /** @type {View | null} */
   header = null;
   #hasStarted = false;
+  #takesFocus = false;
   stage = el("div", "pv-stage", el("p", "pv-empty", "Loading…"));
   matches = el("span", { className: "pv-matches", role: "status" });
   problem = el("p", { className: "pv-problem", role: "alert", hidden: true });
-  help = el("div", { className: "pv-help", hidden: true, role: "dialog", ariaLabel: "Keys" });
+  saveTable = iconButton("Save the table as CSV", ICONS.table, () =>
+    this.#table()?.dispatchEvent(new Event("save")),
+  );
   search = el("input", { type: "search", placeholder: "Search", ariaLabel: "Search", spellcheck: false });
 
   /**
@@ -62,31 +66,34 @@ export class Explorer {
     this.tabButtons = config.tabs.map((tab) =>
       el("button", { role: "tab", onclick: () => this.showTab(tab) }, parts.tabs[tab].title),
     );
-    this.root.append(this.#toolbar(), this.problem, this.stage, this.help, this.shell.tooltip.element);
-
-    // JupyterLab reads `d d` as "delete this cell".
-    this.root.dataset.lmSuppressShortcuts = "true";
-    this.root.onkeydown = (event) => {
-      event.stopPropagation();
-      if (!event.defaultPrevented && this.#onKey(event)) event.preventDefault();
-    };
+    this.keyboard = new Keyboard(this);
+    this.saveTable.hidden = true;
+    this.root.append(this.#toolbar(), this.problem, this.stage);
+    this.root.append(this.keyboard.help, this.shell.tooltip.element);
     this.root.onfullscreenchange = () => {
       this.root.classList.toggle("pv-fills", document.fullscreenElement === this.root);
     };
-    this.help.onclick = () => this.#toggleHelp();
     this.showTab(this.tab);
     this.search.value = config.options.search ?? "";
     if (this.search.value) this.search.dispatchEvent(new Event("input"));
   }
 
-  /** @param {string} tab */
-  showTab(tab) {
+  get view() {
+    return this.views.get(this.tab);
+  }
+
+  /**
+   * @param {string} tab
+   * @param {boolean} [takesFocus] Whether the next keys are meant for it.
+   */
+  showTab(tab, takesFocus = false) {
     if (!this.config.tabs.includes(tab)) return;
+    this.#takesFocus = takesFocus;
     if (tab !== this.tab) delete this.root.dataset.profvizPainted;
     this.tab = tab;
-    for (const [index, button] of this.tabButtons.entries()) {
-      button.ariaSelected = String(this.config.tabs[index] === tab);
-    }
+    const chosen = this.tabButtons[this.config.tabs.indexOf(tab)];
+    for (const button of this.tabButtons) button.ariaSelected = String(button === chosen);
+    stopAt(this.tabButtons, chosen);
     this.shell.tooltip.hide();
     this.shell.sync();
   }
@@ -107,12 +114,25 @@ export class Explorer {
     if (!this.views.has(tab)) this.stage.append(view.element);
     this.views.set(tab, view);
     for (const { element } of this.views.values()) {
-      if (element !== view.element && element.contains(document.activeElement)) this.root.focus();
+      if (element !== view.element && element.contains(document.activeElement)) {
+        this.root.focus({ preventScroll: true });
+        this.#takesFocus = true;
+      }
       element.hidden = element !== view.element;
     }
     if (!shell.search) shell.showMatches("");
     await Promise.all([view.sync(), this.header?.sync(), this.footer?.sync()]);
-    if (tab === this.tab) this.root.dataset.profvizPainted = tab;
+    if (tab !== this.tab) return;
+    if (this.#takesFocus && this.root.matches(":focus-within") && document.activeElement !== this.search)
+      mainControl(view.element)?.focus({ preventScroll: true });
+    this.#takesFocus = false;
+    this.saveTable.hidden = !this.#table();
+    this.keyboard.listKeys();
+    this.root.dataset.profvizPainted = tab;
+  }
+
+  #table() {
+    return this.view?.element.querySelector(".pv-table") ?? this.footer?.element.querySelector(".pv-table");
   }
 
   #toolbar() {
@@ -124,69 +144,31 @@ export class Explorer {
     return el(
       "div",
       "pv-header",
-      el("div", { className: "pv-tabs", role: "tablist" }, ...this.tabButtons),
+      roving(el("div", { className: "pv-tabs", role: "tablist" }, ...this.tabButtons), true),
       el(
         "div",
         "pv-search",
         this.matches,
-        iconButton("Previous match (Shift+Enter)", ICONS.previous, () => this.#nextMatch(-1)),
-        iconButton("Next match (Enter)", ICONS.next, () => this.#nextMatch(1)),
+        iconButton("Previous match (Shift+Enter)", ICONS.previous, () => this.nextMatch(-1)),
+        iconButton("Next match (Enter)", ICONS.next, () => this.nextMatch(1)),
         this.search,
       ),
       iconButton("Save the picture", ICONS.save, () => {
-        const view = this.views.get(this.tab);
+        const { view } = this;
         if (view) this.shell.attempt(savePicture(this.root, view.element, `profviz-${this.tab}`));
       }),
-      iconButton("Save the table as CSV", ICONS.table, () => {
-        this.root
-          .querySelector(".pv-view:not([hidden]) .pv-table, .pv-footer .pv-table")
-          ?.dispatchEvent(new Event("save"));
-      }),
+      this.saveTable,
       iconButton("Full screen", ICONS.fullScreen, () => {
         this.shell.attempt(
           document.fullscreenElement ? document.exitFullscreen() : this.root.requestFullscreen(),
         );
       }),
-      iconButton("Keys (?)", ICONS.help, () => this.#toggleHelp()),
+      iconButton("Keys (?)", ICONS.help, () => this.keyboard.toggleHelp()),
     );
   }
 
   /** @param {number} direction */
-  #nextMatch(direction) {
-    if (this.shell.search) this.views.get(this.tab)?.nextMatch?.(direction);
-  }
-
-  #toggleHelp() {
-    this.help.hidden = !this.help.hidden;
-    /** @type {[string, string][]} */
-    const keys = [
-      ...(this.views.get(this.tab)?.keys ?? []),
-      ...(this.footer?.keys ?? []),
-      ["/", "Search. Enter and Shift+Enter go through the matches"],
-      ["?", "Show or hide this list"],
-    ];
-    if (this.config.tabs.length > 1) keys.push([`1 to ${this.config.tabs.length}`, "Change the tab"]);
-    fill(this.help, el("strong", {}, "Keys"), pairs(keys));
-  }
-
-  /** @param {KeyboardEvent} event */
-  #onKey({ key, target, shiftKey, ctrlKey, metaKey, altKey }) {
-    if (ctrlKey || metaKey || altKey) return false;
-    const picture = this.views.get(this.tab)?.element.querySelector("[tabindex='0']");
-    if (target === this.search) {
-      if (key === "Enter") this.#nextMatch(shiftKey ? -1 : 1);
-      if (key === "Escape" && !this.search.value && picture instanceof HTMLElement) picture.focus();
-      return key === "Enter";
-    }
-    if (key === "?" || (key === "Escape" && !this.help.hidden)) this.#toggleHelp();
-    else if (target instanceof HTMLSelectElement) return false;
-    else if (key === "/") this.search.select();
-    else if (/^[1-9]$/.test(key)) this.showTab(this.config.tabs[Number(key) - 1]);
-    else if (/^[wasd0]$/i.test(key) && picture instanceof HTMLCanvasElement && target !== picture) {
-      // After a click on a tab or a button, these keys still mean the picture.
-      picture.focus({ preventScroll: true });
-      picture.dispatchEvent(new KeyboardEvent("keydown", { key }));
-    } else return this.footer?.key?.(key) ?? false;
-    return true;
+  nextMatch(direction) {
+    if (this.shell.search) this.view?.nextMatch?.(direction);
   }
 }

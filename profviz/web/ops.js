@@ -4,7 +4,7 @@ import { segmented } from "./ui/controls.js";
 import { el, fill } from "./ui/dom.js";
 import { counted, formatCount, formatNs } from "./ui/format.js";
 import { histogramCard } from "./ui/histogram.js";
-import { Table } from "./ui/table.js";
+import { Table, tableKeys } from "./ui/table.js";
 
 /** @import { Shell } from "./shell.js" */
 /** @import { Column } from "./ui/table.js" */
@@ -12,8 +12,7 @@ import { Table } from "./ui/table.js";
 
 /** The Ops tab. */
 export class OpsView {
-  /** @type {[string, string][]} */
-  keys = [["↑ ↓", "Select the row above or below"]];
+  keys = tableKeys("select a row");
   spread = el("div", "pv-spread");
   /** @type {Memo<OpTable>} */
   #data = new Memo();
@@ -97,25 +96,28 @@ export class OpsView {
    */
   #columns({ names, labels, launchedBy, columns }, device) {
     const { theme, info } = this.shell;
-    const [onHost, onDevice] = [OP, KERNEL].map((kind) => theme.pick(info.kinds[kind].colours, 0.6));
+    const [onHost, onDevice] = [OP, KERNEL].map((kind) => theme.pick(info.kinds[kind].colours));
     /** @type {(title: string, name: string, help: string, colour?: string) => Column} */
     const time = (title, name, help, colour) => ({
       title,
       help,
-      width: colour ? "minmax(72px, 1fr)" : "68px",
+      leastPx: 72,
+      grows: colour ? 1 : 0,
+      isMinor: info.hasDevice && ["p95_ns", "max_ns"].includes(name),
       value: (row) => columns[name][row],
       format: formatNs,
       bar: colour ? () => colour : undefined,
     });
     /** @type {(Column | false)[]} */
     const wanted = [
-      { title: "Name", width: "minmax(130px, 3fr)", value: (row) => labels[row], tip: (row) => names[row] },
+      { title: "Name", leastPx: 130, grows: 4, value: (row) => labels[row], tip: (row) => names[row] },
       launchedBy !== null && {
         title: "Launched by",
-        width: "minmax(90px, 1.6fr)",
+        leastPx: 90,
+        grows: 3,
         value: (row) => launchedBy[row] ?? "",
       },
-      { title: "Calls", width: "60px", value: (row) => columns.calls[row], format: formatCount },
+      { title: "Calls", leastPx: 60, value: (row) => columns.calls[row], format: formatCount },
       !device && time("Self", "self_ns", "Host time, without the calls inside", onHost),
       time("Total", "total_ns", "Summed duration", device ? onDevice : onHost),
       !device &&

@@ -2,7 +2,8 @@ import { BACKWARD, FORWARD } from "./codes.js";
 import { Memo } from "./shell.js";
 import { legend } from "./ui/controls.js";
 import { el, fill, styled } from "./ui/dom.js";
-import { counted, formatCount, formatNs, formatShare } from "./ui/format.js";
+import { roving } from "./ui/focus.js";
+import { counted, formatCount, formatNs, formatShare, unbroken } from "./ui/format.js";
 import { ranking } from "./ui/ranking.js";
 
 /** @import { Shell } from "./shell.js" */
@@ -10,6 +11,11 @@ import { ranking } from "./ui/ranking.js";
 
 /** The Overview tab. */
 export class OverviewView {
+  /** @type {[string, string][]} */
+  keys = [
+    ["← → ↑ ↓", "Move between findings, steps or bars"],
+    ["Enter", "Select a bar's calls, or open a finding or a step in the timeline"],
+  ];
   element = el("div", "pv-view pv-overview");
   findings = el("section", { className: "pv-findings", ariaLabel: "Findings", hidden: true });
   #hasAsked = false;
@@ -48,8 +54,8 @@ export class OverviewView {
     fill(
       this.element,
       this.findings,
-      el("p", "pv-summary", sentences.join(" ")),
       steps.length > 0 && this.#steps(steps),
+      el("ul", "pv-sentences", ...sentences.map((sentence) => el("li", {}, unbroken(sentence)))),
       fallbacks.length > 0 && this.#fallbacks(fallbacks, each),
       el(
         "div",
@@ -71,7 +77,7 @@ export class OverviewView {
     const { findings } = await this.shell.ask("findings", {});
     const buttons = findings.map(({ message, ids }) => {
       const onclick = () => this.#open({ by: "events", ids: [...ids] }, "timeline");
-      const [what, ...remedy] = message.split(/(?<=\.) (?=[A-Z])/);
+      const [what, ...remedy] = unbroken(message).split(/(?<=\.) (?=[A-Z])/);
       return el(
         "button",
         { onclick, title: "Show it in the timeline" },
@@ -81,6 +87,7 @@ export class OverviewView {
       );
     });
     fill(this.findings, ...buttons);
+    roving(this.findings);
     this.findings.hidden = buttons.length === 0;
   }
 
@@ -123,8 +130,13 @@ export class OverviewView {
         el(
           "section",
           "pv-card",
-          el("h4", {}, counted(steps.length, "step")),
-          el("div", "pv-step-columns", ...columns),
+          el(
+            "h4",
+            {},
+            counted(steps.length, "step"),
+            el("span", "pv-muted", ` up to ${formatNs(longestNs)}`),
+          ),
+          roving(el("div", "pv-step-columns", ...columns)),
         ),
     );
   }
@@ -165,9 +177,7 @@ export class OverviewView {
         ]),
       };
     });
-    const card = ranking(`Ops that fell back to the CPU${each}`, entries);
-    card.classList.add("pv-wordy");
-    return card;
+    return ranking(`Ops that fell back to the CPU${each}`, entries);
   }
 
   /**

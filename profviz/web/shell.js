@@ -33,6 +33,8 @@ export class Shell {
   #patience = 0;
   #isStale = false;
   #isSyncing = false;
+  /** @type {Map<unknown, any>} */
+  #shared = new Map();
 
   /**
    * @param {HTMLElement} root
@@ -67,6 +69,17 @@ export class Shell {
     this.#picker = view;
     await this.attempt(this.ask("select", pick));
     if (this.#picker === view) this.#picker = null;
+  }
+
+  /**
+   * This explorer's one instance of a class, for what the views of a diff, a job or counts share.
+   * @template T
+   * @param {new (shell: Shell) => T} State
+   * @returns {T}
+   */
+  shared(State) {
+    if (!this.#shared.has(State)) this.#shared.set(State, new State(this));
+    return this.#shared.get(State);
   }
 
   /** @param {string} name */

@@ -13,9 +13,7 @@
 
 /**
  * @typedef {object} Info
- * @property {string} headline
- * @property {number} firstNs
- * @property {number} lastNs
+ * @property {Record<PythonFrames, [firstNs: number, lastNs: number]>} extents Of what a timeline shows.
  * @property {Step[]} steps
  * @property {number | null} typicalStep
  * @property {{ lane: number, name: string }[]} threads
@@ -100,8 +98,9 @@
  * @property {Float64Array} headNs
  * @property {Uint8Array} isLink Forward to backward, not cause to effect.
  * @property {number} total How many there are; only the longest are sent.
- * @property {{ row: number, startNs: number, endNs: number, count: number } | null} place Of the selection.
+ * @property {Place | null} place Of the selection.
  *
+ * @typedef {{ row: number, startNs: number, endNs: number, count: number }} Place
  * @typedef {{ title: string, levels: { name: string, startNs: Float64Array, bytes: Float64Array,
  *   peak: number }[] }} MemoryTrack
  * @typedef {{ totalNs: number, names: string[], labels: string[], ns: Float64Array }} TopTimes

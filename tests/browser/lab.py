@@ -31,6 +31,10 @@ _KERNEL_IS_IDLE = """() => {
   const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
   return kernel?.connectionStatus === "connected" && kernel.status === "idle";
 }"""
+_SETTLED = """(root) => {
+  const problem = root.querySelector(".pv-problem:not([hidden])")?.textContent ?? "";
+  return (problem || root.matches("[data-profviz-painted][aria-busy=false]")) && { problem };
+}"""
 
 
 @contextmanager
@@ -86,6 +90,8 @@ def jupyter_lab(folder: Path):
             "--LabApp.news_url=None",
             "--LabApp.extension_manager=readonly",
         ),
+        # Looking for language servers runs npm, which takes seconds.
+        "--LanguageServerManager.autodetect=False",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
     base, log = f"http://127.0.0.1:{port}", home / "server.log"
@@ -136,6 +142,11 @@ class Notebook:
     def wait_for_kernel(self):
         self.page.wait_for_function(_KERNEL_IS_IDLE)
 
+    def restart_kernel(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        self.wait_for_kernel()
+        self.run("import profviz as pv")
+
     def command(self, name, **arguments):
         self.page.evaluate(
             "async ([name, args]) => void await jupyterapp.commands.execute(name, args)", [name, arguments]
@@ -174,21 +185,22 @@ class View:
 
     def __init__(self, root):
         self.root, self.page = root, root.page
-        self.stage = root.locator(".pv-view:visible")
+        self.stage = root.locator(".pv-view:not([hidden])")
         self.canvas = self.stage.locator("canvas[tabindex='0']")
         self.details, self.tooltip = root.locator(".pv-details"), root.locator(".pv-tooltip")
         self.matches, self.rows = root.locator(".pv-matches"), self.stage.locator(".pv-rows .pv-row")
 
     def settle(self):
-        self.root.and_(
-            self.page.locator("[data-profviz-painted][aria-busy=false], :has(.pv-problem:visible)")
-        ).wait_for()
-        problem = self.root.locator(".pv-problem")
-        assert problem.is_hidden(), problem.text_content()
+        """Wait until the explorer has drawn and has nothing pending. Fails if it shows a problem."""
+        # Asked in the page: Playwright's own `:has` and `:visible` walk all of JupyterLab's elements.
+        root = self.root.element_handle()
+        problem = self.page.wait_for_function(_SETTLED, arg=root).json_value()["problem"]
+        root.dispose()
+        assert not problem, problem
         return self
 
     def tab(self, title):
-        self.root.get_by_role("tab", name=title).click()
+        self.root.locator("[role=tab]", has_text=title).click()
         return self.settle()
 
     def button(self, name):
@@ -200,7 +212,7 @@ class View:
         return self.settle()
 
     def search(self, text):
-        self.root.get_by_label("Search").fill(text)
+        self.root.locator("input[type=search]").fill(text)
         return self.settle()
 
     def press(self, *keys):

@@ -59,7 +59,6 @@ class CountsSource:
     def _info(self) -> Answer:
         by_library = self._frame(self._metrics[0]).groupby("library")["self_count"].sum()
         return {
-            "headline": counts_headline(self._runs),
             "sentences": summarize_counts(self._runs).splitlines(),
             "caveat": None,
             "metrics": self._metrics,

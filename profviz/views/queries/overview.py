@@ -6,7 +6,7 @@ import pandas as pd
 from profviz.analysis.fallbacks import fallback_rows, fallbacks_frame
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.steps import steps_frame, working_steps
-from profviz.analysis.visible import lane_names
+from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
 from profviz.tables.arrays import Ints, mask_of
 from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
@@ -33,9 +33,7 @@ def info(tables: Tables) -> Answer:
     steps = tables.steps.assign(end_ns=tables.steps["start_ns"] + tables.steps["dur_ns"])
     steps = steps.groupby("step").agg({"start_ns": "min", "end_ns": "max"}).sort_values("start_ns")
     return {
-        "headline": summary.headline(tables),
-        "firstNs": tables.column("start_ns").min() if len(tables) else 0,
-        "lastNs": tables.end_ns.max(initial=0),
+        "extents": extents(tables),
         "steps": [{"step": step, "startNs": start, "endNs": end} for step, start, end in steps.itertuples()],
         "typicalStep": typical_step(tables),
         "threads": [{"lane": lane, "name": " · ".join(names[lane][one_process:])} for lane in host_lanes],
@@ -51,6 +49,17 @@ def info(tables: Tables) -> Answer:
         "needsStacks": summary.NEEDS_STACKS,
         **swatches(),
     }
+
+
+def extents(tables: Tables) -> Answer:
+    """Hidden frames don't count: a helper thread's can outlast the work many times over."""
+
+    def extent(python: PythonFrames) -> list[int]:
+        shown = visible_rows(tables, python)
+        last_ns = tables.end_ns.max(initial=0, where=shown)
+        return [tables.column("start_ns").min(initial=last_ns, where=shown), last_ns]
+
+    return {"all": extent("all"), "user": extent("user"), "none": extent("none")}
 
 
 def typical_step(tables: Tables) -> int | None:

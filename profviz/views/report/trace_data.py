@@ -20,7 +20,7 @@ from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
 from profviz.tables.units import counted
 from profviz.views.labels import module_label, short_label
-from profviz.views.queries import details, links, ops
+from profviz.views.queries import details, links, ops, overview
 from profviz.views.queries.flame import label_columns
 from profviz.views.queries.source import TraceSource
 from profviz.views.queries.timeline import lane_list
@@ -45,8 +45,7 @@ def trace_data(
             "isCut": True,
             "steps": [step for step in info["steps"] if step["step"] in steps],
             "typicalStep": info["typicalStep"] if info["typicalStep"] in steps else next(iter(steps), None),
-            "firstNs": part.column("start_ns").min(),
-            "lastNs": part.end_ns.max(),
+            "extents": overview.extents(part),
         }
     questions: list[tuple[str, dict[str, Any]]] = [("overview", {}), ("findings", {}), ("memory", {})]
     questions += [

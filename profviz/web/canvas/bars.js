@@ -149,7 +149,7 @@ export function writeLabel(pen, label, figure, leftPx, middlePx, widthPx) {
   const usedPx = textWidth(pen, text) + 8;
   if (roomPx - usedPx < 28 || textWidth(pen, figure()) > roomPx - usedPx) return;
   const alpha = pen.globalAlpha;
-  pen.globalAlpha = 0.72 * alpha;
+  pen.globalAlpha = 0.8 * alpha;
   pen.fillText(figure(), leftPx + LABEL_PADDING_PX + usedPx, middlePx);
   pen.globalAlpha = alpha;
 }

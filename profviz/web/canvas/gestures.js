@@ -19,7 +19,8 @@ export const NAVIGATION_KEYS = [
  * @property {(point: Point, event: MouseEvent) => void} [click]
  * @property {(point: Point) => void} [doubleClick]
  * @property {(from: Point, event: MouseEvent) => ((to: Point) => void) | null} [drag] Null leaves it to pan.
- * @property {(key: string) => boolean} [key] True if the key was used.
+ * @property {(key: string, event: KeyboardEvent) => boolean} [key] True if the key was used.
+ * @property {() => number} [anchor] The share of the width that the keys zoom to while the pointer is away.
  */
 
 /**
@@ -30,7 +31,8 @@ export const NAVIGATION_KEYS = [
  */
 export function listen(surface, viewport, handlers) {
   const { canvas } = surface;
-  let anchor = 0.5;
+  /** Where the pointer is, as a share of the width. @type {number | null} */
+  let pointer = null;
   /** @type {{ from: Point, moved: boolean, follow: (to: Point) => void } | null} */
   let press = null;
 
@@ -42,7 +44,7 @@ export function listen(surface, viewport, handlers) {
   };
   canvas.onpointermove = (event) => {
     const point = surface.pointOf(event);
-    anchor = point.xPx / surface.widthPx;
+    pointer = point.xPx / surface.widthPx;
     if (!press) return handlers.hover?.(point, event);
     press.moved ||= Math.hypot(point.xPx - press.from.xPx, point.yPx - press.from.yPx) > CLICK_SLACK_PX;
     if (!press.moved) return;
@@ -57,7 +59,7 @@ export function listen(surface, viewport, handlers) {
     press = null;
   };
   canvas.onpointerleave = (event) => {
-    anchor = 0.5;
+    pointer = null;
     handlers.hover?.(null, event);
   };
   canvas.ondblclick = (event) => handlers.doubleClick?.(surface.pointOf(event));
@@ -83,7 +85,9 @@ export function listen(surface, viewport, handlers) {
   canvas.onkeydown = (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-    if (handlers.key?.(key) || navigate(surface, viewport, key, anchor)) event.preventDefault();
+    const wanted = pointer ?? handlers.anchor?.() ?? 0.5;
+    const anchor = wanted >= 0 && wanted <= 1 ? wanted : 0.5;
+    if (handlers.key?.(key, event) || navigate(surface, viewport, key, anchor)) event.preventDefault();
   };
 }
 

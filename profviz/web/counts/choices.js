@@ -4,9 +4,6 @@ import { el, fill } from "../ui/dom.js";
 /** @import { Shell } from "../shell.js" */
 /** @import { CountsInfo, Functions } from "./types.js" */
 
-/** @type {WeakMap<Shell, Choices>} */
-const BY_SHELL = new WeakMap();
-
 /** What the views of one explorer share: the metric, the library and the chosen function. */
 export class Choices {
   /** @type {string | null} */
@@ -14,24 +11,12 @@ export class Choices {
   /** @type {{ name: string, library: string } | null} */
   chosen = null;
 
-  /**
-   * @param {Shell} shell
-   * @param {{ metric?: string }} options
-   */
-  static of(shell, options) {
-    const choices = BY_SHELL.get(shell) ?? new Choices(shell, options.metric);
-    BY_SHELL.set(shell, choices);
-    return choices;
-  }
-
-  /**
-   * @param {Shell} shell
-   * @param {string} [metric]
-   */
-  constructor(shell, metric) {
+  /** @param {Shell} shell */
+  constructor(shell) {
     this.shell = shell;
     this.info = /** @type {CountsInfo} */ (/** @type {unknown} */ (shell.info));
-    this.metric = metric ?? this.info.metrics[0];
+    /** @type {string} */
+    this.metric = shell.options.metric ?? this.info.metrics[0];
   }
 
   /** One view's menus. Their `sync` takes up what was chosen in the other view. */

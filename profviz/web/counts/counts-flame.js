@@ -1,12 +1,13 @@
 import { FLAME_KEYS, FlameGraph } from "../flame/flame-graph.js";
-import { layOut, outermost, pathTo, totals } from "../flame/flame-layout.js";
+import { layOut, pathTo, totals } from "../flame/flame-layout.js";
+import { FlameSearch } from "../flame/flame-search.js";
 import { Memo } from "../shell.js";
 import { legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { formatCount, formatShare } from "../ui/format.js";
+import { Choices } from "./choices.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { Choices } from "./choices.js" */
 /** @import { CountsTree } from "./types.js" */
 
 // More callers than this around everything, such as an interpreter's start-up, would fill the picture.
@@ -27,16 +28,13 @@ export class CountsFlame {
   #total = new Float64Array();
   /** @type {string[]} */
   #colours = [];
-  /** @type {number[]} */
-  #matches = [];
+  #search = new FlameSearch();
   /** @type {Choices["chosen"]} */
   #revealed = null;
 
-  /**
-   * @param {Shell} shell
-   * @param {Choices} choices
-   */
-  constructor(shell, choices) {
+  /** @param {Shell} shell */
+  constructor(shell) {
+    const choices = shell.shared(Choices);
     this.shell = shell;
     this.choices = choices;
     this.menus = choices.menus();
@@ -50,8 +48,8 @@ export class CountsFlame {
     this.element = el(
       "div",
       "pv-view",
-      el("div", "pv-toolbar", ...this.menus.elements, this.legend),
-      el("div", "pv-toolbar", this.graph.crumbs),
+      el("div", "pv-toolbar", ...this.menus.elements),
+      el("div", "pv-toolbar", this.graph.crumbs, this.legend),
       this.graph.surface.element,
       this.note,
     );
@@ -76,21 +74,16 @@ export class CountsFlame {
     );
     if (this.#revealed !== choices.chosen) graph.revealMarked();
     this.#revealed = choices.chosen;
-    const matching = tree.names.map((name) => shell.matches(name));
-    graph.isMatch = shell.search ? (node) => node > 0 && matching[tree.label[node]] : null;
-    this.#matches = graph.isMatch && graph.layout ? outermost(graph.layout, graph.isMatch) : [];
-    const sum = this.#matches.reduce((sofar, node) => sofar + this.#total[node], 0);
+    const parent = graph.layout?.parent ?? tree.parent;
+    graph.isMatch = this.#search.update(shell, { ...tree, parent }, this.#total);
+    const sum = this.#search.sum(this.#total);
     if (shell.search) shell.showMatches(sum ? this.#share(sum) : "No match");
     await graph.surface.drawn();
   }
 
   /** @param {number} direction */
   nextMatch(direction) {
-    const here = this.#matches.indexOf(this.graph.focus);
-    const next = this.#matches.at(
-      (here < 0 ? Math.min(direction, 0) : here + direction) % this.#matches.length,
-    );
-    if (next !== undefined) this.#pick(next);
+    this.#search.step(this.graph.focus, direction, (node) => this.#pick(node));
   }
 
   /** @param {CountsTree} tree */

@@ -1,27 +1,24 @@
 import { Memo } from "../shell.js";
 import { el } from "../ui/dom.js";
 import { counted, formatCount } from "../ui/format.js";
-import { Table } from "../ui/table.js";
+import { Table, tableKeys } from "../ui/table.js";
+import { Choices } from "./choices.js";
 
 /** @import { Shell } from "../shell.js" */
 /** @import { Column } from "../ui/table.js" */
-/** @import { Choices } from "./choices.js" */
 /** @import { FunctionTable } from "./types.js" */
 
 /** The Functions tab of instruction counts. */
 export class FunctionsView {
-  /** @type {[string, string][]} */
-  keys = [["↑ ↓", "Choose the row above or below, which the flame graph outlines"]];
+  keys = tableKeys("choose a function, which the flame graph outlines");
   /** @type {Memo<FunctionTable>} */
   #data = new Memo();
   /** @type {Choices["chosen"]} */
   #revealed = null;
 
-  /**
-   * @param {Shell} shell
-   * @param {Choices} choices
-   */
-  constructor(shell, choices) {
+  /** @param {Shell} shell */
+  constructor(shell) {
+    const choices = shell.shared(Choices);
     this.shell = shell;
     this.choices = choices;
     this.menus = choices.menus();
@@ -73,19 +70,21 @@ export class FunctionsView {
     return [
       {
         title: "Function",
-        width: "minmax(160px, 4fr)",
+        leastPx: 160,
+        grows: 4,
         value: (row) => labels[row],
         tip: (row) => names[row],
       },
-      { title: "Library", width: "minmax(90px, 1.5fr)", value: (row) => libraries[row] },
+      { title: "Library", leastPx: 150, grows: 1, value: (row) => libraries[row] },
       ...figures.map(([title, name, help]) => ({
         title,
         help,
-        width: "minmax(84px, 1fr)",
+        leastPx: 84,
+        grows: 1,
         value: (/** @type {number} */ row) => columns[name][row],
         format: formatCount,
         bar: name.endsWith("_count")
-          ? (/** @type {number} */ row) => this.choices.colour(libraries[row], 0.6)
+          ? (/** @type {number} */ row) => this.choices.colour(libraries[row])
           : undefined,
       })),
     ];

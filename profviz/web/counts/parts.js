@@ -1,16 +1,12 @@
 import { el } from "../ui/dom.js";
-import { Choices } from "./choices.js";
 import { CountsFlame } from "./counts-flame.js";
 import { FunctionsView } from "./functions.js";
 
 /** @type {import("../explorer.js").Parts} */
 export const COUNTS_PARTS = {
   tabs: {
-    flame: { title: "Flame", make: (shell, options) => new CountsFlame(shell, Choices.of(shell, options)) },
-    functions: {
-      title: "Functions",
-      make: (shell, options) => new FunctionsView(shell, Choices.of(shell, options)),
-    },
+    flame: { title: "Flame", make: (shell) => new CountsFlame(shell) },
+    functions: { title: "Functions", make: (shell) => new FunctionsView(shell) },
   },
   footer: ({ info }) => {
     const { sentences } = /** @type {import("./types.js").CountsInfo} */ (/** @type {unknown} */ (info));

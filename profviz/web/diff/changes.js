@@ -2,7 +2,7 @@ import { Memo } from "../shell.js";
 import { dropdown, segmented } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { counted, formatCount, formatRatio } from "../ui/format.js";
-import { Table } from "../ui/table.js";
+import { Table, tableKeys } from "../ui/table.js";
 import { DiffState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
@@ -12,7 +12,7 @@ import { DiffState } from "./state.js";
 /** The table under a diff's pictures. A click on a row marks it in them. */
 export class ChangesTable {
   /** @type {[string, string][]} */
-  keys = [["Esc", "Mark nothing"]];
+  keys = [...tableKeys("mark a row in the picture"), ["Esc", "Mark nothing"]];
   note = el("span", "pv-muted");
   /** @type {Memo<DiffTable>} */
   #data = new Memo();
@@ -22,7 +22,7 @@ export class ChangesTable {
   /** @param {Shell} shell */
   constructor(shell) {
     this.shell = shell;
-    this.diff = DiffState.of(shell);
+    this.diff = shell.shared(DiffState);
     const { info, options } = this.diff;
     this.table = new Table("Changes", "", (row) => this.#pick(row));
     this.table.isMarked = (row) => row >= 0 && row === this.#picked;
@@ -88,32 +88,35 @@ export class ChangesTable {
     const cost = (side) => ({
       // Two sides may be given one label, and a table sorts by title.
       title: diff.info.labels[side] + " ".repeat(side),
-      width: "minmax(70px, 1fr)",
+      leastPx: 70,
+      grows: 1,
       value: (row) => columns[side ? "after" : "before"][row],
       format: (value) => diff.amount(value, metric),
     });
     return [
-      { title: "Name", width: "minmax(130px, 4fr)", value: (row) => labels[row], tip: (row) => names[row] },
+      { title: "Name", leastPx: 130, grows: 4, value: (row) => labels[row], tip: (row) => names[row] },
       cost(0),
       cost(1),
       {
         title: "Change",
-        width: "minmax(96px, 1.6fr)",
+        leastPx: 96,
+        grows: 1.6,
         value: (row) => delta[row],
         format: (value) => diff.amount(value, metric, true),
-        bar: (row) => diff.colour(delta[row], verdict[row], 0.8),
+        bar: (row) => diff.colour(delta[row], verdict[row]),
       },
-      { title: "Ratio", width: "58px", value: (row) => ratio[row], format: formatRatio },
+      { title: "Ratio", leastPx: 58, value: (row) => ratio[row], format: formatRatio },
       {
         title: "Calls",
-        width: "minmax(92px, 1.4fr)",
+        leastPx: 92,
+        grows: 1.4,
         value: (row) => afterCalls[row] - beforeCalls[row],
         format: (change, row) =>
           (change ? `${formatCount(beforeCalls[row])} → ` : "") + formatCount(afterCalls[row]),
       },
       {
         title: "Verdict",
-        width: "76px",
+        leastPx: 76,
         value: (row) => diff.info.verdicts[verdict[row]],
         isAlarming: (row) => ["slower", "added"].includes(diff.info.verdicts[verdict[row]]),
       },

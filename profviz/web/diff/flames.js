@@ -1,5 +1,6 @@
 import { FLAME_KEYS, FlameGraph, ROW_PX } from "../flame/flame-graph.js";
 import { layOut, outermost, totals } from "../flame/flame-layout.js";
+import { FlameSearch } from "../flame/flame-search.js";
 import { Memo } from "../shell.js";
 import { legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
@@ -25,8 +26,7 @@ export class DiffFlames {
   #widths = new Float64Array();
   /** @type {Memo<void>} */
   #marks = new Memo();
-  /** @type {number[]} */
-  #matches = [];
+  #search = new FlameSearch();
   #focus = 0;
   #isMoving = false;
 
@@ -38,7 +38,7 @@ export class DiffFlames {
   constructor(shell, isDifferential, { focus = 0 }) {
     this.#focus = focus;
     this.shell = shell;
-    this.diff = DiffState.of(shell);
+    this.diff = shell.shared(DiffState);
     this.sides = isDifferential ? [BOTH] : [0, 1];
     this.titles = this.sides.map(() => el("h4"));
     this.graphs = this.sides.map((side) => this.#graph(side));
@@ -67,17 +67,11 @@ export class DiffFlames {
       for (const graph of this.graphs) graph.marked = marked;
       if (diff.markVersion) this.#zoom(marked.length === 1 ? marked[0] : 0);
     });
-    const matching = tree.names.map((name) => shell.matches(name));
-    const isMatch = shell.search
-      ? (/** @type {number} */ node) => node > 0 && matching[tree.label[node]]
-      : null;
+    const isMatch = this.#search.update(shell, tree, this.#widths);
     for (const graph of this.graphs) graph.isMatch = isMatch;
     if (isMatch) {
-      this.#matches = outermost({ parent: tree.parent, total: this.#widths }, isMatch);
-      const sums = tree.total.map((total) => this.#matches.reduce((sum, node) => sum + total[node], 0));
-      shell.showMatches(
-        this.#matches.length ? sums.map((sum) => diff.amount(sum, tree.metric)).join(" → ") : "No match",
-      );
+      const sums = tree.total.map((total) => diff.amount(this.#search.sum(total), tree.metric));
+      shell.showMatches(this.#search.nodes.length ? sums.join(" → ") : "No match");
     }
     fill(this.legend, ...legend(diff.legend()));
     await Promise.all(this.graphs.map(({ surface }) => surface.drawn()));
@@ -89,8 +83,7 @@ export class DiffFlames {
 
   /** @param {number} direction */
   nextMatch(direction) {
-    const count = this.#matches.length;
-    if (count) this.#zoom(this.#matches[(this.#matches.indexOf(this.#focus) + direction + count) % count]);
+    this.#search.step(this.#focus, direction, (node) => this.#zoom(node));
   }
 
   /** @param {number} side */

@@ -5,9 +5,6 @@ import { formatBytes, formatCount, formatNs, formatRatio } from "../ui/format.js
 /** @import { DiffInfo, DiffTree } from "./types.js" */
 /** @typedef {DiffTree & { metric: string, total: Float64Array[] }} Tree */
 
-/** @type {WeakMap<Shell, DiffState>} */
-const states = new WeakMap();
-
 /** What the views of one diff share: the metric, the united tree, and the nodes that the table marks. */
 export class DiffState {
   /** @type {number[]} */
@@ -16,13 +13,6 @@ export class DiffState {
   markVersion = 0;
   /** @type {Map<string, Promise<Tree>>} */
   #trees = new Map();
-
-  /** @param {Shell} shell */
-  static of(shell) {
-    const state = states.get(shell) ?? new DiffState(shell);
-    states.set(shell, state);
-    return state;
-  }
 
   /** @param {Shell} shell */
   constructor(shell) {
@@ -62,16 +52,13 @@ export class DiffState {
   }
 
   /**
-   * Red for more and blue for less. A change that may be noise is pale.
+   * Red for more and blue for less. A change that may be noise is faint.
    * @param {number} delta
    * @param {number} verdict
    */
-  colour(delta, verdict, strength = 1) {
+  colour(delta, verdict) {
     const isDecided = !["same", "unclear"].includes(this.info.verdicts[verdict]);
-    return this.shell.theme.pick(
-      delta > 0 ? this.info.slower : this.info.faster,
-      strength * (isDecided ? 1 : 0.35),
-    );
+    return this.shell.theme.pick(delta > 0 ? this.info.slower : this.info.faster, isDecided ? 1 : 0.35);
   }
 
   /** @returns {[string, string][]} */
@@ -80,7 +67,7 @@ export class DiffState {
     return [
       ["slower or added", this.colour(1, 0)],
       ["faster or removed", this.colour(-1, 0)],
-      ["pale: may be noise", this.colour(1, unclear)],
+      ["faint: may be noise", this.colour(1, unclear)],
     ];
   }
 

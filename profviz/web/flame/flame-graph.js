@@ -3,6 +3,7 @@ import { listen, NAVIGATION_KEYS } from "../canvas/gestures.js";
 import { Surface } from "../canvas/surface.js";
 import { Viewport } from "../canvas/viewport.js";
 import { el, fill } from "../ui/dom.js";
+import { roving } from "../ui/focus.js";
 import { pathTo } from "./flame-layout.js";
 
 /** @import { FlameLayout } from "./flame-layout.js" */
@@ -102,6 +103,7 @@ export class FlameGraph {
       return el("button", { title: text, onclick: () => this.style.pick(above) }, text);
     });
     fill(this.crumbs, ...crumbs);
+    roving(this.crumbs, true);
   }
 
   /** Bring the first marked node into view, unless one is. */
@@ -146,12 +148,10 @@ export class FlameGraph {
         this.zoomTo(node, false);
       this.surface.reveal(topPx, topPx + ROW_PX);
       this.#point(node);
-      const box = this.surface.canvas.getBoundingClientRect();
-      const clientX = box.left + Math.max(0, this.viewport.shareOf(layout.start[bar])) * box.width;
-      this.shell.tooltip.show(this.style.tip(node), {
-        clientX,
-        clientY: box.top + topPx + 10 - this.surface.scrollPx,
-      });
+      this.shell.tooltip.showOn(this.style.tip(node), this.surface, () => ({
+        xPx: this.viewport.shareOf(layout.start[bar]) * this.surface.widthPx,
+        yPx: topPx + ROW_PX / 2,
+      }));
     } else return false;
     return true;
   }
@@ -177,14 +177,14 @@ export class FlameGraph {
           pen.fillRect(fromPx, box.topPx, share * barPx, box.heightPx);
           fromPx += share * barPx;
         }
-        pen.fillStyle = isFaded(node) ? colours.muted : colours.ink;
+        pen.fillStyle = isFaded(node) ? colours.muted : colours.onBar;
         writeLabel(pen, style.label(node), () => style.figure(node), leftPx, box.topPx + ROW_PX / 2, barPx);
       });
     }
     pen.strokeStyle = colours.ink;
     pen.lineWidth = 2;
     for (const node of this.marked) this.#outline(pen, layout, node);
-    pen.lineWidth = 1;
+    pen.lineWidth = 1.5;
     if (this.cursor >= 0) this.#outline(pen, layout, this.cursor);
   }
 

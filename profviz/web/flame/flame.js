@@ -5,7 +5,8 @@ import { dropdown, pythonMenu, segmented, stepMenu } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { counted, formatBytes, formatCount, formatNs, formatShare } from "../ui/format.js";
 import { FLAME_KEYS, FlameGraph } from "./flame-graph.js";
-import { layOut, outermost, pathTo, totals } from "./flame-layout.js";
+import { layOut, pathTo, totals } from "./flame-layout.js";
+import { FlameSearch } from "./flame-search.js";
 
 /** @import { Shell } from "../shell.js" */
 /** @import { FlameOptions, FlameTree, Metric } from "../types.js" */
@@ -21,8 +22,7 @@ export class FlameView {
   #tree = new Memo();
   /** @type {Memo<void>} */
   #marks = new Memo();
-  /** @type {number[]} */
-  #matches = [];
+  #search = new FlameSearch();
   /** The frame that the selection came from. */
   #picked = -1;
   /** @type {FlameOptions} */
@@ -50,7 +50,7 @@ export class FlameView {
       pick: (node) => this.#pick(node),
     });
     const { graph } = this;
-    const footer = el("div", "pv-toolbar", graph.crumbs, this.colouring.legend);
+    const footer = el("div", "pv-toolbar", graph.crumbs, this.colouring.element);
     this.element = el("div", "pv-view", this.#toolbar(), footer, graph.surface.element, this.note);
   }
 
@@ -79,7 +79,11 @@ export class FlameView {
     const hasParts = options.layout === "modules" && tree.kinds.includes(MODULE);
     const parts = hasParts ? [FORWARD, ...(tree.backward[0] > 0 ? [BACKWARD] : [])] : [];
     this.colouring.update([...tree.phase, ...parts], tree.kinds);
-    this.#search(tree);
+    const total = tree.total[tree.metric];
+    graph.isMatch = this.#search.update(shell, tree, total);
+    const sum = this.#search.sum(total);
+    if (shell.search)
+      shell.showMatches(sum ? `${this.#amount(sum)} · ${formatShare(sum, total[0])}` : "No match");
     await graph.surface.drawn();
   }
 
@@ -90,10 +94,7 @@ export class FlameView {
 
   /** @param {number} direction */
   nextMatch(direction) {
-    const count = this.#matches.length;
-    const here = this.#matches.indexOf(this.graph.focus);
-    if (count)
-      this.#pick(this.#matches[here < 0 && direction < 0 ? count - 1 : (here + direction + count) % count]);
+    this.#search.step(this.graph.focus, direction, (node) => this.#pick(node));
   }
 
   #toolbar() {
@@ -135,7 +136,6 @@ export class FlameView {
       stepMenu(info, step, set("step")),
       threads.length > 1 && dropdown("Thread", [[null, "All threads"], ...threads], lane, set("lane")),
       frames,
-      this.colouring.menu,
     );
   }
 
@@ -180,18 +180,6 @@ export class FlameView {
     return tree.folded
       ? `The ${formatCount(tree.folded)} narrowest frames are counted in their callers.`
       : "";
-  }
-
-  /** @param {Tree} tree */
-  #search(tree) {
-    const { shell, graph } = this;
-    const matching = tree.names.map((name) => shell.matches(name));
-    graph.isMatch = shell.search ? (node) => node > 0 && matching[tree.label[node]] : null;
-    if (!graph.isMatch) return;
-    const total = tree.total[tree.metric];
-    this.#matches = outermost({ parent: tree.parent, total }, graph.isMatch);
-    const sum = this.#matches.reduce((sofar, node) => sofar + total[node], 0);
-    shell.showMatches(sum ? `${this.#amount(sum)} · ${formatShare(sum, total[0])}` : "No match");
   }
 
   /** @param {number} node */

@@ -14,12 +14,14 @@ const TOP_PX = 20;
 const MOST_PX = 420;
 const LABEL_PX = 14;
 const PALEST = 0.08;
+// In cells this wide, length says more than colour.
+const BAR_PX = 160;
 
 /** A row for each rank and a column for each step. A click opens that cell in the timeline. */
 export class HeatMap {
   /** @type {[string, string][]} */
   keys = [
-    ["Arrows", "Move from cell to cell"],
+    ["← → ↑ ↓", "Move from cell to cell"],
     ["Enter", "Open the cell in the timeline"],
   ];
   /** @type {{ row: number, column: number } | null} */
@@ -32,7 +34,7 @@ export class HeatMap {
    */
   constructor(shell, options) {
     this.shell = shell;
-    this.job = JobState.of(shell);
+    this.job = shell.shared(JobState);
     const { metrics, ranks } = this.job.info;
     this.metric = metrics.find(({ title }) => title === options.metric) ?? metrics[0];
     this.rowPx = Math.max(5, Math.min(24, Math.floor((MOST_PX - TOP_PX) / ranks.length)));
@@ -103,6 +105,10 @@ export class HeatMap {
     if (row in ranks && column in stepNumbers) {
       this.#cursor = { row, column };
       this.surface.reveal(row * this.rowPx, TOP_PX + (row + 1) * this.rowPx);
+      this.shell.tooltip.showOn(this.#tip(row, column), this.surface, () => ({
+        xPx: LEFT_PX + column * this.#columnPx + Math.min(60, this.#columnPx),
+        yPx: TOP_PX + (row + 0.5) * this.rowPx,
+      }));
     }
     return true;
   }
@@ -118,7 +124,7 @@ export class HeatMap {
     return {
       title: `Rank ${rank} · ${stepName(step)}`,
       rows: metrics.map(({ title, values }) => [title, formatNs(values[row * stepNumbers.length + column])]),
-      hint: this.job.hasTimeline(rank, step) ? "Click for its timeline." : undefined,
+      hint: this.job.hasTimeline(rank, step) ? "A click or Enter opens its timeline." : undefined,
     };
   }
 
@@ -129,6 +135,7 @@ export class HeatMap {
     const { scrollPx, heightPx, widthPx } = this.surface;
     const [rowPx, columnPx] = [this.rowPx, this.#columnPx];
     const [gapX, gapY] = [columnPx, rowPx].map((px) => Number(px >= 8));
+    pen.lineWidth = 2;
     const leftOf = (/** @type {number} */ column) => Math.round(LEFT_PX + column * columnPx);
     for (const [row, rank] of ranks.entries()) {
       const topPx = TOP_PX + row * rowPx - scrollPx;
@@ -139,12 +146,21 @@ export class HeatMap {
       for (const column of stepNumbers.keys()) {
         const ns = this.metric.values[row * stepNumbers.length + column];
         const [leftPx, cellPx] = [leftOf(column), Math.max(1, leftOf(column + 1) - leftOf(column) - gapX)];
-        pen.fillStyle = Number.isNaN(ns) ? colours.panel : this.#colour(ns);
+        pen.fillStyle = colours.panel;
         pen.fillRect(leftPx, topPx, cellPx, rowPx - gapY);
+        if (!Number.isNaN(ns)) {
+          pen.fillStyle = this.#colour(ns);
+          pen.fillRect(
+            leftPx,
+            topPx,
+            cellPx * (columnPx > BAR_PX ? ns / (this.#mostNs || 1) : 1),
+            rowPx - gapY,
+          );
+        }
         pen.fillStyle = pen.strokeStyle = colours.ink;
         if (rowPx >= LABEL_PX && cellPx > 52) pen.fillText(formatNs(ns), leftPx + 5, topPx + rowPx / 2);
         if (row === this.#cursor?.row && column === this.#cursor.column)
-          pen.strokeRect(leftPx + 0.5, topPx + 0.5, cellPx - 1, rowPx - gapY - 1);
+          pen.strokeRect(leftPx + 1, topPx + 1, cellPx - 2, rowPx - gapY - 2);
       }
     }
     pen.clearRect(0, 0, widthPx, TOP_PX);

@@ -1,6 +1,5 @@
-import { el } from "../ui/dom.js";
 import { counted } from "../ui/format.js";
-import { pairs } from "../ui/tooltip.js";
+import { heading } from "../ui/heading.js";
 import { HeatMap } from "./heat-map.js";
 import { JobState } from "./state.js";
 import { CollectivesTable, RanksTable } from "./tables.js";
@@ -14,16 +13,14 @@ export const JOB_PARTS = {
     collectives: { title: "Collectives", make: (shell) => new CollectivesTable(shell) },
   },
   header: (shell) => {
-    const { sentences, notes } = JobState.of(shell).info;
-    const lines = sentences.map((text) =>
-      / is the straggler: it/.test(text) ? el("strong", {}, text) : text,
+    const { sentences, notes } = shell.shared(JobState).info;
+    // The straggler and its cause come first; then what is true of the whole job.
+    const at = Math.max(
+      0,
+      sentences.findIndex((text) => / is the straggler\b/.test(text)),
     );
-    const summary = el("p", "pv-summary", ...lines.flatMap((line) => [line, " "]));
-    const details = el("details", {}, el("summary", {}, counted(notes.length, "note")), pairs(notes));
-    return {
-      element: el("section", "pv-heading", summary, notes.length > 0 && details),
-      sync: async () => {},
-    };
+    const rest = [...sentences.slice(at + 1), ...sentences.slice(0, at)];
+    return heading(sentences[at], rest, { title: counted(notes.length, "note"), rows: notes });
   },
   footer: (shell) => new RanksTable(shell),
 };

@@ -1,13 +1,10 @@
 import { listen } from "../canvas/gestures.js";
 import { Surface } from "../canvas/surface.js";
-import { Tracks } from "../timeline/tracks.js";
 import { el } from "../ui/dom.js";
 import { formatNs } from "../ui/format.js";
 import { JobState } from "./state.js";
 
-/** @import { Viewport } from "../canvas/viewport.js" */
-/** @import { Shell } from "../shell.js" */
-/** @import { Colouring } from "../ui/colouring.js" */
+/** @import { Tracks } from "../timeline/tracks.js" */
 /** @import { RankStep } from "./types.js" */
 
 const STRIP_PX = 14;
@@ -15,17 +12,16 @@ const STRIP_PX = 14;
 /** One rank's step: its collectives, split into waiting and transfer, above its lanes. */
 export class RankPane {
   /**
-   * @param {Shell} shell
-   * @param {Viewport} viewport
-   * @param {Colouring} colouring
+   * @param {Tracks} tracks
    * @param {number} rank
    * @param {RankStep} data
    */
-  constructor(shell, viewport, colouring, rank, data) {
+  constructor(tracks, rank, data) {
+    const { shell, viewport } = tracks;
     this.shell = shell;
     this.viewport = viewport;
     this.data = data;
-    this.tracks = new Tracks(shell, viewport, colouring, []);
+    this.tracks = tracks;
     this.tracks.all.whole = data.slices;
     this.strip = new Surface(`Collectives of rank ${rank}`, (pen) => this.#draw(pen), shell.signal);
     this.strip.canvas.tabIndex = -1;
@@ -72,7 +68,7 @@ export class RankPane {
   /** @param {CanvasRenderingContext2D} pen */
   #draw(pen) {
     const { theme } = this.shell;
-    const { waiting, transfer } = JobState.of(this.shell).info;
+    const { waiting, transfer } = this.shell.shared(JobState).info;
     const { start, dur, wait } = this.data.calls;
     for (const [call, startNs] of start.entries()) {
       const [leftPx, lastPx, rightPx] = [0, wait[call] || 0, dur[call]].map((ns) => this.#toPx(startNs + ns));

@@ -1,20 +1,10 @@
 /** @import { Shell } from "../shell.js" */
 /** @import { JobInfo } from "./types.js" */
 
-/** @type {WeakMap<Shell, JobState>} */
-const states = new WeakMap();
-
 /** What the views of one job share: the ranks and the step that the timeline shows. */
 export class JobState {
   /** The range that the timeline should show next. @type {[number, number] | null} */
   zoom = null;
-
-  /** @param {Shell} shell */
-  static of(shell) {
-    const state = states.get(shell) ?? new JobState(shell);
-    states.set(shell, state);
-    return state;
-  }
 
   /** @param {Shell} shell */
   constructor(shell) {

@@ -1,7 +1,7 @@
 import { Memo } from "../shell.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatBytes, formatCount, formatNs } from "../ui/format.js";
-import { Table } from "../ui/table.js";
+import { Table, tableKeys } from "../ui/table.js";
 import { JobState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
@@ -19,18 +19,21 @@ const plain = (value) => (value >= 0 ? String(value) : "–");
  * @returns {Column}
  */
 function numbers(title, values, format, more) {
-  return { title, width: "minmax(64px, 1fr)", value: (row) => values[row], format, ...more };
+  return { title, leastPx: 68, grows: 1, value: (row) => values[row], format, ...more };
 }
 
 /** Every rank's figures. A click adds a rank to the timeline, or takes it off. */
 export class RanksTable {
+  keys = tableKeys("add a rank to the timeline, or take it off", true);
+
   /** @param {Shell} shell */
   constructor(shell) {
     this.shell = shell;
-    this.job = JobState.of(shell);
+    this.job = shell.shared(JobState);
     const { ranks } = this.job.info;
     this.table = new Table("Ranks", "Delay caused", (row) => this.job.toggle(ranks[row]));
     this.table.isMarked = (row) => this.job.chosen.ranks.includes(ranks[row]);
+    this.table.waitsForEnter = true;
     this.table.element.classList.add("pv-ranks");
     const hint = el(
       "p",
@@ -42,13 +45,14 @@ export class RanksTable {
 
   async sync() {
     const { ranks, figures, causes, waiting, transfer } = this.job.info;
-    const [red, blue] = [waiting, transfer].map((colours) => () => this.shell.theme.pick(colours, 0.5));
+    const [red, blue] = [waiting, transfer].map((colours) => () => this.shell.theme.pick(colours));
     const columns = [
-      numbers("Rank", ranks, plain, { width: "56px" }),
+      numbers("Rank", ranks, plain, { leastPx: 44, grows: 0 }),
       numbers("Mean step", figures.step_ns, formatNs),
       numbers("Delay caused", figures.delay_caused_ns, formatNs, {
         bar: red,
-        width: "minmax(104px, 1fr)",
+        leastPx: 104,
+        grows: 1,
         help: "How long the others waited for it, summed over them",
       }),
       numbers("Times last", figures.times_last, formatCount),
@@ -57,7 +61,7 @@ export class RanksTable {
       numbers("Excess", figures.excess_ns, formatNs, {
         help: "How much longer than the others it spent on one thing, before the collectives that it held up",
       }),
-      { title: "In", width: "minmax(90px, 3fr)", value: (/** @type {number} */ row) => causes[row] },
+      { title: "Spent in", leastPx: 90, grows: 3, value: (/** @type {number} */ row) => causes[row] },
     ];
     this.table.show(columns, [...ranks.keys()], "");
   }
@@ -65,15 +69,17 @@ export class RanksTable {
 
 /** The collectives. A click shows the rank that came last and the one that waited longest. */
 export class CollectivesTable {
+  keys = tableKeys("open a collective in the timeline", true);
   /** @type {Memo<JobCollectives>} */
   #data = new Memo();
 
   /** @param {Shell} shell */
   constructor(shell) {
     this.shell = shell;
-    this.job = JobState.of(shell);
+    this.job = shell.shared(JobState);
     this.table = new Table("Collectives", "Longest wait", (row) => this.#open(row));
-    this.rest = el("p", "pv-muted");
+    this.table.waitsForEnter = true;
+    this.rest = el("p", "pv-note");
     this.element = el("div", "pv-view", this.table.element, this.rest);
   }
 
@@ -81,15 +87,15 @@ export class CollectivesTable {
     const { shell } = this;
     const { names, columns, leftOut } = await this.#data.get(null, () => shell.askOther("collectives", {}));
     const rows = [...names.keys()].filter((row) => shell.matches(names[row]));
-    const bar = () => shell.theme.pick(this.job.info.waiting, 0.5);
+    const bar = () => shell.theme.pick(this.job.info.waiting);
     const shown = [
       numbers("Number", columns.collective, plain),
-      { title: "Collective", width: "minmax(90px, 2fr)", value: (/** @type {number} */ row) => names[row] },
+      { title: "Collective", leastPx: 90, grows: 2, value: (/** @type {number} */ row) => names[row] },
       numbers("Step", columns.step, plain),
       numbers("Size", columns.bytes, formatBytes),
       numbers("Ranks", columns.ranks, formatCount),
       numbers("Last rank", columns.last_rank, plain),
-      numbers("Longest wait", columns.wait_ns, formatNs, { bar, width: "minmax(104px, 2fr)" }),
+      numbers("Longest wait", columns.wait_ns, formatNs, { bar, leastPx: 104, grows: 2 }),
       numbers("Transfer", columns.transfer_ns, formatNs),
     ];
     this.table.show(shown, rows, names.length ? "No collective matches." : "The traces have no collectives.");

@@ -1,9 +1,6 @@
-import { NAVIGATION_KEYS } from "../canvas/gestures.js";
-import { Viewport } from "../canvas/viewport.js";
 import { Memo } from "../shell.js";
-import { Ruler } from "../timeline/ruler.js";
-import { filterSlices } from "../timeline/slice-filter.js";
-import { Colouring } from "../ui/colouring.js";
+import { TRACK_KEYS } from "../timeline/track-keys.js";
+import { TrackStack } from "../timeline/track-stack.js";
 import { dropdown, legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted } from "../ui/format.js";
@@ -13,14 +10,11 @@ import { JobState, stepName } from "./state.js";
 /** @import { Shell } from "../shell.js" */
 /** @import { RankStep } from "./types.js" */
 
-const ALL_PANES_PX = 520;
+const ALL_PANES_PX = 660;
 
 /** The chosen ranks in one step, one above the other, on one clock. */
 export class RankTimelines {
-  keys = NAVIGATION_KEYS;
-  viewport = new Viewport();
-  /** @type {Ruler | null} */
-  ruler = null;
+  keys = TRACK_KEYS;
   /** @type {Memo<RankPane[]>} */
   #panes = new Memo();
   /** Reading a rank can take seconds, so those on show are kept. @type {Map<string, RankStep>} */
@@ -34,41 +28,36 @@ export class RankTimelines {
    */
   constructor(shell, { zoom }) {
     this.shell = shell;
-    this.job = JobState.of(shell);
+    this.job = shell.shared(JobState);
     this.job.zoom ??= zoom ?? null;
-    this.colouring = new Colouring(shell);
+    this.stack = new TrackStack(shell);
     this.key = el("div", "pv-legend pv-near");
     this.element = el("div", "pv-view");
   }
 
   state() {
-    return { zoom: [this.viewport.low, this.viewport.high].map(Math.round) };
+    return { zoom: this.stack.zoom };
   }
 
   async sync() {
     const { shell, job } = this;
     const { ranks, step } = job.chosen;
     const panes = await this.#panes.get([ranks, step], () => this.#build(ranks, step));
-    if (job.zoom) this.viewport.show(...job.zoom);
+    if (job.zoom) this.stack.viewport.show(...job.zoom);
     job.zoom = null;
-    let matches = 0;
-    for (const { tracks, data } of panes) {
-      const { names, label } = data.slices;
-      const matching = names.map((name) => shell.matches(name));
-      tracks.matching.whole = shell.search ? filterSlices(data.slices, (bar) => matching[label[bar]]) : null;
-      matches += tracks.matching.whole?.id.length ?? 0;
-    }
+    const matches = this.stack.highlight().reduce((sum, count) => sum + count, 0);
     if (shell.search) shell.showMatches(counted(matches, "event"));
-    const [phases, kinds] = /** @type {const} */ (["phase", "kind"]).map((name) =>
-      panes.flatMap(({ data }) => [...new Set(data.slices[name])]),
-    );
-    this.colouring.update(phases, kinds);
-    const parts = /** @type {const} */ (["waiting", "transfer"]);
-    fill(this.key, ...legend(parts.map((part) => [part, shell.theme.pick(job.info[part])])));
+    /** @type {[string, string][]} */
+    const keys = [
+      ["waiting", shell.theme.pick(job.info.waiting)],
+      ["transfer", shell.theme.pick(job.info.transfer)],
+    ];
+    if (panes.some(({ data }) => data.calls.wait.some(Number.isNaN)))
+      keys.push(["not matched", shell.theme.colours.line]);
+    fill(this.key, ...legend(keys));
     this.key.hidden = panes.every(({ strip }) => strip.element.hidden);
-    this.ruler?.renew();
     for (const { strip } of panes) strip.invalidate();
-    await Promise.all(panes.map(({ tracks }) => tracks.surface.drawn()));
+    await this.stack.draw();
   }
 
   /**
@@ -76,7 +65,8 @@ export class RankTimelines {
    * @param {number} step
    */
   async #build(ranks, step) {
-    const { shell, job, viewport } = this;
+    const { shell, job, stack } = this;
+    const { viewport } = stack;
     /** @type {Map<string, RankStep>} */
     const answers = new Map();
     for (const rank of ranks.filter((one) => job.hasTimeline(one, step))) {
@@ -84,24 +74,18 @@ export class RankTimelines {
       answers.set(key, this.#answers.get(key) ?? (await shell.askOther("step", { rank, step })));
     }
     this.#answers = answers;
-    viewport.listeners = [];
+    stack.clear();
     /** @type {RankPane[]} */
     const panes = [];
     const parts = ranks.flatMap((rank) => {
       const data = answers.get(`${rank} ${step}`);
       if (!data?.lanes)
         return [el("p", "pv-muted", data ? `Rank ${rank} has no step ${step}.` : this.#lacks(rank))];
-      const pane = new RankPane(shell, viewport, this.colouring, rank, data);
-      pane.tracks.setLanes(data.lanes, Math.max(170, ALL_PANES_PX / ranks.length));
-      pane.tracks.onMeasure = () => {
-        for (const { tracks } of panes) tracks.range = pane.tracks.range;
-        for (const { tracks } of panes) tracks.surface.invalidate();
-        this.ruler?.surface.invalidate();
-      };
+      const pane = new RankPane(stack.add(`Timeline of rank ${rank}`), rank, data);
+      pane.tracks.setLanes(data.lanes, Math.max(220, ALL_PANES_PX / ranks.length));
       panes.push(pane);
       return pane.elements;
     });
-    this.ruler = panes.length ? new Ruler(panes[0].tracks) : null;
     const { low, high, first, last } = viewport;
     const ends = panes.flatMap(({ data }) => data.slices.window);
     viewport.reset(Math.min(0, ...ends), Math.max(1, ...ends));
@@ -118,8 +102,8 @@ export class RankTimelines {
     });
     fill(
       this.element,
-      el("div", "pv-toolbar", menu, this.key, this.colouring.legend),
-      this.ruler?.surface.element,
+      el("div", "pv-toolbar", menu, this.key, stack.colouring.element),
+      panes.length > 0 && stack.addRuler(panes[0].tracks),
       ...parts,
       ranks.length === 0 && el("p", "pv-empty", "Choose ranks in the table below."),
     );

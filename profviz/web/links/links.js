@@ -3,7 +3,7 @@ import { Memo } from "../shell.js";
 import { legend, segmented, stepMenu } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatCount, formatNs, formatRatio } from "../ui/format.js";
-import { Table } from "../ui/table.js";
+import { Table, tableKeys } from "../ui/table.js";
 import { firstUnfolded, groupLinks, isCostly } from "./link-groups.js";
 import { Ribbons } from "./ribbons.js";
 
@@ -16,9 +16,10 @@ import { Ribbons } from "./ribbons.js";
 export class LinksView {
   /** @type {[string, string][]} */
   keys = [
-    ["↑ ↓", "Move between ribbons, or rows of the table"],
+    ["↑ ↓", "Move between ribbons"],
     ["→ ←", "Unfold and fold. Also click a name on the left, or a bracket"],
     ["Enter", "Select a ribbon's ops and list its pairs. Also click it"],
+    ...tableKeys("select a pair"),
   ];
   legend = el("div", "pv-legend");
   caption = el("div", "pv-toolbar");
@@ -201,41 +202,43 @@ export class LinksView {
     const { theme, info } = this.shell;
     const { forwardName, backwardName, isInferred, module, modulePaths, moduleLabels } = this.data;
     const [forwardNs, backwardNs] = [this.data.forwardNs[this.metric], this.data.backwardNs[this.metric]];
-    const [ahead, back] = [FORWARD, BACKWARD].map((phase) => theme.pick(info.phases[phase].colours, 0.6));
+    const [ahead, back] = [FORWARD, BACKWARD].map((phase) => theme.pick(info.phases[phase].colours));
     const ratio = (/** @type {number} */ link) =>
       forwardNs[link] > 0 ? backwardNs[link] / forwardNs[link] : Number.NaN;
-    const width = "minmax(90px, 2fr)";
+    const width = { leastPx: 90, grows: 2 };
     /** @type {(Column | false)[]} */
     const columns = [
       info.hasModules && {
         title: "Module",
-        width,
-        value: (link) => moduleLabels[module[link]] ?? "",
+        ...width,
+        value: (link) => moduleLabels[module[link]] ?? "–",
         tip: (link) => modulePaths[module[link]] ?? "",
       },
       {
         title: "Forward op",
-        width,
+        ...width,
         value: (link) =>
           (forwardName.labels[forwardName.index[link]] ?? "–") + (isInferred[link] ? " (inferred)" : ""),
         tip: (link) => forwardName.names[forwardName.index[link]] ?? "No forward op is known",
       },
       {
         title: "Backward node",
-        width,
+        ...width,
         value: (link) => backwardName.labels[backwardName.index[link]],
         tip: (link) => backwardName.names[backwardName.index[link]],
       },
       {
         title: "Forward",
-        width: "minmax(76px, 1fr)",
+        leastPx: 76,
+        grows: 1,
         value: (link) => forwardNs[link],
         format: formatNs,
         bar: () => ahead,
       },
       {
         title: "Backward",
-        width: "minmax(76px, 1fr)",
+        leastPx: 76,
+        grows: 1,
         value: (link) => backwardNs[link],
         format: formatNs,
         bar: () => back,
@@ -243,7 +246,7 @@ export class LinksView {
       {
         title: "Ratio",
         help: "Backward time divided by forward time",
-        width: "70px",
+        leastPx: 56,
         value: ratio,
         format: formatRatio,
         isAlarming: (link) => ratio(link) >= info.costly.ratio && backwardNs[link] >= 0.002 * this.#wholeNs,

@@ -15,6 +15,8 @@ const BRACKET_PX = 17;
 const END_PX = 7;
 const HEAD_PX = 22;
 const TIME_PX = 54;
+const RATIO_PX = 46;
+const LEAST_RIBBON_SHARE = 0.2;
 
 /**
  * @typedef {{ topPx: number, bottomPx: number, thickPx: number }} End A slot, and the bar in its middle.
@@ -73,20 +75,23 @@ export class Ribbons {
   /** @param {Group[]} roots */
   show(roots) {
     [this.#roots, this.#shown, this.#brackets] = [roots, [], []];
+    const hasTime = roots.some((root) => root.forwardNs + root.backwardNs > 0);
     /** @type {(groups: Group[], depth: number) => void} */
     const add = (groups, depth) => {
       for (const group of groups) {
         if (!this.unfolded.has(group.key) || group.children.length === 0) {
-          this.#shown.push(group);
+          // On a device, views and transposes take no time, and their ribbons would say nothing.
+          if (group.forwardNs + group.backwardNs > 0 || !hasTime) this.#shown.push(group);
           continue;
         }
         const first = this.#shown.length;
         add(group.children, depth + 1);
-        this.#brackets.push({ group, first, last: this.#shown.length - 1, depth });
+        if (this.#shown.length > first)
+          this.#brackets.push({ group, first, last: this.#shown.length - 1, depth });
       }
     };
     add(roots, 0);
-    this.surface.fit(this.#leastHeightPx(), 340, 480);
+    this.surface.fit(this.#leastHeightPx(), Math.min(340, 120 + 32 * this.#shown.length), 480);
     this.surface.invalidate();
   }
 
@@ -94,6 +99,19 @@ export class Ribbons {
   toggle(group) {
     this.unfolded[this.unfolded.has(group.key) ? "delete" : "add"](group.key);
     this.show(this.#roots);
+  }
+
+  #arrange() {
+    this.#ends = stack(this.#shown, Math.max(this.surface.heightPx, this.#leastHeightPx()) - 4);
+  }
+
+  /**
+   * A costly module is followed by the node that makes it so.
+   * @param {Group} group
+   */
+  #rightLabels(group) {
+    if (group.children.length === 0 || !group.isLinked) return [group.nodeLabel];
+    return this.style.isCostly(group) ? [group.label, group.nodeLabel] : [group.label];
   }
 
   #leastHeightPx() {
@@ -114,8 +132,12 @@ export class Ribbons {
     else return key.startsWith("Arrow");
     index = Math.max(0, Math.min(this.#shown.length - 1, index));
     this.#cursor = this.#shown[index] ?? null;
+    if (!this.#cursor) return true;
+    this.#arrange();
     const end = this.#ends[0][index];
-    if (end) this.surface.reveal(end.topPx - HEAD_PX, end.bottomPx);
+    this.surface.reveal(end.topPx - HEAD_PX, end.bottomPx);
+    const place = () => ({ xPx: this.#leftPx, yPx: middle(end) });
+    if (key !== "Enter") this.shell.tooltip.showOn(this.style.tip(this.#cursor), this.surface, place);
     return true;
   }
 
@@ -143,9 +165,18 @@ export class Ribbons {
     const shown = this.#shown;
     if (shown.length === 0) return;
     const gutterPx = BRACKET_PX * Math.max(0, ...this.#brackets.map(({ depth }) => depth + 1));
-    this.#leftPx = gutterPx + Math.min(250, 0.27 * widthPx);
-    this.#rightPx = widthPx - Math.min(330, 0.36 * widthPx);
-    this.#ends = stack(shown, Math.max(heightPx, this.#leastHeightPx()) - 4);
+    // The labels get the room that they need, as long as the ribbons keep theirs.
+    const widest = (/** @type {(group: Group) => string} */ textOf) =>
+      shown.reduce((most, group) => {
+        pen.font = this.style.isCostly(group) ? BOLD_FONT : FONT;
+        return Math.max(most, textWidth(pen, textOf(group)));
+      }, 0);
+    const leftPx = widest(leftLabel) + TIME_PX + 32;
+    const rightPx = widest((group) => this.#rightLabels(group).join("  ")) + END_PX + TIME_PX + RATIO_PX + 16;
+    const share = Math.min(1, ((1 - LEAST_RIBBON_SHARE) * widthPx - gutterPx) / (leftPx + rightPx));
+    this.#leftPx = Math.round(gutterPx + share * leftPx);
+    this.#rightPx = Math.round(widthPx - share * rightPx);
+    this.#arrange();
 
     pen.translate(0, -scrollPx);
     pen.font = BOLD_FONT;
@@ -225,10 +256,12 @@ export class Ribbons {
     /** @type {(text: string, xPx: number, yPx: number, colour: string, align?: CanvasTextAlign) => void} */
     const write = (text, xPx, yPx, fillStyle, textAlign = "left") =>
       Object.assign(pen, { fillStyle, textAlign }).fillText(text, xPx, yPx);
-    pen.font = costly || this.style.isMarked(group) ? BOLD_FONT : FONT;
-    const count =
-      group.children.length === 0 && group.links.length > 1 && group.label ? ` (${group.links.length})` : "";
-    const label = fitted(pen, group.label + count, this.#leftPx - TIME_PX - gutterPx - 30);
+    pen.font = costly ? BOLD_FONT : FONT;
+    const label = fitted(pen, leftLabel(group), this.#leftPx - TIME_PX - gutterPx - 30);
+    if (group === this.#cursor || this.style.isMarked(group)) {
+      pen.fillStyle = colours.chosen;
+      pen.fillRect(gutterPx, fromPx - SLOT_PX / 2, this.#leftPx - END_PX - gutterPx, SLOT_PX);
+    }
     if (group.children.length) write("▸", gutterPx + 5, fromPx, colours.muted);
     write(
       label,
@@ -241,7 +274,7 @@ export class Ribbons {
 
     let xPx = this.#rightPx + END_PX + TIME_PX;
     write(formatNs(group.backwardNs), xPx, toPx, strong, "right");
-    xPx += 46;
+    xPx += RATIO_PX;
     if (group.isLinked)
       write(
         formatRatio(group.backwardNs / group.forwardNs),
@@ -251,16 +284,12 @@ export class Ribbons {
         "right",
       );
     xPx += 10;
-    const title = fitted(
-      pen,
-      group.children.length && group.isLinked ? group.label : group.nodeLabel,
-      this.surface.widthPx - xPx - 12,
-    );
+    const [name, node] = this.#rightLabels(group);
+    const title = fitted(pen, name, this.surface.widthPx - xPx - 4);
     write(title, xPx, toPx, group.isModule || costly || group === this.#cursor ? strong : colours.muted);
     xPx += textWidth(pen, title) + 6;
     pen.font = FONT;
-    if (costly && group.children.length)
-      write(fitted(pen, group.nodeLabel, this.surface.widthPx - xPx - 4), xPx, toPx, strong);
+    if (node) write(fitted(pen, node, this.surface.widthPx - xPx - 4), xPx, toPx, strong);
   }
 
   /**
@@ -282,6 +311,11 @@ export class Ribbons {
     pen.fillText(fitted(pen, group.label, bottomPx - topPx - 4), 0, 0);
     pen.restore();
   }
+}
+
+/** @param {Group} group */
+function leftLabel({ label, children, links }) {
+  return children.length === 0 && links.length > 1 && label ? `${label} (${links.length})` : label;
 }
 
 /** @param {End} end */

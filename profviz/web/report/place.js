@@ -29,10 +29,10 @@ export function readPlace() {
 export function keepPlace(explorer, source) {
   let timer = 0;
   const write = () => {
-    const { tab, search, views, shell } = explorer;
+    const { tab, search, view, shell } = explorer;
     const place = new URLSearchParams({ tab });
     if (search.value) place.set("search", search.value);
-    const states = { [tab]: views.get(tab)?.state?.(), table: shell.options.table, picks: source.picks };
+    const states = { [tab]: view?.state?.(), table: shell.options.table, picks: source.picks };
     for (const [key, state] of Object.entries(states)) {
       if (state && Object.keys(state).length) place.set(key, JSON.stringify(state));
     }

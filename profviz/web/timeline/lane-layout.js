@@ -4,7 +4,7 @@ export const ROW_PX = 16;
 export const HEADING_PX = 19;
 const STRIP_PX = 7;
 const GAP_PX = 4;
-const LEAST_OPEN_ROWS = 5;
+const LEAST_OPEN_ROWS = 3;
 
 /**
  * Where each lane and row of the timeline is, from the top of the picture.

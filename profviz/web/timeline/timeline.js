@@ -1,4 +1,3 @@
-import { NAVIGATION_KEYS } from "../canvas/gestures.js";
 import { Viewport } from "../canvas/viewport.js";
 import { Memo } from "../shell.js";
 import { Colouring } from "../ui/colouring.js";
@@ -8,6 +7,7 @@ import { counted, formatCount, formatNs } from "../ui/format.js";
 import { ranking } from "../ui/ranking.js";
 import { MemoryTracks } from "./memory-track.js";
 import { Ruler } from "./ruler.js";
+import { TRACK_KEYS } from "./track-keys.js";
 import { Tracks } from "./tracks.js";
 
 /** @import { Shell } from "../shell.js" */
@@ -20,13 +20,7 @@ const REST_MS = 80;
 /** The Timeline tab. */
 export class TimelineView {
   /** @type {[string, string][]} */
-  keys = [
-    ...NAVIGATION_KEYS,
-    ["← → ↑ ↓", "Select the event beside, above or below"],
-    ["F", "Zoom to the selection or the range. Also double-click"],
-    ["M", "Measure the selection's range. Also drag on the axis, or Shift + drag"],
-    ["C", "Fold the selection's lane. Also click its heading"],
-  ];
+  keys = [...TRACK_KEYS, ["[  ]", "Zoom to the previous or the next step. Also click it"]];
   viewport = new Viewport();
   totals = el("div", { className: "pv-range", hidden: true });
   note = el("p", "pv-note");
@@ -49,7 +43,7 @@ export class TimelineView {
     this.tracks = tracks;
     this.ruler = new Ruler(tracks);
     this.memory = new MemoryTracks(shell, this.viewport);
-    this.viewport.reset(info.firstNs, info.lastNs);
+    this.viewport.reset(...info.extents[python]);
     const first = info.steps.find((one) => one.step === step);
     if (first) this.viewport.show(first.startNs, first.endNs);
     if (zoom) this.viewport.show(...zoom);
@@ -77,11 +71,13 @@ export class TimelineView {
         tracks.dragMeasures = measures;
       }),
       pythonMenu(info, python, (chosen) => {
+        const { low, high, first, last } = this.viewport;
         this.python = chosen;
+        this.viewport.reset(...info.extents[chosen]);
+        if (high - low < last - first) this.viewport.show(low, high);
         shell.sync();
       }),
-      this.colouring.menu,
-      this.colouring.legend,
+      this.colouring.element,
     );
     this.element = el("div", "pv-view", toolbar, this.ruler.surface.element, this.memory.surface.element);
     this.element.append(tracks.surface.element, this.note, this.totals);
@@ -94,7 +90,7 @@ export class TimelineView {
       const { lanes } = await shell.ask("lanes", { python });
       // Bars and arrows of the old rows must never be drawn on the new ones.
       for (const layer of [tracks.all, tracks.selected, tracks.matching]) layer.clear();
-      tracks.arrows = null;
+      tracks.arrows = tracks.place = null;
       tracks.setLanes(lanes);
     });
     await Promise.all([
@@ -143,7 +139,7 @@ export class TimelineView {
   /** @param {PythonFrames} python */
   async #loadArrows(python) {
     const arrows = await this.shell.ask("arrows", { python });
-    this.tracks.arrows = arrows;
+    Object.assign(this.tracks, { arrows, place: arrows.place });
     const drawn = arrows.isLink.length;
     this.note.textContent =
       drawn < arrows.total

@@ -3,9 +3,9 @@ import { el, fill } from "./dom.js";
 
 /** @import { Shell } from "../shell.js" */
 
-/** Colour by phase or by kind, with its menu and its legend. */
+/** Colour by phase or by kind, with its legend and its menu. */
 export class Colouring {
-  legend = el("div", "pv-legend");
+  #legend = el("div", "pv-legend");
   /** @type {string[]} */
   #solid = [];
   /** @type {string[]} */
@@ -17,11 +17,11 @@ export class Colouring {
   constructor(shell) {
     this.shell = shell;
     this.byPhase = shell.info.hasPhases;
-    this.menu = dropdown(
+    const menu = dropdown(
       "Colour",
       [
-        [true, "Colour: phase"],
-        [false, "Colour: kind"],
+        [true, "Phase"],
+        [false, "Kind"],
       ],
       this.byPhase,
       (byPhase) => {
@@ -29,6 +29,7 @@ export class Colouring {
         shell.sync();
       },
     );
+    this.element = el("div", "pv-colouring", this.#legend, menu);
   }
 
   /**
@@ -46,7 +47,7 @@ export class Colouring {
     const entries = swatches.flatMap(({ name }, code) =>
       used.has(code) ? [/** @type {[string, string]} */ ([name.replace("_", " "), this.#solid[code]])] : [],
     );
-    fill(this.legend, ...legend(entries));
+    fill(this.#legend, ...legend(entries));
   }
 
   /**

@@ -1,3 +1,5 @@
+import { keepingFocus } from "./focus.js";
+
 /** @typedef {Node | string | null | undefined | false} Child */
 
 /**
@@ -19,11 +21,8 @@ export function el(tag, properties = {}, ...children) {
  * @param {Child[]} children
  */
 export function fill(element, ...children) {
-  // Focus that falls to the page's body would send the next key to the notebook.
-  const focused = document.activeElement;
-  const holdsFocus = focused !== element && element.contains(focused);
-  if (holdsFocus) /** @type {HTMLElement | null} */ (element.closest(".pv"))?.focus({ preventScroll: true });
-  element.replaceChildren(...children.filter((child) => child != null && child !== false));
+  const nodes = children.filter((child) => child != null && child !== false);
+  keepingFocus(element, () => element.replaceChildren(...nodes));
 }
 
 /**
@@ -34,6 +33,14 @@ export function fill(element, ...children) {
 export function styled(element, style) {
   Object.assign(element.style, style);
   return element;
+}
+
+/**
+ * A two-column list.
+ * @param {[string, string][]} rows
+ */
+export function pairs(rows) {
+  return el("dl", "pv-pairs", ...rows.flatMap(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
 }
 
 /**

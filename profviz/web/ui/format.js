@@ -62,6 +62,12 @@ export function counted(count, noun, plural = `${noun}s`) {
 }
 
 /**
+ * Keep each number of a sentence on one line with its unit.
+ * @param {string} sentence
+ */
+export const unbroken = (sentence) => sentence.replace(/(?<=\d) (?=(?:[nµm]?s|[kMGT]?B)\b)/g, "\u00a0");
+
+/**
  * A time on an axis, with the digits that tell it from the next tick.
  * @param {number} ns
  * @param {number} stepNs

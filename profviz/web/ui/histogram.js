@@ -1,4 +1,5 @@
 import { el, styled } from "./dom.js";
+import { roving } from "./focus.js";
 import { counted, formatNs } from "./format.js";
 
 /** @import { Histogram } from "../types.js" */
@@ -30,7 +31,7 @@ export function histogramCard(
     "section",
     "pv-card",
     el("h4", {}, `Durations of ${label} `, el("span", "pv-muted", figures)),
-    el("div", "pv-histogram", ...bins),
+    roving(el("div", "pv-histogram", ...bins)),
     el("div", "pv-ticks", ...ticks),
   );
 }

@@ -1,4 +1,5 @@
 import { el, styled } from "./dom.js";
+import { roving } from "./focus.js";
 import { formatNs } from "./format.js";
 
 /**
@@ -15,7 +16,7 @@ import { formatNs } from "./format.js";
  * @param {string} title
  * @param {Entry[]} entries
  */
-export function ranking(title, entries, format = formatNs) {
+export function ranking(title, entries) {
   const sums = entries.map(({ parts }) => parts.reduce((sum, [value]) => sum + (value || 0), 0));
   const largest = Math.max(...sums);
   const rows = entries.map(({ label, name, parts, onclick, isFaded }, row) => {
@@ -25,10 +26,10 @@ export function ranking(title, entries, format = formatNs) {
     const className = `pv-entry${isFaded ? " pv-faded" : ""}`;
     const cells = [
       el("span", {}, label),
+      el("span", "pv-number", formatNs(sums[row])),
       el("span", "pv-bar", ...bars),
-      el("span", "pv-number", format(sums[row])),
     ];
     return el(onclick ? "button" : "div", { className, title: name, onclick: onclick ?? null }, ...cells);
   });
-  return el("section", "pv-card", el("h4", {}, title), ...rows);
+  return el("section", "pv-card", el("h4", {}, title), roving(el("div", "pv-ranking", ...rows)));
 }

@@ -1,17 +1,35 @@
 import { downloadCsv } from "./csv.js";
 import { el, fill, styled } from "./dom.js";
+import { roving } from "./focus.js";
+import { HEADING_FONT } from "./theme.js";
 
 const ROW_PX = 23;
 const SPARE_ROWS = 40;
+const [PADDING_PX, ARROW_PX] = [13, 14];
+
+/**
+ * @param {string} action What picking a row does.
+ * @param {boolean} [waitsForEnter]
+ * @returns {[string, string][]}
+ */
+export function tableKeys(action, waitsForEnter = false) {
+  const moving = waitsForEnter ? `In the table: move. Enter: ${action}` : `In the table: ${action}`;
+  return [
+    ["↑ ↓", `${moving}. Also PgUp, PgDn, Home, End`],
+    ["← →", "In the table: go to a heading. Enter sorts by it"],
+  ];
+}
 
 /**
  * @typedef {object} Column
  * @property {string} title
- * @property {string} width A CSS grid track.
+ * @property {number} leastPx Of its values. There is always room for the title.
+ * @property {number} [grows] Its share of the room that is left.
+ * @property {boolean} [isMinor] Left out where the table is narrow.
  * @property {(row: number) => number | string} value What it sorts by. NaN sorts last.
  * @property {(value: number, row: number) => string} [format] Set on columns of numbers.
  * @property {(row: number) => string} [tip]
- * @property {(row: number) => string} [bar] The colour of a bar behind the number.
+ * @property {(row: number) => string} [bar] The colour of a bar under the number.
  * @property {(row: number) => boolean} [isAlarming]
  * @property {string} [help]
  */
@@ -24,9 +42,13 @@ export class Table {
   rows = [];
   /** @type {(row: number) => boolean} */
   isMarked = () => false;
+  /** For tables in which picking a row does too much to happen on the way to another. */
+  waitsForEnter = false;
   /** @type {number[]} */
   #largest = [];
+  /** A position in `rows`, and the row that was there when the cursor came. */
   #cursor = -1;
+  #rowAtCursor = -1;
   #firstShown = -1;
 
   /**
@@ -53,11 +75,7 @@ export class Table {
       downloadCsv(label, [this.columns.map(({ title }) => title.trim()), ...rows]);
     });
     this.element.onkeydown = (event) => {
-      const page = Math.floor(this.element.clientHeight / ROW_PX) - 1;
-      const by = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page }[event.key];
-      if (by === undefined) return;
-      event.preventDefault();
-      this.#pick(Math.max(0, Math.min(this.rows.length - 1, this.#cursor + by)));
+      if (!event.defaultPrevented && this.#onKey(event)) event.preventDefault();
     };
   }
 
@@ -73,8 +91,8 @@ export class Table {
     this.#largest = columns.map(({ bar, value }) =>
       bar ? rows.reduce((most, row) => Math.max(most, Math.abs(Number(value(row))) || 0), 0) : 0,
     );
-    this.element.style.setProperty("--pv-columns", columns.map(({ width }) => width).join(" "));
     fill(this.head, ...columns.map((column) => this.#heading(column)));
+    roving(this.head, true);
     this.#sort();
   }
 
@@ -95,7 +113,8 @@ export class Table {
   }
 
   /** @param {Column} column */
-  #heading({ title, format, help }) {
+  #heading(column) {
+    const { title, format, help } = column;
     const onclick = () => {
       this.isDescending = title === this.sortedBy ? !this.isDescending : format !== undefined;
       this.sortedBy = title;
@@ -103,7 +122,7 @@ export class Table {
       this.#sort();
     };
     const button = el("button", { onclick, title: help ?? "" }, title);
-    return el("div", { className: format ? "pv-number" : "", role: "columnheader" }, button);
+    return el("div", { className: classOf(column), role: "columnheader" }, button);
   }
 
   #sort() {
@@ -112,6 +131,8 @@ export class Table {
       const order = this.isDescending ? "descending" : "ascending";
       heading.ariaSort = this.columns[index] === sorted ? order : null;
     }
+    this.#setWidths(sorted);
+    const underCursor = this.#rowAtCursor;
     if (sorted) {
       const sign = this.isDescending ? -1 : 1;
       const keyed = this.rows.map((row) => ({ row, key: sorted.value(row) }));
@@ -123,8 +144,21 @@ export class Table {
       });
       this.rows = keyed.map(({ row }) => row);
     }
-    if (!this.isMarked(this.rows[this.#cursor] ?? -1)) this.#cursor = this.rows.findIndex(this.isMarked);
+    const stays = this.waitsForEnter || this.isMarked(underCursor);
+    this.#cursor = stays ? this.rows.indexOf(underCursor) : this.rows.findIndex(this.isMarked);
     this.#drawRows();
+  }
+
+  /** @param {Column | undefined} sorted */
+  #setWidths(sorted) {
+    const tracks = this.columns.map((column) => {
+      const titlePx = headingWidth(column.title) + PADDING_PX + (column === sorted ? ARROW_PX : 0);
+      const least = `${Math.ceil(Math.max(column.leastPx, titlePx))}px`;
+      return column.grows ? `minmax(${least}, ${column.grows}fr)` : least;
+    });
+    const major = tracks.filter((_, index) => !this.columns[index].isMinor);
+    this.element.style.setProperty("--pv-columns", tracks.join(" "));
+    this.element.style.setProperty("--pv-major-columns", major.join(" "));
   }
 
   #firstWanted() {
@@ -147,16 +181,19 @@ export class Table {
    * @param {number} position
    */
   #line(row, position) {
-    const cells = this.columns.map(({ value, format, tip, bar, isAlarming }, index) => {
+    const cells = this.columns.map((column, index) => {
+      const { value, format, tip, bar, isAlarming } = column;
       const text = format ? format(Number(value(row)), row) : String(value(row));
-      const cell = el("div", { className: format ? "pv-number" : "", role: "gridcell" }, text);
-      if (tip) cell.title = tip(row);
+      const cell = el("div", { className: classOf(column), role: "gridcell" }, text);
+      if (tip || !format) cell.title = tip?.(row) ?? text;
       cell.classList.toggle("pv-alarm", isAlarming?.(row) ?? false);
-      const share = bar ? (100 * Math.abs(Number(value(row)))) / this.#largest[index] : 0;
-      if (bar && share > 0) cell.prepend(styled(el("i"), { width: `${share}%`, background: bar(row) }));
+      const share = bar ? Math.abs(Number(value(row))) / this.#largest[index] : 0;
+      if (bar && share > 0)
+        cell.prepend(styled(el("i"), { width: `calc((100% - 12px) * ${share})`, background: bar(row) }));
       return cell;
     });
-    const properties = { className: "pv-row", role: "row", ariaSelected: String(this.isMarked(row)) };
+    const className = position === this.#cursor ? "pv-row pv-cursor" : "pv-row";
+    const properties = { className, role: "row", ariaSelected: String(this.isMarked(row)) };
     const line = el("div", { ...properties, onclick: () => this.#pick(position) }, ...cells);
     return styled(line, { top: `${position * ROW_PX}px` });
   }
@@ -164,9 +201,37 @@ export class Table {
   /** @param {number} position */
   #pick(position) {
     if (!(position in this.rows)) return;
-    this.#cursor = position;
-    this.#reveal(position);
+    this.#moveTo(position);
     this.onPick(this.rows[position]);
+  }
+
+  /** @param {number} position */
+  #moveTo(position) {
+    [this.#cursor, this.#rowAtCursor] = [position, this.rows[position]];
+    this.#reveal(position);
+    for (const [index, line] of [...this.body.children].entries())
+      line.classList.toggle("pv-cursor", this.#firstShown + index === position);
+  }
+
+  /** @param {KeyboardEvent} event */
+  #onKey({ key, target }) {
+    const page = Math.floor(this.element.clientHeight / ROW_PX) - 1;
+    const by = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity }[
+      key
+    ];
+    if (by !== undefined) {
+      this.element.focus({ preventScroll: true });
+      // From a heading, the way down leads to the first row of the new order.
+      const from = target === this.element ? this.#cursor : -1;
+      const position = Math.max(0, Math.min(this.rows.length - 1, from + by));
+      if (this.waitsForEnter) this.#moveTo(position);
+      else this.#pick(position);
+    } else if (target !== this.element) return false;
+    else if (key === "Enter" || key === " ") this.#pick(Math.max(0, this.#cursor));
+    else if (key === "ArrowLeft" || key === "ArrowRight")
+      (this.head.querySelector("[aria-sort]") ?? this.head).querySelector("button")?.focus();
+    else return false;
+    return true;
   }
 
   /** @param {number} position */
@@ -176,4 +241,16 @@ export class Table {
     const lowestPx = (position + 2) * ROW_PX + 2 - clientHeight;
     this.element.scrollTop = Math.min(position * ROW_PX, Math.max(scrollTop, lowestPx));
   }
+}
+
+/** @param {Column} column */
+function classOf({ format, isMinor }) {
+  return [format && "pv-number", isMinor && "pv-minor"].filter(Boolean).join(" ");
+}
+
+const ruler = el("canvas").getContext("2d");
+
+/** @param {string} title */
+function headingWidth(title) {
+  return ruler ? Object.assign(ruler, { font: HEADING_FONT }).measureText(title).width : 0;
 }

@@ -3,13 +3,15 @@
 const FAMILY = 'system-ui, -apple-system, "Segoe UI", "Liberation Sans", sans-serif';
 export const FONT = `11px ${FAMILY}`;
 export const BOLD_FONT = `600 11px ${FAMILY}`;
+export const HEADING_FONT = `600 12px ${FAMILY}`;
 
-// Canvases read these directly, and style.css as --pv-* variables.
+// Canvases read these directly, and the style sheets as --pv-* variables.
 const LIGHT = {
   paper: "#ffffff",
   panel: "#f5f6f8",
   line: "#dde1e6",
   ink: "#1b2027",
+  onBar: "#14181d",
   muted: "#616b78",
   accent: "#1f62d0",
   chosen: "#e3edfd",
@@ -20,6 +22,7 @@ const DARK = {
   panel: "#1c1f24",
   line: "#343941",
   ink: "#eceff3",
+  onBar: "#ffffff",
   muted: "#9aa4b1",
   accent: "#7fb2ff",
   chosen: "#1d3250",
@@ -76,7 +79,7 @@ export class Theme {
  * @param {string} to
  * @param {number} share
  */
-export function blend(from, to, share) {
+function blend(from, to, share) {
   const channels = [1, 3, 5].map((at) => {
     const [first, last] = [from, to].map((colour) => Number.parseInt(colour.slice(at, at + 2), 16));
     return Math.round(first + (last - first) * share);

@@ -1,4 +1,6 @@
-import { el, fill } from "./dom.js";
+import { el, fill, pairs } from "./dom.js";
+
+/** @import { Point, Surface } from "../canvas/surface.js" */
 
 const OFFSET_PX = 14;
 const MAX_NAME_LENGTH = 360;
@@ -28,6 +30,19 @@ export class Tooltip {
     element.style.top = place(pointer.clientY - room.top, element.offsetHeight, room.height);
   }
 
+  /**
+   * For the keyboard's cursor. The picture may have to scroll first.
+   * @param {Tip} tip
+   * @param {Surface} surface
+   * @param {() => Point} place In the whole picture, not the part in view.
+   */
+  async showOn(tip, surface, place) {
+    await surface.drawn();
+    if (document.activeElement !== surface.canvas) return;
+    const [{ xPx, yPx }, { left, top }] = [place(), surface.canvas.getBoundingClientRect()];
+    this.show(tip, { clientX: left + Math.max(0, xPx), clientY: top + yPx - surface.scrollPx });
+  }
+
   hide() {
     if (!this.element.hidden) this.element.hidden = true;
   }
@@ -45,12 +60,4 @@ export class Tooltip {
       tip.hint && el("div", "pv-muted", tip.hint),
     );
   }
-}
-
-/**
- * A two-column list.
- * @param {[string, string][]} rows
- */
-export function pairs(rows) {
-  return el("dl", "pv-pairs", ...rows.flatMap(([term, value]) => [el("dt", {}, term), el("dd", {}, value)]));
 }

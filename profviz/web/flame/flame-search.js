@@ -1,0 +1,41 @@
+import { outermost } from "./flame-layout.js";
+
+/** @import { Shell } from "../shell.js" */
+
+/** The frames of a tree that match the search. */
+export class FlameSearch {
+  /** Those with no match above them, widest first. @type {number[]} */
+  nodes = [];
+
+  /**
+   * @param {Shell} shell
+   * @param {{ parent: Int32Array, label: Int32Array, names: string[] }} tree
+   * @param {Float64Array} total
+   * @returns {((node: number) => boolean) | null} A graph's `isMatch`.
+   */
+  update(shell, { parent, label, names }, total) {
+    this.nodes = [];
+    if (!shell.search) return null;
+    const matching = names.map((name) => shell.matches(name));
+    const isMatch = (/** @type {number} */ node) => node > 0 && matching[label[node]];
+    this.nodes = outermost({ parent, total }, isMatch);
+    return isMatch;
+  }
+
+  /** @param {Float64Array} total */
+  sum(total) {
+    return this.nodes.reduce((sum, node) => sum + total[node], 0);
+  }
+
+  /**
+   * Go to the match after (1) or before (-1) a node, wrapping round.
+   * @param {number} node
+   * @param {number} direction
+   * @param {(node: number) => void} pick
+   */
+  step(node, direction, pick) {
+    const here = this.nodes.indexOf(node);
+    const next = this.nodes.at((here < 0 ? Math.min(direction, 0) : here + direction) % this.nodes.length);
+    if (this.nodes.length && next !== undefined) pick(next);
+  }
+}

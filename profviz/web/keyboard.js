@@ -1,0 +1,68 @@
+import { el, fill, pairs } from "./ui/dom.js";
+import { mainControl } from "./ui/focus.js";
+
+/** @import { Explorer } from "./explorer.js" */
+
+/** The keys that mean the same in every view, and the list of all keys. */
+export class Keyboard {
+  help = el("div", { className: "pv-help", hidden: true, role: "dialog", ariaLabel: "Keys" });
+
+  /** @param {Explorer} explorer */
+  constructor(explorer) {
+    const { root, shell } = explorer;
+    this.explorer = explorer;
+    // JupyterLab reads `d d` as "delete this cell".
+    root.dataset.lmSuppressShortcuts = "true";
+    root.onkeydown = (event) => {
+      event.stopPropagation();
+      if (!event.defaultPrevented && this.#onKey(event)) event.preventDefault();
+    };
+    // A tooltip that the arrow keys brought up has no pointer to leave it.
+    for (const type of ["keydown", "focusout"]) root.addEventListener(type, () => shell.tooltip.hide(), true);
+    this.help.onclick = () => this.toggleHelp();
+  }
+
+  toggleHelp() {
+    this.help.hidden = !this.help.hidden;
+    this.listKeys();
+  }
+
+  listKeys() {
+    const { view, footer, config } = this.explorer;
+    if (this.help.hidden) return;
+    const own = [...(view?.keys ?? []), ...(footer?.keys ?? [])];
+    /** @type {[string, string][]} */
+    const keys = [
+      ...own.filter(([, action], index) => own.findIndex((other) => other[1] === action) === index),
+      ["Tab", "Go to the next control, picture or table"],
+      ["/", "Search. Enter and Shift + Enter go through the matches"],
+    ];
+    if (config.tabs.length > 1) keys.push([`1 to ${config.tabs.length}`, "Change the tab"]);
+    fill(this.help, el("strong", {}, "Keys"), pairs([...keys, ["?", "Show or hide this list"]]));
+  }
+
+  /** @param {KeyboardEvent} event */
+  #onKey({ key, target, shiftKey, ctrlKey, metaKey, altKey }) {
+    const { explorer } = this;
+    if (ctrlKey || metaKey || altKey) return false;
+    const control = mainControl(explorer.view?.element);
+    if (target === explorer.search) {
+      if (key === "Enter") explorer.nextMatch(shiftKey ? -1 : 1);
+      if (key === "Escape" && !explorer.search.value) control?.focus();
+      return key === "Enter";
+    }
+    // After a click on a tab or a button, these keys still mean the picture.
+    const meansControl =
+      (/^[wasd0]$/i.test(key) && !(target instanceof HTMLCanvasElement)) ||
+      (key.startsWith("Arrow") && target instanceof Element && target.matches(".pv, [role=tab]"));
+    if (key === "?" || (key === "Escape" && !this.help.hidden)) this.toggleHelp();
+    else if (target instanceof HTMLSelectElement) return false;
+    else if (key === "/") explorer.search.select();
+    else if (/^[1-9]$/.test(key)) explorer.showTab(explorer.config.tabs[Number(key) - 1], true);
+    else if (meansControl && control) {
+      control.focus({ preventScroll: true });
+      if (control instanceof HTMLCanvasElement) control.dispatchEvent(new KeyboardEvent("keydown", { key }));
+    } else return explorer.footer?.key?.(key) ?? false;
+    return true;
+  }
+}

@@ -1,0 +1,117 @@
+// The picture of a timeline's lanes.
+
+import { eachVisible, paintRow, textWidth, writeLabel } from "../canvas/bars.js";
+import { counted, formatNs } from "../ui/format.js";
+import { BOLD_FONT, FONT } from "../ui/theme.js";
+import { drawArrows } from "./arrows.js";
+import { HEADING_PX, ROW_PX } from "./lane-layout.js";
+
+/** @import { Lane } from "../types.js" */
+/** @import { Tracks } from "./tracks.js" */
+
+// Deeper rows add nothing that shows in a folded lane's strip.
+const STRIP_ROWS = 8;
+
+/**
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Tracks} tracks
+ */
+export function drawTracks(pen, tracks) {
+  const { viewport, layout } = tracks;
+  const { widthPx, heightPx, scrollPx } = tracks.surface;
+  const { colours } = tracks.shell.theme;
+  const toPx = (/** @type {number} */ ns) => viewport.shareOf(ns) * widthPx;
+  pen.fillStyle = colours.line;
+  for (const { startNs, endNs } of tracks.steps) {
+    if (toPx(endNs) - toPx(startNs) < 12 || endNs < viewport.low || startNs > viewport.high) continue;
+    for (const ns of [startNs, endNs]) pen.fillRect(Math.round(toPx(ns)) - 1, 0, 1, heightPx);
+  }
+  pen.translate(0, -scrollPx);
+  for (const [index, lane] of layout.lanes.entries()) {
+    if (layout.topPx[index] > scrollPx + heightPx) break;
+    drawHeading(pen, tracks, lane, layout.topPx[index]);
+    const rows = Math.min(lane.rows, layout.openRows(lane) + STRIP_ROWS);
+    for (let row = lane.firstRow; row < lane.firstRow + rows; row++) {
+      const box = { widthPx, ...layout.box(row, index) };
+      if (box.topPx + ROW_PX > scrollPx && box.topPx < scrollPx + heightPx) drawRow(pen, tracks, row, box);
+    }
+  }
+  if (tracks.arrows) drawArrows(pen, tracks.arrows, layout, toPx, colours);
+  if (tracks.range) {
+    const [leftPx, rightPx] = tracks.range.map((ns) =>
+      Math.round(Math.max(-2, Math.min(widthPx + 2, toPx(ns)))),
+    );
+    pen.fillStyle = `${colours.accent}24`;
+    pen.fillRect(leftPx, scrollPx, rightPx - leftPx, heightPx);
+    pen.fillStyle = colours.accent;
+    for (const xPx of [leftPx, rightPx - 1]) pen.fillRect(xPx, scrollPx, 1, heightPx);
+  }
+}
+
+/**
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Tracks} tracks
+ * @param {Lane} lane
+ * @param {number} topPx
+ */
+function drawHeading(pen, tracks, lane, topPx) {
+  const { colours } = tracks.shell.theme;
+  const middlePx = topPx + HEADING_PX / 2 - 1;
+  pen.fillStyle = colours.panel;
+  pen.fillRect(0, topPx, tracks.surface.widthPx, HEADING_PX - 2);
+  pen.fillStyle = colours.muted;
+  pen.beginPath();
+  const folded = lane.rows - tracks.layout.openRows(lane);
+  const corners = folded ? [6, -4, 11, 0, 6, 4] : [4, -2, 12, -2, 8, 3];
+  for (let at = 0; at < 6; at += 2) pen.lineTo(corners[at], middlePx + corners[at + 1]);
+  pen.fill();
+  const [title, rest] = lane.isDevice ? [lane.group, lane.name] : [lane.name, lane.group];
+  pen.font = BOLD_FONT;
+  const titlePx = textWidth(pen, title);
+  pen.fillStyle = colours.ink;
+  pen.fillText(title, 18, middlePx);
+  pen.font = FONT;
+  pen.fillStyle = colours.muted;
+  pen.fillText(folded ? `${rest} · ${counted(folded, "row")} folded` : rest, 26 + titlePx, middlePx);
+}
+
+/**
+ * Search hits and the selection have passes of their own, since a pixel shows only its first bar.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Tracks} tracks
+ * @param {number} row
+ * @param {{ widthPx: number, topPx: number, heightPx: number }} box
+ */
+function drawRow(pen, tracks, row, box) {
+  const { viewport, colouring } = tracks;
+  const { colours } = tracks.shell.theme;
+  const [all, matching, selected] = [tracks.all, tracks.matching, tracks.selected].map((layer) =>
+    layer.best(viewport),
+  );
+  for (const slices of [all, matching]) {
+    if (!slices) continue;
+    const { phase, kind, label, labels, start, end } = slices;
+    const isFaded = matching !== null && slices === all;
+    const colourOf = (/** @type {number} */ bar) =>
+      isFaded ? colours.line : colouring.of(phase[bar], kind[bar]);
+    paintRow(pen, slices, row, viewport, box, colourOf, (bar, leftPx, barPx) => {
+      if (box.heightPx < ROW_PX - 1) return;
+      pen.fillStyle = isFaded ? colours.muted : colours.onBar;
+      writeLabel(
+        pen,
+        labels[label[bar]],
+        () => formatNs(end[bar] - start[bar]),
+        leftPx,
+        box.topPx + ROW_PX / 2,
+        barPx,
+      );
+    });
+  }
+  if (!selected) return;
+  pen.strokeStyle = pen.fillStyle = colours.ink;
+  pen.lineWidth = 2;
+  eachVisible(selected, row, viewport, box.widthPx, (_, leftPx, rightPx) => {
+    if (rightPx - leftPx < 5) pen.fillRect(leftPx, box.topPx, rightPx - leftPx, box.heightPx);
+    else pen.strokeRect(leftPx + 1, box.topPx + 1, rightPx - leftPx - 3, box.heightPx - 2);
+  });
+}

@@ -1,0 +1,104 @@
+import { firstAtLeast } from "../canvas/bars.js";
+import { Viewport } from "../canvas/viewport.js";
+import { Colouring } from "../ui/colouring.js";
+import { Ruler } from "./ruler.js";
+import { filterSlices } from "./slice-filter.js";
+import { Tracks } from "./tracks.js";
+
+/** @import { Shell } from "../shell.js" */
+
+/**
+ * Timelines one above the other, on one axis: the sides of a diff, or the ranks of a job.
+ * Each holds all its bars, and the selected one is known here alone.
+ */
+export class TrackStack {
+  viewport = new Viewport();
+  /** @type {Tracks[]} */
+  tracks = [];
+  /** @type {Ruler | null} */
+  ruler = null;
+
+  /** @param {Shell} shell */
+  constructor(shell) {
+    this.shell = shell;
+    this.colouring = new Colouring(shell);
+  }
+
+  get zoom() {
+    return [this.viewport.low, this.viewport.high].map(Math.round);
+  }
+
+  clear() {
+    [this.tracks, this.ruler, this.viewport.listeners] = [[], null, []];
+  }
+
+  /** @param {string} label */
+  add(label) {
+    const tracks = new Tracks(this.shell, this.viewport, this.colouring, [], label);
+    tracks.onMeasure = () => {
+      for (const other of this.tracks) other.range = tracks.range;
+      for (const part of [...this.tracks, this.ruler]) part?.surface.invalidate();
+    };
+    tracks.onPick = (id, reveals) => this.select(tracks, id, reveals);
+    this.tracks.push(tracks);
+    return tracks;
+  }
+
+  /** @param {Tracks} mapped The timeline that the minimap shows. */
+  addRuler(mapped) {
+    this.ruler = new Ruler(mapped);
+    return this.ruler.surface.element;
+  }
+
+  /**
+   * @param {Tracks} tracks
+   * @param {number | null} id
+   * @param {boolean} byKey
+   */
+  select(tracks, id, byKey = false) {
+    for (const other of this.tracks) {
+      other.selected.whole = other.place = null;
+      other.surface.invalidate();
+    }
+    const { viewport, surface, layout, all } = tracks;
+    const bar = id === null ? -1 : (all.whole?.id.indexOf(id) ?? -1);
+    if (!all.whole || bar < 0) return;
+    const { rowStarts, start, end } = all.whole;
+    const row = firstAtLeast(rowStarts, bar + 1) - 1;
+    tracks.selected.whole = filterSlices(all.whole, (one) => one === bar);
+    tracks.place = { row, startNs: start[bar], endNs: end[bar], count: 1 };
+    if (!byKey) return;
+    tracks.revealSelection(false);
+    this.shell.tooltip.showOn(tracks.tip(all.whole, bar), surface, () => ({
+      xPx: viewport.shareOf(start[bar]) * surface.widthPx,
+      yPx: layout.box(row).topPx + layout.box(row).heightPx / 2,
+    }));
+  }
+
+  /**
+   * Fade the bars that don't match the search, or fail a test. Gives how many are left in each timeline.
+   * @param {((index: number, bar: number) => boolean) | null} test
+   */
+  highlight(test = null) {
+    const { shell } = this;
+    return this.tracks.map(({ all: { whole }, matching }, index) => {
+      matching.whole = null;
+      if (!whole || !(shell.search || test)) return 0;
+      const isMatch = whole.names.map((name) => shell.matches(name));
+      matching.whole = filterSlices(
+        whole,
+        (bar) => isMatch[whole.label[bar]] && (test?.(index, bar) ?? true),
+      );
+      return matching.whole.id.length;
+    });
+  }
+
+  async draw() {
+    const [phases, kinds] = /** @type {const} */ (["phase", "kind"]).map((name) =>
+      this.tracks.flatMap(({ all }) => [...new Set(all.whole?.[name])]),
+    );
+    this.colouring.update(phases, kinds);
+    this.ruler?.renew();
+    await Promise.all(this.tracks.map(({ surface }) => surface.drawn()));
+  }
+}

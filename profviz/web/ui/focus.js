@@ -1,0 +1,69 @@
+// Where the keyboard's focus goes.
+
+/** @type {Record<string, number>} */
+const ALONG = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
+/** @type {Record<string, number>} */
+const ANY_WAY = { ...ALONG, ArrowUp: -1, ArrowDown: 1 };
+
+/**
+ * Make a group's buttons one stop for Tab. The arrow keys, Home and End move between them.
+ * @template {HTMLElement} E
+ * @param {E} group
+ * @param {boolean} [isRow] Leaves the up and down keys to what is around it.
+ */
+export function roving(group, isRow = false) {
+  const buttons = [...group.querySelectorAll("button")];
+  const moves = isRow ? ALONG : ANY_WAY;
+  const first = buttons.find((button) => button === document.activeElement) ?? buttons[0];
+  for (const button of buttons) {
+    button.tabIndex = button === first ? 0 : -1;
+    button.onfocus = () => stopAt(buttons, button);
+    button.onkeydown = (event) => {
+      if (!(event.key in moves) || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      const shown = buttons.filter((one) => one.offsetParent !== null);
+      shown[Math.max(0, Math.min(shown.length - 1, shown.indexOf(button) + moves[event.key]))].focus();
+    };
+  }
+  return group;
+}
+
+/**
+ * @param {HTMLElement[]} buttons
+ * @param {HTMLElement} wanted The one that Tab reaches.
+ */
+export function stopAt(buttons, wanted) {
+  for (const button of buttons) button.tabIndex = button === wanted ? 0 : -1;
+}
+
+/**
+ * Change an element's content. If that held the focus, the control that is then in its place gets it.
+ * @param {HTMLElement} element
+ * @param {() => void} change
+ */
+export function keepingFocus(element, change) {
+  const focused = document.activeElement;
+  if (focused === element || !element.contains(focused)) return change();
+  const controls = () =>
+    /** @type {HTMLElement[]} */ ([...element.querySelectorAll("button, select, summary, [tabindex='0']")]);
+  const place = controls().indexOf(/** @type {HTMLElement} */ (focused));
+  // Focus that falls to the page's body would send the next key to the notebook.
+  /** @type {HTMLElement | null} */ (element.closest(".pv"))?.focus({ preventScroll: true });
+  change();
+  const now = controls();
+  const next = now.find((control) => control === focused) ?? now[Math.min(place, now.length - 1)];
+  next?.focus({ preventScroll: true });
+}
+
+/**
+ * What a view's keys drive: its first picture or table, or else its first button.
+ * @param {HTMLElement | undefined} view
+ * @returns {HTMLElement | null}
+ */
+export function mainControl(view) {
+  /** @type {HTMLElement[]} */
+  const found = ["canvas[tabindex='0'], .pv-table", "button"].flatMap((wanted) => [
+    .../** @type {Iterable<HTMLElement>} */ (view?.querySelectorAll(wanted) ?? []),
+  ]);
+  return found.find((control) => !control.closest("[hidden]")) ?? null;
+}

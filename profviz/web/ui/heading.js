@@ -1,0 +1,20 @@
+import { el, pairs } from "./dom.js";
+import { unbroken } from "./format.js";
+
+/**
+ * What stands above the tabs of a diff or a job: the verdict, the other sentences, and a list to unfold.
+ * @param {string} verdict
+ * @param {string[]} sentences
+ * @param {{ title: string, rows: [string, string][], open?: boolean }} more
+ * @returns {import("../types.js").View}
+ */
+export function heading(verdict, sentences, { title, rows, open = false }) {
+  const element = el(
+    "section",
+    "pv-heading",
+    el("p", "pv-summary", el("strong", {}, unbroken(verdict))),
+    sentences.length > 0 && el("p", {}, unbroken(sentences.join(" "))),
+    rows.length > 0 && el("details", { open }, el("summary", {}, title), pairs(rows)),
+  );
+  return { element, sync: async () => {} };
+}
