@@ -1,39 +1,25 @@
 """How fast bytes moved, in copies and in collectives."""
 
 import re
-from math import prod
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.collectives import bytes_of, count_of, input_bytes, known_name
 from profviz.analysis.efficiency import rate
 from profviz.analysis.steps import mean_step
 from profviz.analysis.wall import is_collective
 from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask, group_numbers, nullable, sum_by, take
+from profviz.tables.forest import closest
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 
 _LABELS = ["worker", "device", "kind", "name", "group_size"]
-# torch writes a dtype as its ScalarType in a collective's metadata, and as its C++ type among the inputs.
-_ITEM_BYTES = {
-    1: r"byte|char|bool|(?:un)?signed char|q?u?int8|float8_\w+",
-    2: r"half|bfloat16|short(?: int)?|uint16",
-    4: r"float|int|uint32|qint32|complexhalf",
-    8: r"double|long(?: long)?(?: int)?|uint64|complexfloat|complex<float>",
-    16: r"complexdouble|complex<double>",
-}
-_NAMES = (
-    "all_reduce",
-    "all_gather",
-    "reduce_scatter",
-    "all_to_all",
-    "broadcast",
-    "reduce",
-    "gather",
-    "scatter",
+_BUS_PASSES = {"all_reduce": 2} | dict.fromkeys(
+    ("all_gather", "reduce_scatter", "all_to_all", "gather", "scatter"), 1
 )
 _NO_VALUE = msgspec.Raw(b"null")
 
@@ -85,12 +71,12 @@ def bandwidth_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
 
 
 def _copies(tables: Tables, rows: Ints, texts: list[bytes]) -> pd.DataFrame:
-    moved = np.array([_number(args.moved) for args in _decoded(texts, _Copy)], dtype=np.int64)
+    moved = np.array([count_of(args.moved) for args in _decoded(texts, _Copy)], dtype=np.int64)
     # Some ROCm files have the size only on the call.
     lacking = np.flatnonzero((moved < 0) & (tables.cause[rows] >= 0))
     lacking = lacking[tables.named(r"\w+Memcpy")[tables.cause[rows[lacking]]]]
     moved[lacking] = [
-        _number(args.size) for args in _decoded(_texts(tables, tables.cause[rows[lacking]]), _Copy)
+        count_of(args.size) for args in _decoded(_texts(tables, tables.cause[rows[lacking]]), _Copy)
     ]
     names = tables.events["name"].iloc[rows].to_numpy()
     return _calls(tables, rows, "copy", names, np.full(len(rows), -1), moved, tables.column("dur_ns")[rows])
@@ -104,19 +90,14 @@ def _collective_sources(tables: Tables, counted: Mask) -> tuple[Ints, Ints]:
     on_host = tables.is_host & tables.named("gloo:")
     rows = np.flatnonzero((is_collective(tables) | on_host) & counted)
     launch = np.where(on_host[rows], -1, tables.cause[rows])
-    comms, label = (_around(tables, launch, pattern) for pattern in ("record_param_comms$", "[nr]ccl:"))
+    comms, label = (
+        closest(tables.parent, tables.named(pattern), launch)
+        for pattern in ("record_param_comms$", "[nr]ccl:")
+    )
     group, first = group_numbers(np.select([label >= 0, comms >= 0], [label, comms], rows))
     return np.column_stack([rows, comms, label])[first], sum_by(
         group, tables.column("dur_ns")[rows], len(first)
     )
-
-
-def _around(tables: Tables, rows: Ints, pattern: str) -> Ints:
-    """The closest span of that name above each row. Climbing from few rows is quicker than from all."""
-    marked, found = tables.named(pattern), rows.copy()
-    while (climbing := ~take(marked, found, True)).any():
-        found[climbing] = tables.parent[found[climbing]]
-    return found
 
 
 def _collectives(tables: Tables, sources: Ints, time_ns: Ints, texts: list[bytes]) -> pd.DataFrame:
@@ -137,54 +118,25 @@ def _describe(sources: tuple[tuple[Any, ...], ...]) -> tuple[str, int, int]:
     parsed = [(key, *(parse_json(text) for text in texts)) for key, *texts in sources]
     for _, name, dtype, sent, received, group_size, _, _ in parsed:
         if isinstance(name, str):
-            count = max(_number(sent), _number(received))
-            return _plain_name(name), _number(group_size), _bytes_of(count, dtype)
+            count = max(count_of(sent), count_of(received))
+            return _plain_name(name), count_of(group_size), bytes_of(count, dtype)
     for key, *_, shapes, types in parsed:
         if re.match(r"(?:[nr]ccl|gloo):", key):
             name = _plain_name(key.partition(":")[2])
             # What a gather receives depends on the size of its group, which is not known here.
-            return name, -1, -1 if "gather" in name else _input_bytes(shapes, types)
+            return name, -1, -1 if "gather" in name else input_bytes(shapes, types)
     return _plain_name(parsed[0][0]), -1, -1
 
 
-def _input_bytes(shapes: Any, types: Any) -> int:
-    try:
-        sizes = [
-            _bytes_of(_number(prod(map(int, shape))), dtype)
-            for shape, dtype in zip(shapes, types, strict=True)
-        ]
-    except (TypeError, ValueError, OverflowError):
-        return -1
-    return sum(sizes) if min(sizes, default=-1) >= 0 else -1
-
-
-def _bytes_of(count: int, dtype: Any) -> int:
-    text = str(dtype).lower().removeprefix("c10::")
-    sizes = (size for size, pattern in _ITEM_BYTES.items() if count >= 0 and re.fullmatch(pattern, text))
-    return next((count * size for size in sizes), -1)
-
-
 def _plain_name(name: str) -> str:
-    """One spelling for `allreduce`, `all_reduce` and `ncclKernel_AllReduce_RING_LL_Sum_float`."""
-    letters = name.lower().replace("_", "")
-    return next((plain for plain in _NAMES if plain.replace("_", "") in letters), name)
+    return known_name(name) or name
 
 
 def _bus_factor(name: str, group_size: int) -> float:
     """What crosses a rank's link per byte of the message, so that sizes of group compare (as nccl-tests)."""
     if group_size < 2:
         return np.nan
-    others = (group_size - 1) / group_size
-    return (
-        1.0
-        if name not in _NAMES or name in ("broadcast", "reduce")
-        else others * (1 + (name == "all_reduce"))
-    )
-
-
-def _number(value: Any) -> int:
-    """A count, which some writers quote; -1 for anything else."""
-    return int(value) if str(value).isdecimal() and len(str(value)) < 16 else -1
+    return _BUS_PASSES[name] * (group_size - 1) / group_size if name in _BUS_PASSES else 1.0
 
 
 def _texts(tables: Tables, rows: Ints) -> list[bytes]:

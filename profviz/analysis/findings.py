@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.compilations import compilations_frame
-from profviz.analysis.diff.run import Run
 from profviz.analysis.fallbacks import fallback_rows
+from profviz.analysis.run import Run
 from profviz.analysis.wall import is_collective
 from profviz.tables.arrays import Ints, Mask, mask_of, split_by, take
 from profviz.tables.forest import nearest, nearest_above, subtree_sums

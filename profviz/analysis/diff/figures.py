@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.diff.groupings import Grouping
-from profviz.analysis.diff.run import Run
+from profviz.analysis.run import Run
 from profviz.analysis.wall import Charges
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, sum_by, take
 from profviz.tables.forest import levels

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from profviz.analysis.diff.places import Places
-from profviz.analysis.diff.run import Run
 from profviz.analysis.modules import NO_MODULE
+from profviz.analysis.run import Run
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
 from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import levels, nearest

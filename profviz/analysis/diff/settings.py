@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from profviz.analysis.diff.run import Run
+from profviz.analysis.run import Run
 
 # These differ between any two runs.
 _INCIDENTAL = frozenset(

@@ -20,8 +20,8 @@ from profviz.analysis.diff.comparison import (
 )
 from profviz.analysis.diff.figures import Figures, figures_of
 from profviz.analysis.diff.groupings import GROUPINGS, Groupings
-from profviz.analysis.diff.run import METRICS, Run
 from profviz.analysis.diff.verdict import Judgement, Noise, judge, measure_noise, run_interval, with_parts
+from profviz.analysis.run import METRICS, Run
 from profviz.tables.arrays import Array, Ints
 from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import nearest

@@ -1,12 +1,11 @@
 """One rank's calls of collectives: NCCL and RCCL kernels, and gloo's spans on the host."""
 
-import math
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.collectives import POINT_TO_POINT, bytes_of, count_of, input_bytes, known_name
 from profviz.analysis.wall import is_collective
 from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask, take
@@ -20,25 +19,6 @@ CALL_COLUMNS = {
     "seq": "int64",
     "bytes": "Int64",
     **dict.fromkeys(("step", "start_ns", "dur_ns", "row"), "int64"),
-}
-POINT_TO_POINT = ("send", "recv")
-# Some ranks leave these before others have come. Nobody can leave any other collective that early.
-ROOTED = ("broadcast", "reduce", "gather", "scatter")
-
-_NAMES = {
-    "allreduce": "all_reduce",
-    "reducescatter": "reduce_scatter",
-    "allgather": "all_gather",
-    "alltoall": "all_to_all",
-    "sendrecv": "send_recv",
-    **{name: name for name in ("barrier", *ROOTED, *POINT_TO_POINT)},
-}
-_ELEMENT_BYTES = {
-    r"complexdouble|complex<double": 16,
-    r"double|long|complex(?:<)?float|64": 8,
-    r"half|short|16": 2,
-    r"char|byte|bool|8": 1,
-    r"float|int": 4,
 }
 
 
@@ -85,8 +65,8 @@ def _describe(
     own: str, span: str, is_gloo: bool, args: dict[str, Any]
 ) -> tuple[str, str, str, int, int | None]:
     called = span.partition(":")[2] or str(args.get("Collective name", ""))
-    ran = _known_name(own.partition("(")[0])
-    name = _known_name(called) or called or ran or "collective"
+    ran = known_name(own.partition("(")[0])
+    name = known_name(called) or called or ran or "collective"
     size = _bytes(args)
     family = name if name in POINT_TO_POINT else ran or name
     if is_gloo and name == "all_reduce":
@@ -98,20 +78,10 @@ def _describe(
     return name, family, group, seq if type(seq) is int and group and 0 <= seq < 2**63 else -1, size
 
 
-def _known_name(text: str) -> str | None:
-    plain = text.lower().replace("_", "")
-    return next((name for spelling, name in _NAMES.items() if spelling in plain), None)
-
-
 def _bytes(args: dict[str, Any]) -> int | None:
     """What this rank put in."""
-    try:
-        if "In msg nelems" in args:
-            count, dtype = int(args["In msg nelems"]), args["dtype"].lower()
-        else:
-            count = sum(math.prod(map(int, shape)) for shape in args["Input Dims"])
-            dtype = args["Input type"][0].lower()
-    except (LookupError, TypeError, ValueError, AttributeError):
-        return None
-    size = next((size for pattern, size in _ELEMENT_BYTES.items() if re.search(pattern, dtype)), None)
-    return count * size if size and 0 <= count < 2**58 else None
+    if "In msg nelems" in args:
+        size = bytes_of(count_of(args["In msg nelems"]), args.get("dtype"))
+    else:
+        size = input_bytes(args.get("Input Dims"), args.get("Input type"))
+    return size if size >= 0 else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.ranks.calls import POINT_TO_POINT, ROOTED
+from profviz.analysis.collectives import POINT_TO_POINT, ROOTED
 from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, take
 
 # What two GPUs' timestamps may be off by, on one clock.

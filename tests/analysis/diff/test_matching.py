@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import profviz as pv
-from tests.analysis.diff.runs import decided
+from tests.analysis.runs import decided
 from tests.builders import build, launched, load_bytes, span, spans
 from tests.models import profiled, training
 from tests.views.gpu_trace import gpu_trace_text

@@ -1,4 +1,4 @@
-"""One trace as a diff sees it: its steady steps, and what each event cost in each."""
+"""One trace as diffs and findings see it: its steady steps, and what each event cost in each."""
 
 from functools import cached_property
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 from profviz.analysis.allocations import allocating_rows
 from profviz.analysis.backward import WRAPPER_PREFIX
-from profviz.analysis.diff.names import match_name
+from profviz.analysis.match_names import match_name
 from profviz.analysis.steps import step_index, working_steps
 from profviz.analysis.wall import Charges, wall_charges
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, sum_by, take
