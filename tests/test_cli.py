@@ -12,7 +12,7 @@ import pytest
 
 import profviz as pv
 from profviz.cli.main import main
-from tests.analysis.diff.runs import run
+from tests.analysis.runs import run
 from tests.builders import chrome, span
 from tests.callgrind_samples import SAMPLE
 
@@ -37,7 +37,6 @@ class Result(NamedTuple):
 def cli(tmp_path, monkeypatch, capfd):
     """Run the command in a folder that has `step.json` and the callgrind file `counts.out`."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TQDM_DISABLE", "1")
     monkeypatch.setattr(sys, "argv", ["profviz"])
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("step.json").write_bytes(chrome(STEP))

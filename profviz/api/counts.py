@@ -146,12 +146,12 @@ class Counts:
         return numbers.pop() if len(numbers) == 1 else None
 
     @property
-    def show(self) -> "ShowCounts":
+    def show(self) -> "CountsShow":
         """The widgets: `counts.show()` has both views, `counts.show.flame()` one.
 
         >>> view = counts.show.functions()
         """
-        return ShowCounts(self)
+        return CountsShow(self)
 
     def summary(self) -> str:
         """The counts in a few sentences.
@@ -187,7 +187,7 @@ class Counts:
         return self.show()._repr_mimebundle_(**options)
 
 
-class ShowCounts:
+class CountsShow:
     """Each call gives an ipywidgets widget. Figures are per iteration where that is known."""
 
     def __init__(self, counts: Counts) -> None:

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from profviz.views.widget import View
 
 _Run = Trace | Counts | str | os.PathLike[str]
-_TABS = ["flames", "difference", "timelines"]
 _NEEDED = {
     "device": "Not every run has measured device work.",
     "bytes": "Record every run with memory=True, or profile_memory=True.",
@@ -119,7 +118,7 @@ class Diff:
 
     @property
     def show(self) -> "DiffShow":
-        """The widget: `diff.show()`.
+        """The widget: `diff.show()`, or `diff.show.difference()` to open it at one tab.
 
         >>> view = pv.diff(trace, trace).show("difference")
         """
@@ -162,6 +161,10 @@ class DiffShow:
         by: str | None = None,
         metric: str | None = None,
     ) -> "View":
+        """The widget, open at `tab`. `by` and `metric` are as in `Diff.table`.
+
+        >>> view = pv.diff(trace, trace).show(by="op", metric="calls")
+        """
         from profviz.views.queries.diff import DiffSource
         from profviz.views.widget import View
 
@@ -170,8 +173,29 @@ class DiffShow:
         table = {"by": _grouping(comparison, by), "metric": _metric(comparison, metric)}
         return View(source, source.tabs, {"tab": one_of("tab", tab, source.tabs), "table": table})
 
+    def flames(self, *, by: str | None = None, metric: str | None = None) -> "View":
+        """Open at both flame graphs, side by side and on one scale.
+
+        >>> view = pv.diff(trace, trace).show.flames()
+        """
+        return self("flames", by=by, metric=metric)
+
+    def difference(self, *, by: str | None = None, metric: str | None = None) -> "View":
+        """Open at one flame graph, red where it is slower and blue where it is faster.
+
+        >>> view = pv.diff(trace, trace).show.difference()
+        """
+        return self("difference", by=by, metric=metric)
+
+    def timelines(self, *, by: str | None = None, metric: str | None = None) -> "View":
+        """Open at a step of each side, one above the other. Instruction counts have no timeline.
+
+        >>> view = pv.diff(trace, trace).show.timelines()
+        """
+        return self("timelines", by=by, metric=metric)
+
     def __repr__(self) -> str:
-        return f"Call diff.show(), or name a tab: {', '.join(map(repr, _TABS))}."
+        return "Call diff.show(), diff.show.flames(), diff.show.difference() or diff.show.timelines()."
 
 
 class DiffPlot:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from functools import lru_cache
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from profviz.analysis.ranks.job import JobTables
 from profviz.analysis.ranks.roster import name_ranks
 from profviz.analysis.ranks.stragglers import stragglers_frame
-from profviz.api.checks import one_of
+from profviz.api.job_show import JobShow
 from profviz.api.rank_reading import digest_files
 from profviz.api.sources import read_source
 from profviz.api.trace import Trace
@@ -25,7 +25,7 @@ from profviz.views.summary import as_summary
 from profviz.writers.atomic import PathLike, write_text
 
 if TYPE_CHECKING:
-    from profviz.views.widget import View
+    from profviz.views.queries.job import JobSource
 
 _KEPT_TRACES = 2
 
@@ -142,7 +142,7 @@ class Job:
         """
         return self._tables.collectives()
 
-    def stragglers(self, causes: int = 1) -> pd.DataFrame:
+    def stragglers(self, *, causes: int = 1) -> pd.DataFrame:
         """The ranks that others waited for, worst first, with up to `causes` rows each.
 
         `key` is what the rank spent `excess_ns` more on than the others did, on its way to the
@@ -165,25 +165,14 @@ class Job:
         """
         return as_summary(job_sentences(self._tables))
 
-    def show(
-        self,
-        tab: Literal["steps", "timeline", "collectives"] = "steps",
-        *,
-        ranks: Iterable[int] | None = None,
-        step: int | None = None,
-    ) -> "View":
-        """The widget: a heat map of ranks by steps, chosen ranks on one timeline, and the collectives.
-
-        The timeline starts with the worst straggler and the rank that waits most, in the worst step.
+    @property
+    def show(self) -> JobShow:
+        """The widget: `job.show()`, or `job.show.timeline()` to open it at one tab.
 
         >>> trace.save("rank0.profviz")
-        >>> view = pv.load_ranks(".").show("timeline", ranks=[0], step=3)
+        >>> view = pv.load_ranks(".").show()
         """
-        from profviz.views.queries.job import TABS, JobSource
-        from profviz.views.widget import View
-
-        source = JobSource(self._tables, self._read, self._ranks(ranks), self._steps(step))
-        return View(source, TABS, {"tab": one_of("tab", tab, TABS)})
+        return JobShow(self._source)
 
     def to_html(
         self,
@@ -202,11 +191,14 @@ class Job:
         >>> trace.save("rank0.profviz")
         >>> pv.load_ranks(".").to_html("ranks.html")
         """
-        from profviz.views.queries.job import JobSource
         from profviz.views.report.job_page import job_page
 
-        source = JobSource(self._tables, self._read, self._ranks(ranks), self._steps(steps))
-        write_text(path, job_page(source, title, redact))
+        write_text(path, job_page(self._source(ranks, steps), title, redact))
+
+    def _source(self, ranks: Any, steps: Any) -> "JobSource":
+        from profviz.views.queries.job import JobSource
+
+        return JobSource(self._tables, self._read, self._ranks(ranks), self._steps(steps))
 
     def _ranks(self, given: Any) -> list[int]:
         ranks = _as_list(given)

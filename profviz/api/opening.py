@@ -12,7 +12,7 @@ from profviz.readers.folder import trace_files
 from profviz.readers.stream import open_stream
 
 
-def open_any(source: Any, *, strict: bool = False) -> Trace | Counts:
+def open_any(source: Any, *, strict: bool = False, progress: bool = True) -> Trace | Counts:
     holds_counts = is_callgrind_stats(source)
     if isinstance(source, str | os.PathLike):
         source = os.path.expanduser(os.fsdecode(source))
@@ -20,4 +20,4 @@ def open_any(source: Any, *, strict: bool = False) -> Trace | Counts:
         if "://" in source or os.path.isfile(source) or not os.path.exists(source):
             with open_stream(trace_files(source)[0], progress=False) as stream:
                 holds_counts = is_callgrind(stream.peek())
-    return load_callgrind(source, strict=strict) if holds_counts else load(source, strict=strict)
+    return (load_callgrind if holds_counts else load)(source, strict=strict, progress=progress)

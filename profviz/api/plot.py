@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
-class Plot:
+class TracePlot:
     """Each call gives a plotly `Figure` of the mean step, or of the whole trace if it has no steps.
 
     `metric` is "host" or "device". The default is device time where the trace has some.
@@ -54,7 +54,7 @@ class Plot:
 
         return links_figure(self._tables, self._on_device(metric))
 
-    def memory(self, *, by: Literal["phase", "module"] = "phase", device: str | None = None) -> "Figure":
+    def memory(self, by: Literal["phase", "module"] = "phase", *, device: str | None = None) -> "Figure":
         """A device's memory over the whole trace, stacked by who allocated it, with the peak marked.
 
         >>> figure = trace.plot.memory(by="module")

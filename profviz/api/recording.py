@@ -54,9 +54,7 @@ def record(
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
-        raise ModuleNotFoundError(
-            "pv.record needs torch: pip install 'profviz[torch]'", name="torch"
-        ) from None
+        raise ModuleNotFoundError("pv.record needs torch: pip install torch", name="torch") from None
     named_roots(model)
     options = Options(steps, warmup, *map(bool, (stacks, shapes, memory, all_threads, sync)))
     # The group is started once the warm-up is over.

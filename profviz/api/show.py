@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _LAYOUTS = {"stack": "top-down", "module": "modules", "cause": "causes"}
 
 
-class Show:
+class TraceShow:
     """Each call gives an ipywidgets widget. Keywords set where its controls start.
 
     A widget's `selection` holds event ids, both ways; `selected` is those rows of `trace.events`.

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,8 @@ from profviz.analysis.ops import kernels_frame, ops_frame
 from profviz.analysis.rpc import rpc_frame
 from profviz.analysis.selecting import selected_rows
 from profviz.analysis.steps import steps_frame
-from profviz.api.plot import Plot
-from profviz.api.show import Show
+from profviz.api.plot import TracePlot
+from profviz.api.show import TraceShow
 from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
@@ -32,7 +32,7 @@ from profviz.writers.chrome import write_chrome
 
 
 class Trace:
-    """A profiled run. Get one from `pv.load`, `pv.example` or `pv.merge`.
+    """A profiled run. Get one from `pv.record`, `pv.load`, `pv.example` or `pv.merge`.
 
     `trace.X()` is a DataFrame, `trace.show.X()` a widget and `trace.plot.X()` a plotly figure.
     Times are integer nanoseconds. Changing a frame never changes the trace.
@@ -72,20 +72,20 @@ class Trace:
         return copy.deepcopy(self._tables.meta)
 
     @property
-    def show(self) -> Show:
+    def show(self) -> TraceShow:
         """The widgets: `trace.show()` is the explorer, `trace.show.flame()` one of its views.
 
         >>> view = trace.show.flame(bottom_up=True)
         """
-        return Show(self._tables)
+        return TraceShow(self._tables)
 
     @property
-    def plot(self) -> Plot:
+    def plot(self) -> TracePlot:
         """The plotly figures.
 
         >>> figure = trace.plot.steps()
         """
-        return Plot(self._tables)
+        return TracePlot(self._tables)
 
     def args(self, id: int) -> dict[str, Any]:
         """All the recorded arguments of one event.
@@ -188,7 +188,7 @@ class Trace:
         """
         return fallbacks_frame(self._tables, per_step)
 
-    def devices(self, *, by: str | None = None, per_step: bool = False) -> pd.DataFrame:
+    def devices(self, by: Literal["step"] | None = None, *, per_step: bool = False) -> pd.DataFrame:
         """Each GPU's busy, idle, compute and communication time, as unions over its streams.
 
         `by="step"` gives a row for every step, and those sum to the whole. `per_step` gives the mean step.
@@ -198,7 +198,7 @@ class Trace:
         """
         return devices_frame(self._tables, per_step, by)
 
-    def idle(self, *, by: str | None = None, per_step: bool = False) -> pd.DataFrame:
+    def idle(self, by: Literal["step"] | None = None, *, per_step: bool = False) -> pd.DataFrame:
         """Why the GPUs were idle, and in which op and module. It sums to the `idle_ns` of `devices()`.
 
         A `reason` is `data_loading`, `host_busy`, `blocking_sync`, `launch_latency`, `stream_wait` or
@@ -208,7 +208,9 @@ class Trace:
         """
         return idle_frame(self._tables, per_step, by)
 
-    def efficiency(self, by: str = "op", *, per_step: bool = False) -> pd.DataFrame:
+    def efficiency(
+        self, by: Literal["op", "module", "shapes"] = "op", *, per_step: bool = False
+    ) -> pd.DataFrame:
         """FLOPs and TFLOP/s of matrix products, convolutions and attention, by `op`, `module` or `shapes`.
 
         It needs `record_shapes=True`. Calls whose FLOPs can't be known are counted in `unknown_calls`.

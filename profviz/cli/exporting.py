@@ -18,7 +18,7 @@ _PREPARE_KERNEL = "__import__('importlib').import_module('profviz.views.notebook
 
 def export(args: Namespace) -> Outcome:
     if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
-        raise BadInput(f"profviz export needs {', '.join(missing)}: pip install 'profviz[lab]'")
+        raise BadInput(f"profviz export needs {', '.join(missing)}: pip install {' '.join(missing)}")
     from profviz.views.notebook_page import notebook_page
 
     output, path = args.output or named_after(args.notebook, REPORT), Path(args.notebook).expanduser()

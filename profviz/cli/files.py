@@ -31,18 +31,18 @@ class _Kind(NamedTuple):
 
 def open_input(source: str, *, strict: bool) -> Trace | Counts:
     with _reading(source):
-        return open_any(source, strict=strict)
+        return open_any(source, strict=strict, progress=sys.stderr.isatty())
 
 
 def open_input_or_ranks(source: str, *, strict: bool) -> Input:
     with _reading(source):
-        return load_ranks(source, strict=strict) if names_ranks(source) else open_any(source, strict=strict)
+        return (load_ranks if names_ranks(source) else open_any)(
+            source, strict=strict, progress=sys.stderr.isatty()
+        )
 
 
 @contextmanager
 def _reading(source: str) -> Iterator[None]:
-    if not sys.stderr.isatty():
-        os.environ.setdefault("TQDM_DISABLE", "1")
     try:
         yield
     except (ImportError, ValueError) as error:

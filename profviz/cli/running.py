@@ -49,7 +49,7 @@ def run(args: Namespace) -> Outcome:
     if args.redact and REPORT not in outputs.values():
         raise BadInput("--redact is for reports. Add -o OUT.html.")
     if not _has_torch():
-        raise BadInput("profviz run needs torch: pip install 'profviz[torch]'")
+        raise BadInput("profviz run needs torch: pip install torch")
     from profviz.capture.optimizers import after_each_step
 
     recording = pv.record(**{name: getattr(args, name) for name in _OPTIONS})

@@ -76,6 +76,21 @@ def test_every_public_name_has_an_example():
     assert set(pv.__all__) <= {test.name.rpartition(".")[2] for test in DOCTESTS}
 
 
+def test_every_public_method_has_an_example(example, tmp_path):
+    example.save(tmp_path / "rank0.profviz")
+    things = [example, pv.diff(example, example), pv.load_ranks(tmp_path), sample_counts(), pv.record()]
+    things += [getattr(thing, name) for thing in things for name in ("show", "plot") if hasattr(thing, name)]
+
+    lacking = [
+        f"{type(thing).__name__}.{name}"
+        for thing in things
+        for name, member in vars(type(thing)).items()
+        if (name == "__call__" or not name.startswith("_")) and ">>>" not in (member.__doc__ or "")
+    ]
+
+    assert lacking == []
+
+
 @pytest.mark.parametrize("test", DOCTESTS, ids=lambda test: test.name)
 def test_a_docstring_example_runs_as_written(test, example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
