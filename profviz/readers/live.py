@@ -6,26 +6,27 @@ up the one export that the profiler allows.
 
 import gc
 import json
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import compress, repeat
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from profviz.readers.assemble import assemble
-from profviz.readers.records import OpenOp, Records, signed
+from profviz.readers.live_events import OP_CATS, EventTree, op_args
+from profviz.readers.records import OpenOp, Records
 from profviz.readers.repair import mend_members
-from profviz.tables.arrays import Array, Ints, latest_match, take
+from profviz.tables.arrays import Array, Ints, latest_match, signed, take
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables
 
 _BATCH = 8192
 _OPTIONS = ("record_shapes", "with_stack", "profile_memory", "with_flops", "with_modules")
 _FORWARD_FLOW = 1
-_OP_CATS = ("cpu_op", "user_annotation")
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
@@ -53,9 +54,16 @@ def read_profiler(profiler: Any) -> Tables:
                 "never reached an active step. Load it after its `with` block has ended."
             )
     meta: dict[str, Any] = {option: 1 for option in _OPTIONS if getattr(inner, option, False)}
-    for key, text in getattr(profiler, "_trace_metadata", {}).items():
-        meta[key] = _json_or_text(text)
-    return assemble(records, meta, "The profiler")
+    return assemble(records, meta | _added_metadata(profiler), "The profiler")
+
+
+def _added_metadata(profiler: Any) -> dict[str, Any]:
+    if hasattr(profiler, "_trace_metadata"):
+        return {key: _json_or_text(text) for key, text in profiler._trace_metadata.items()}
+    # An older torch hands what `add_metadata` is given straight to C++, where only an export finds it.
+    meta = {key: _json_or_text(text) for key, text in getattr(profiler, "preset_metadata", {}).items()}
+    info: Any = getattr(profiler, "_get_distributed_info", dict)()
+    return ({"distributedInfo": info} if info else {}) | meta
 
 
 def _refuse_warm_up(profiler: Any, records: Records) -> None:
@@ -84,7 +92,7 @@ def add_results(records: Records, results: Any) -> None:
     if hasattr(results, "trace_activities"):
         _add_activities(records, results.trace_activities(), events)
     else:
-        _add_kineto_events(records, events)
+        _add_kineto_events(records, events, EventTree(results))
 
 
 def _add_activities(records: Records, activities: list[Any], events: list[Any]) -> None:
@@ -96,7 +104,7 @@ def _add_activities(records: Records, activities: list[Any], events: list[Any]) 
     event = np.where(ids > 0, latest_match([event_id, start_ns], start_ns, [ids, starts], starts), -1)
     places = (_values(activities, method) for method in ("type", "device_id", "resource_id"))
     track = records.tracks.number(zip(repeat("X"), *places))
-    is_op = _has_cat(records, track, *_OP_CATS)
+    is_op = _has_cat(records, track, *OP_CATS)
     external, others = ids.copy(), np.flatnonzero(~is_op)
     external[others] = _numbers([activities[row] for row in others.tolist()], "linked_correlation_id")
     args = [
@@ -104,6 +112,10 @@ def _add_activities(records: Records, activities: list[Any], events: list[Any]) 
         for number, text in zip(external.tolist(), _texts(activities, "metadata_json"), strict=True)
     ]
     names = _texts(activities, "name")
+    # torch 2.14 gives an activity single quotes for double ones, and leaves its event's name alone.
+    for row in np.flatnonzero(is_op & (event >= 0)).tolist():
+        if "'" in names[row]:
+            names[row] = _leniently(events[event[row]].name)
     _add_open_ops(records, track, names, is_op & (take(end_thread, event) == 0))
     _add_all(
         records,
@@ -127,21 +139,36 @@ def _has_cat(records: Records, track: Ints, *cats: str) -> Array:
     return take(np.array([cat in cats for _, cat, _, _ in records.tracks.values()], dtype=bool), track, False)
 
 
-def _add_kineto_events(records: Records, events: list[Any]) -> None:
+def _add_kineto_events(records: Records, events: list[Any], tree: EventTree) -> None:
     """Before torch had activities, the category and arguments must be pieced together."""
     names = _texts(events, "name")
-    described = [_describe(event, name) for event, name in zip(events, names, strict=True)]
+    described = [tree.describe(event, name) for event, name in zip(events, names, strict=True)]
+    start_ns, dur_ns = _numbers(events, "start_ns"), _numbers(events, "duration_ns").clip(0)
     start_thread, end_thread = _numbers(events, "start_thread_id"), _numbers(events, "end_thread_id")
-    track = records.tracks.number(place for place, _ in described)
-    is_op = _has_cat(records, track, *_OP_CATS)
+    if unlisted := tree.unlisted(events, described):
+        described += [one.described for one in unlisted]
+        nodes = [one.node for one in unlisted]
+        names += [_leniently(partial(getattr, node, "name")) for node in nodes]
+        starts, ends, threads = (
+            signed(list(map(attrgetter(field), nodes)))
+            for field in ("start_time_ns", "end_time_ns", "start_tid")
+        )
+        has_ended = ends >= starts
+        last_ns = np.concatenate([start_ns + dur_ns, starts, ends]).max()
+        start_ns = np.append(start_ns, starts)
+        dur_ns = np.append(dur_ns, np.where(has_ended, ends, last_ns) - starts)
+        start_thread = np.append(start_thread, threads)
+        end_thread = np.append(end_thread, np.where(has_ended, threads, 0))
+    track = records.tracks.number(one.track for one in described)
+    is_op = _has_cat(records, track, *OP_CATS)
     _add_open_ops(records, track, names, is_op & (end_thread == 0))
     _add_all(
         records,
         track,
         names,
-        [_encode(args) for _, args in described],
-        start_ns=_numbers(events, "start_ns"),
-        dur_ns=_numbers(events, "duration_ns").clip(0),
+        [_encode(one.args) for one in described],
+        start_ns=start_ns,
+        dur_ns=dur_ns,
         torch_thread=np.where(is_op, start_thread, -1),
         is_async=is_op & _ended_elsewhere(start_thread, end_thread),
     )
@@ -155,37 +182,12 @@ def _add_open_ops(records: Records, track: Ints, names: list[str], is_open: Arra
         records.open_ops.append(OpenOp(names[row], cat == "user_annotation", tid))
 
 
-def _describe(event: Any, name: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    pid, tid, device_type = os.getpid(), event.device_resource_id(), int(event.device_type())
-    args: dict[str, Any] = {}
-    if name in ("[memory]", "[OutOfMemory]"):
-        cat = "cpu_instant_event"
-        args = {"Bytes": event.nbytes(), "Device Type": device_type, "Device Id": event.device_index()}
-    elif device_type != 0:
-        pid, args = event.device_index(), {"correlation": event.correlation_id()}
-        cat = {"Memcpy": "gpu_memcpy", "Memset": "gpu_memset"}.get(name[:6], "kernel")
-        cat = "cuda_sync" if name.endswith((" Sync", " Wait Event")) else cat
-        cat = "gpu_user_annotation" if event.is_user_annotation() else cat
-    elif event.linked_correlation_id() > 0 or (
-        name.startswith(("cu", "hip")) and name.isalnum() and not name.islower()
-    ):
-        cat, args = "cuda_runtime", {"correlation": event.correlation_id()}
-    elif event.correlation_id() == 0:
-        cat = "python_function"
-    else:
-        cat = "user_annotation" if event.is_user_annotation() else "cpu_op"
-        args = _op_args(event.correlation_id(), event.sequence_nr(), event.fwd_thread_id(), event.shapes())
-        if "Input Dims" in args:
-            args["Input type"] = event.dtypes()
-    return ("X", cat, pid, tid), args
-
-
 def _add_legacy_events(records: Records, events: list[Any]) -> None:
     tracks, args = [], []
     for event in events:
         thread = f"node_id:{event.node_id}, thread_id:{event.thread}" if event.is_remote else event.thread
         tracks.append(("X", "user_annotation" if event.scope == 7 else "cpu_op", "CPU functions", thread))
-        found = _op_args(event.id, event.sequence_nr, event.fwd_thread, event.input_shapes)
+        found = op_args(event.id, event.sequence_nr, event.fwd_thread, event.input_shapes)
         args.append(_encode(found | ({"Call stack": ";".join(event.stack)} if event.stack else {})))
     times = np.array([(event.time_range.start, event.time_range.end) for event in events], dtype=float)
     start_ns, end_ns = np.rint(times.reshape(-1, 2) * 1000).astype(np.int64).T
@@ -202,13 +204,6 @@ def _add_legacy_events(records: Records, events: list[Any]) -> None:
     _add_no_arrows(records)
     # Its device times have no start, so they can't be placed.
     records.notes["device_unmeasured"] += any(event.kernels for event in events)
-
-
-def _op_args(external_id: int, sequence_nr: int, forward_thread: int | None, shapes: Any) -> dict[str, Any]:
-    args: dict[str, Any] = {"External id": external_id}
-    if sequence_nr >= 0:
-        args |= {"Sequence number": sequence_nr, "Fwd thread id": forward_thread or 0}
-    return args | ({"Input Dims": shapes} if shapes else {})
 
 
 def _add_all(records: Records, track: Ints, names: list[str], args: list[bytes], **columns: Array) -> None:

@@ -1,6 +1,7 @@
 """Finished profiler objects."""
 
 import gc
+import inspect
 import threading
 from types import SimpleNamespace
 
@@ -20,6 +21,9 @@ PROFILERS = {
     "autograd": torch.autograd.profiler.profile,
     "legacy": torch.autograd.profiler_legacy.profile,
 }
+HAS_ACTIVITIES = hasattr(torch._C._autograd._ProfilerResult, "trace_activities")
+# Arguments of a finished op that only activities hold. profviz needs none of them.
+ACTIVITY_ARGS = {"Record function id", "Input Strides", "Ev Idx", "finished"}
 OPTIONS = [{"record_shapes": True, "profile_memory": True}, {"with_stack": True}]
 
 
@@ -28,13 +32,21 @@ def exported(profiler, folder, **options):
     return pv.load(folder / "trace.json")
 
 
-def assert_same_events(one, other):
+def assert_same_events(one, other, *but):
     # Only the C++ exporter names lanes.
     assert_frame_equal(
-        *(trace.events.drop(columns=["process_name", "thread_name"]) for trace in (one, other))
+        *(trace.events.drop(columns=["process_name", "thread_name", *but]) for trace in (one, other))
     )
     assert_frame_equal(*(trace._tables.memory.loc[:, :"bytes"] for trace in (one, other)))
     assert one.meta["origin_ns"] == other.meta["origin_ns"]
+
+
+def drop_activities(profiler):
+    """Leave the results as an older torch gives them."""
+    results = profiler.profiler.kineto_results
+    profiler.profiler.kineto_results = SimpleNamespace(
+        events=results.events, experimental_event_tree=results.experimental_event_tree
+    )
 
 
 def run_schedule(steps, on_trace_ready=None, acc_events=False, **cycle):
@@ -50,12 +62,18 @@ def run_schedule(steps, on_trace_ready=None, acc_events=False, **cycle):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("python_export", [False, True])
 def test_a_profiler_equals_its_export(tmp_path, options, python_export):
+    exporter = {"use_python_export": True} if python_export else {}
+    if not exporter.keys() <= inspect.signature(profile.export_chrome_trace).parameters.keys():
+        pytest.skip("this torch has no Python exporter")
     profiler = profiled(training("cnn").step, steps=2, **options)
 
-    live, file = pv.load(profiler), exported(profiler, tmp_path, use_python_export=python_export)
+    live, file = pv.load(profiler), exported(profiler, tmp_path, **exporter)
 
     assert_same_events(live, file)
-    assert_frame_equal(live.links(), file.links())
+    # Without activities there are no arrows, and sequence numbers must find the same links.
+    links = [trace.links().drop(columns=[] if HAS_ACTIVITIES else "how") for trace in (live, file)]
+    assert_frame_equal(*links)
+    assert_frame_equal(live.memory(), file.memory())
     assert (len(live._tables.memory) > 0) == ("profile_memory" in options)
 
 
@@ -76,10 +94,26 @@ def test_results_without_activities_give_the_same_events(options):
     profiler = profiled(training("cnn").step, **options)
     expected = pv.load(profiler)
 
-    # Older versions of torch offer only this.
-    profiler.profiler.kineto_results = SimpleNamespace(events=profiler.profiler.kineto_results.events)
+    drop_activities(profiler)
 
     assert_same_events(pv.load(profiler), expected)
+    assert_frame_equal(pv.load(profiler).memory(), expected.memory())
+
+
+def test_results_without_activities_give_the_arguments_of_the_export(tmp_path):
+    def work():
+        training("cnn").step()
+        for count in (2, 31):
+            torch.cat([torch.ones(2, 3)] * count).fill_(1e-9).fill_(-2.0).fill_(1e12)
+
+    profiler = profiled(work, record_shapes=True)
+    file = exported(profiler, tmp_path)
+    drop_activities(profiler)
+
+    live = pv.load(profiler)
+
+    for id in file.events.index:
+        assert live.args(id) == {key: one for key, one in file.args(id).items() if key not in ACTIVITY_ARGS}
 
 
 def test_loading_neither_builds_torchs_events_nor_leaves_the_collector_off(monkeypatch):
@@ -90,6 +124,7 @@ def test_loading_neither_builds_torchs_events_nor_leaves_the_collector_off(monke
     assert gc.isenabled()
 
 
+@pytest.mark.skipif(not HAS_ACTIVITIES, reason="this torch gives some arguments and metadata to exports only")
 def test_arguments_and_metadata_are_those_of_the_export(tmp_path):
     with profile(record_shapes=True) as profiler:
         profiler.add_metadata("run", "baseline")
@@ -105,6 +140,19 @@ def test_arguments_and_metadata_are_those_of_the_export(tmp_path):
     assert set(live.events["worker"]) == {"5"}
 
 
+def test_preset_metadata_and_the_rank_are_kept(monkeypatch):
+    monkeypatch.setattr(profile, "_get_distributed_info", lambda self: {"rank": 5})
+    profiler = profile()
+    profiler.preset_metadata_json("run", '"baseline"')
+    with profiler:
+        torch.ones(2)
+
+    trace = pv.load(profiler)
+
+    assert trace.meta["run"] == "baseline"
+    assert set(trace.events["worker"]) == {"5"}
+
+
 def test_stacks_load_while_another_thread_sleeps_as_in_a_notebook(tmp_path):
     wake = threading.Event()
     sleeper = threading.Thread(target=wake.wait)
@@ -115,14 +163,15 @@ def test_stacks_load_while_another_thread_sleeps_as_in_a_notebook(tmp_path):
         wake.set()
         sleeper.join()
 
-    trace = pv.load(profiler)
+    trace, file = pv.load(profiler), exported(profiler, tmp_path)
 
     assert trace.events["thread"].nunique() > 1
-    assert_same_events(trace, exported(profiler, tmp_path))
+    # The exports of torch 2.7 and before put a sleeping thread in process 0.
+    assert_same_events(trace, file, *(["process"] if "0" in set(file.events["process"]) else []))
 
 
 def test_names_that_an_export_would_damage_are_kept():
-    names = ['load "val"', "größe\t1", r"a\b"]
+    names = ['load "val"', "it's", "größe\t1", r"a\b"]
     with profile() as profiler:
         for name in names:
             with record_function(name):
