@@ -4,6 +4,7 @@ Arguments are a row, `oldest` or `newest` (both without one), and then pytest's 
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,7 +37,7 @@ def floor(requirement: str) -> str:
 
 
 def package(requirement: str) -> str:
-    return requirement.partition(">=")[0].partition("[")[0]
+    return re.split(r"[\[>=]", requirement)[0]
 
 
 def read_rows() -> dict[str, Row]:
