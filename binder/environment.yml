@@ -8,7 +8,7 @@ dependencies:
   - anywidget>=0.9.13
   - fsspec>=2024.2
   - ipywidgets>=8.1
-  - jinja2>=3.1.2
+  - jinja2>=3.1.5
   - jupyterlab>=4.2
   - msgspec>=0.19
   - numpy>=2.0
