@@ -10,14 +10,13 @@ from collections import defaultdict
 import numpy as np
 
 from profviz.analysis.backward import Backward
+from profviz.analysis.checkpoints import CHECKPOINT_FRAME
 from profviz.analysis.links import Links
 from profviz.tables.arrays import Ints, Mask, categorical, group_numbers, take
 from profviz.tables.forest import levels, nearest, nearest_above
 from profviz.tables.frames import MODULE_PREFIX, is_module_frame, is_user_frame
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
-
-_CHECKPOINT = r".*torch[/\\]utils[/\\]checkpoint\.py\(\d+\): "
 
 
 def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables:
@@ -43,12 +42,23 @@ def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables
         usable = take(np.array([frame is not None for frame in stacks]), stack, False)
         usable &= nearest(parent, in_backward) < 0
         own_source = np.where(usable & (own_source < 0), stack.astype(np.int32) + len(sources), own_source)
+    is_source = own_source >= 0
     return tables.with_columns(
+        line=_lines(tables, up, is_source),
         is_module=is_module,
         module=categorical(take(path, call), paths),
         module_class=categorical(take(module_class, call), classes),
-        source=categorical(take(own_source, nearest(up, own_source >= 0)), [*sources, *stacks]),
+        source=categorical(take(own_source, nearest(up, is_source)), [*sources, *stacks]),
     )
+
+
+def _lines(tables: Tables, up: Ints, is_source: Mask) -> Ints:
+    """The line that the reader gave to whatever the source frame called directly."""
+    line = tables.column("line")
+    if line.max(initial=-1) < 0:
+        return line
+    called = nearest(up, is_source | take(is_source, up, False))
+    return take(np.where(is_source, np.int32(-1), line), called)
 
 
 def _module_classes(tables: Tables) -> tuple[Ints, list[str]]:
@@ -70,10 +80,10 @@ def _responsible(tables: Tables, parent: Ints, backward: Backward, links: Links)
     up = np.where(forward >= 0, forward, up)
 
     # A checkpoint is recomputed inside whichever node needs it first, which may be deep in a submodule.
-    recomputing = np.flatnonzero(tables.named(_CHECKPOINT + "recompute_fn"))
+    recomputing = np.flatnonzero(tables.named(CHECKPOINT_FRAME + "recompute_fn"))
     if len(recomputing):
         op = take(forward, nearest(parent, forward >= 0)[recomputing])
-        checkpoint = take(nearest(parent, tables.named(_CHECKPOINT + "checkpoint")), op)
+        checkpoint = take(nearest(parent, tables.named(CHECKPOINT_FRAME + "checkpoint")), op)
         up[recomputing] = np.where(checkpoint >= 0, checkpoint, up[recomputing])
     return up
 

@@ -246,7 +246,9 @@ def links_frame(tables: Tables, backward: Backward, links: Links) -> pd.DataFram
             "backward_ns": tables.column("dur_ns")[outer],
             "forward_device_ns": at("device_ns", forward),
             "backward_device_ns": at("device_ns", outer),
-            **{column: at(column, node) for column in ("module", "source", "step", "phase", "worker")},
+            **{
+                column: at(column, node) for column in ("module", "source", "line", "step", "phase", "worker")
+            },
             "wrapper_id": np.where(outer != node, outer, -1),
         }
     )

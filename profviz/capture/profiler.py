@@ -8,6 +8,7 @@ import torch
 
 from profviz.capture import devices, private, threads
 from profviz.capture.stragglers import Aftermath
+from profviz.readers.call_lines import add_call_lines
 from profviz.readers.live import add_results, collector_paused
 from profviz.readers.records import Records
 
@@ -83,7 +84,8 @@ class Profiler:
             aftermath.end_spans()
             with collector_paused():
                 add_results(records, self._profile.kineto_results)
-            open_ops = records.open_ops
+                open_ops = records.open_ops
+                add_call_lines(records, self._profile.kineto_results)
         finally:
             if self._all_threads:
                 aftermath.watch(open_ops)

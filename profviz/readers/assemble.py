@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.readers import clock
+from profviz.readers.call_lines import lines_of
 from profviz.readers.causes import link_causes
 from profviz.readers.dialects import LEGACY_DEVICE, Lane, id_text, lanes_of, memory_device, refine_kinds
 from profviz.readers.pairs import join_halves
@@ -24,6 +25,7 @@ from profviz.tables.schema import KIND_DTYPE, MEMORY_COLUMNS, Kind
 # Of spans with one interval, these are outermost first: a frame calls an op, which calls the runtime.
 _OUTER_FIRST = (Kind.PYTHON, Kind.ANNOTATION, Kind.OTHER, Kind.DEVICE_ANNOTATION, Kind.OP)
 _TIE_RANK = np.array([_OUTER_FIRST.index(k) if k in _OUTER_FIRST else len(_OUTER_FIRST) for k in Kind])
+_PLAIN_COLUMNS = ("start_ns", "dur_ns", "line", "order", "forward_thread", "args_row")
 _DAY_NS = 24 * 3600 * 10**9
 _ESCAPED = str.maketrans({"\n": r"\n", "\t": r"\t", "\r": r"\r", "\b": r"\b", "\f": r"\f"})
 
@@ -62,6 +64,8 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables
             table["start_ns"] > clock.INVALID, table["start_ns"] - origin_ns, clock.ABSENT
         )
     _demote_legacy_ranges(spans, tracks, notes)
+    place = Interner[tuple[str, str]]().number((id_text(track.pid), id_text(track.tid)) for track in tracks)
+    spans["line"] = lines_of(spans, place[spans["track"]], records.call_lines, origin_ns)
     worker = _worker_of(meta)
     tables = Tables(
         events=_events_frame(spans, records, tracks, lanes, names, shapes, worker),
@@ -70,7 +74,6 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables
         notes=+notes,
         memory=_memory_frame(memory, lanes, worker),
     )
-    place = Interner[tuple[str, str]]().number((id_text(track.pid), id_text(track.tid)) for track in tracks)
     arrows["place"] = place[arrows["track"]]
     arrows["cat"] = np.array([str(track.cat) for track in tracks], dtype=object)[arrows["track"]]
     arrows["is_tail"] = np.array([track.ph == "s" for track in tracks])[arrows["track"]]
@@ -168,7 +171,7 @@ def _events_frame(
             spans["call_stack"], [text or None for text in records.call_stacks.values()]
         ),
         "torch_thread": spans.get("torch_thread", np.full(len(name), -1, dtype=np.int8)),
-        **{column: spans[column] for column in ("start_ns", "dur_ns", "order", "forward_thread", "args_row")},
+        **{column: spans[column] for column in _PLAIN_COLUMNS},
     }
     return pd.DataFrame(columns, index=pd.RangeIndex(len(name), name="id"), copy=False)
 

@@ -59,6 +59,9 @@ class Columns:
         for name, values in columns.items():
             self._parts[name].append(values)
 
+    def so_far(self, name: str) -> Array:
+        return np.concatenate(self._parts[name])
+
     def finish(self) -> dict[str, Array]:
         """The whole columns. Each one's batches are freed before the next is joined."""
         return {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
@@ -78,6 +81,8 @@ class Records:
         """The names of processes and threads, by (what is named, pid, tid)."""
         self.notes: Notes = Counter()
         self.open_ops: list[OpenOp] = []
+        self.call_lines: dict[int, int] = {}
+        """The line of each call that the user's code made, by the call's start."""
 
     def add_spans(self, names: Iterable[Any], args: Sequence[Any], **columns: Array) -> None:
         """Add spans with their arguments as JSON text. `columns` has track, start_ns and dur_ns."""

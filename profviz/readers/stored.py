@@ -44,6 +44,9 @@ def read_stored(stream: ByteStream) -> Tables:
                 name: _frame(_member(archive, f"{name}.parquet"), manifest["categories"].get(name, {}))
                 for name in (*FRAMES, ARGS_TABLE)
             }
+        for name in ("events", "links"):
+            if "line" not in frames[name]:
+                frames[name]["line"] = np.int32(-1)
         blocks = frames.pop(ARGS_TABLE).to_dict("records")
         tables = Tables(
             args=ArgsStore(ArgsBlock(row["rows"], row["text_bytes"], row["compressed"]) for row in blocks),

@@ -40,6 +40,12 @@ def parse_frame(name: str) -> Frame | None:
     return Frame(match["path"].replace("\\", "/"), int(match["line"]), match["function"])
 
 
+def at_line(frame: str, line: int) -> str:
+    """The frame's name with the line of a call, where that is known, in place of its first line."""
+    match = _FRAME.fullmatch(frame)
+    return f"{match['path']}({line}): {match['function']}" if match and line >= 0 else frame
+
+
 def is_module_frame(name: str) -> bool:
     return name.startswith(MODULE_PREFIX)
 

@@ -48,7 +48,8 @@ PUBLIC_COLUMNS = [
     *("name", "key", "kind", "worker", "device", "process", "thread"),
     *("start_ns", "dur_ns", "self_ns", "device_ns", "self_device_ns"),
     *("parent_id", "depth", "cause_id", "is_async", "sequence_nr"),
-    *("step", "phase", "module", "module_class", "source", "shapes", "process_name", "thread_name"),
+    *("step", "phase", "module", "module_class", "source", "line", "shapes"),
+    *("process_name", "thread_name"),
 ]
 
 LANE_COLUMNS = ["worker", "device", "process", "thread"]

@@ -1,0 +1,18 @@
+"""What gradient checkpointing costs: the forward work that backward does again."""
+
+from profviz.tables.arrays import Mask
+from profviz.tables.forest import nearest_above
+from profviz.tables.model import Tables
+from profviz.tables.schema import Phase
+
+CHECKPOINT_FRAME = r".*torch[/\\]utils[/\\]checkpoint\.py\(\d+\): "
+
+
+def recomputed_ns(tables: Tables, counted: Mask) -> int:
+    """Device time where there is some. It takes module calls or stacks to tell, and is 0 without them."""
+    again = tables.column("is_module") | tables.named(CHECKPOINT_FRAME + "recompute_fn")
+    again &= counted & (tables.column("phase") == Phase.BACKWARD)
+    if not again.any():
+        return 0
+    outermost = again & (nearest_above(tables.parent, again) < 0)
+    return int(tables.column("device_ns" if tables.is_work.any() else "dur_ns")[outermost].sum())

@@ -1,0 +1,51 @@
+"""The line from which the user's code made each call.
+
+torch names a frame for its function's first line. The line of the call is only in the profiler's
+tree of events, and an export drops it.
+"""
+
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+
+from profviz.readers.records import Records
+from profviz.tables.arrays import Array, Ints, split_by, take
+from profviz.tables.frames import is_user_frame
+
+
+def add_call_lines(records: Records, results: Any) -> None:
+    """Call this after the results' spans have been added."""
+    is_users = np.array([is_user_frame(name) for name in records.names.values()], dtype=bool)
+    if not is_users.any():
+        return
+    starts = np.sort(records.spans.so_far("start_ns")[is_users[records.spans.so_far("name")]]).tolist()
+    nodes = list(results.experimental_event_tree())
+    for node in nodes:
+        start_ns = node.start_time_ns
+        following = bisect_left(starts, start_ns)
+        # Most of the tree holds no frame of the user's, and visiting it would slow every recording.
+        if following == len(starts) or start_ns <= node.end_time_ns < starts[following]:
+            continue
+        children = node.children
+        nodes += children
+        if starts[following] == start_ns:
+            for child in children:
+                if caller := getattr(child.extra_fields, "caller", None):
+                    records.call_lines[child.start_time_ns] = caller.line_number
+
+
+def lines_of(spans: dict[str, Array], thread: Ints, call_lines: dict[int, int], origin_ns: int) -> Ints:
+    """For each span, in order of start, the line of the last such call to start if that is still open."""
+    line = np.full(len(thread), -1, dtype=np.int32)
+    if not call_lines:
+        return line
+    start_ns, end_ns = spans["start_ns"], spans["start_ns"] + spans["dur_ns"]
+    times, numbers = np.array(sorted(call_lines.items()), dtype=np.int64).T
+    at = np.searchsorted(times - origin_ns, start_ns).clip(max=len(times) - 1)
+    is_call = times[at] - origin_ns == start_ns
+    for rows in split_by(thread, np.arange(len(thread))):
+        call = np.maximum.accumulate(np.where(is_call[rows], rows, -1))
+        is_open = start_ns[rows] < take(end_ns, call)
+        line[rows[is_open]] = numbers[at[call[is_open]]]
+    return line
