@@ -27,10 +27,14 @@ _LEAST_SHARE = {
     "pageable_copy": 0.02,
     "exposed_communication": 0.05,
     "costly_backward": 0.05,
+    "unfused_optimizer": 0.3,
     "outlier_step": 0.02,
     "profiler_overhead": 0.2,
 }
 _TINY_KERNEL_NS, _LAUNCH_GAP_NS, _LEAST_LAUNCHES = 50_000, 500_000, 20
+# torch's optimizers that take fused=True.
+_FUSIBLE_STEP = r"Optimizer\.step#(?:Adam|AdamW|Adagrad|SGD)\.step$"
+_FUSED = r"aten::_fused_|Torch-Compiled Region"
 _OUTLIER_RATIO = 1.5
 # What recording an op and a Python frame adds, at the least, on a current CPU.
 _OP_OVERHEAD_NS, _FRAME_OVERHEAD_NS = 1000, 400
@@ -63,6 +67,7 @@ class Inspector:
         looks = [
             self._data,
             self._backward,
+            self._optimizer,
             self._recompiles,
             self._fallbacks,
             self._outliers,
@@ -124,6 +129,14 @@ class Inspector:
                 node=group["backward_name"].iloc[0],
                 **facts,
             )
+
+    def _optimizer(self) -> Iterator[Finding]:
+        tables = self._tables
+        steps = np.flatnonzero(tables.named(_FUSIBLE_STEP) & tables.is_host & self._counted)
+        updates = tables.column("phase") == Phase.OPTIMIZER
+        if len(steps) and not (updates & tables.named(_FUSED)).any():
+            finding = self._finding("unfused_optimizer", steps, self._dur_ns[steps])
+            yield finding._replace(cost_ns=int(self._charged(updates)[1].sum()))
 
     def _recompiles(self) -> Iterator[Finding]:
         if (self._tables.column("phase") == Phase.COMPILE).any():

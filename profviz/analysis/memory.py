@@ -73,6 +73,17 @@ def memory_peak_frame(tables: Tables) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
+def highest_peak(tables: Tables) -> pd.DataFrame:
+    """The rows of `memory_peak_frame` for the fullest GPU, or without one for the CPU."""
+    if highest_peak not in tables.memo:
+        peaks = memory_peak_frame(tables)
+        peaks = peaks if (peaks["device"] == "cpu").all() else peaks[peaks["device"] != "cpu"]
+        devices = [rows for _, rows in peaks.groupby(["worker", "device"])]
+        tables.memo[highest_peak] = max(devices, key=lambda rows: rows["bytes"].sum(), default=peaks)
+    rows: pd.DataFrame = tables.memo[highest_peak]
+    return rows
+
+
 def alive_bytes(records: pd.DataFrame, blocks: pd.DataFrame) -> Ints:
     """How much of `blocks` is alive after each record of their device."""
     change = np.zeros(len(records) + 1, dtype=np.int64)

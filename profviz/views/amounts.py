@@ -17,7 +17,7 @@ def format_amount(value: float, metric: str, signed: bool = False) -> str:
     sign = "+" if signed and value > 0 else ""
     if metric in TIME_METRICS:
         return sign + format_ns(value)
-    return sign + (format_bytes(value) if metric == "bytes" else f"{value:,.1f}".removesuffix(".0"))
+    return sign + (format_bytes(value) if metric.endswith("bytes") else f"{value:,.1f}".removesuffix(".0"))
 
 
 def row_texts(table: pd.DataFrame, by: str) -> tuple[list[str], list[str]]:

@@ -3,20 +3,23 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from profviz.analysis.checkpoints import recomputed_ns
 from profviz.analysis.diff.comparison import Comparison
 from profviz.analysis.diff.counts import CountsComparison
 from profviz.analysis.diff.groupings import BETWEEN_OPS
 from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.diff.verdict import ALPHA, run_interval
 from profviz.analysis.modules import NO_MODULE
-from profviz.tables.units import counted, format_ns, format_share
+from profviz.tables.units import counted, format_bytes, format_ns, format_share
 from profviz.views.counts_summary import counts_sentences
 from profviz.views.labels import module_label, short_label
 
 _CAUSES = 3
 _LEAST_CAUSE = 0.1
 _NOTABLE_SHIFT = 0.05
+_SAME_PEAK = 0.01
 _PHASE_WORDS = {"data": "data loading", "optimizer": "the optimizer", "other": "work in no phase"}
 
 
@@ -24,13 +27,15 @@ def diff_sentences(comparison: Comparison) -> list[str]:
     if isinstance(comparison, CountsComparison):
         return [*counts_sentences(comparison), *comparison.cautions]
     assert isinstance(comparison, TraceComparison)
-    verdict = comparison.totals()["verdict"]["wall"]
+    totals = comparison.totals()
     causes = _causes(comparison)
     found = [
         _headline(comparison),
         *causes,
         _undecided_work(comparison),
-        _rest(comparison, verdict, bool(causes)),
+        _recomputing(comparison),
+        _rest(comparison, totals["verdict"]["wall"], bool(causes)),
+        _peak(totals),
         _compiling(comparison),
     ]
     return [sentence for sentence in [*found, *comparison.cautions] if sentence]
@@ -138,6 +143,27 @@ def _rest(comparison: TraceComparison, verdict: str, has_causes: bool) -> str:
     cause = f"{alike}, as on a machine under other load" if alike else "The difference is spread as noise is"
     stands_out = "" if has_causes else " No module or op stands out."
     return f"{cause}, so the change of the whole is unclear.{stands_out} To decide, {remedy}."
+
+
+def _recomputing(comparison: TraceComparison) -> str:
+    old, new = (
+        float(np.mean([recomputed_ns(run.tables, run.window >= 0) / run.step_count for run in runs]))
+        for runs in comparison.sides
+    )
+    # Without modules on both sides, one side's checkpoints can't be seen.
+    if bool(old) == bool(new) or "module" not in comparison.groupings:
+        return ""
+    subject = "Backward now recomputes" if new else "Backward no longer recomputes"
+    return f"{subject} checkpoints, which {'takes' if new else 'took'} {format_ns(old or new)} of it."
+
+
+def _peak(totals: pd.DataFrame) -> str:
+    if "peak_bytes" not in totals.index:
+        return ""
+    old, new = (totals[side]["peak_bytes"] for side in ("before", "after"))
+    if abs(new - old) <= _SAME_PEAK * old:
+        return f"Memory peaks at about {format_bytes(new)} on both sides."
+    return f"Peak memory went from {format_bytes(old)} to {format_bytes(new)}."
 
 
 def _compiling(comparison: TraceComparison) -> str:

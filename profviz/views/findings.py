@@ -3,6 +3,7 @@
 import pandas as pd
 
 from profviz.analysis.findings import Finding, Inspector
+from profviz.tables.frames import at_line
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 from profviz.tables.units import counted, format_ns, format_share
@@ -16,6 +17,7 @@ _REMEDIES = {
     "pageable_copy": "Give the DataLoader pin_memory=True, and copy with non_blocking=True.",
     "exposed_communication": "Look for a late rank with pv.load_ranks, or use a larger batch per rank.",
     "costly_backward": "Slice or index less often: each use gets a gradient of the whole tensor's size.",
+    "unfused_optimizer": "Give the optimizer fused=True, or use a larger batch.",
     "recompile": "Run with TORCH_LOGS=recompiles for the reason. If shapes vary, compile with dynamic=True.",
     "cpu_fallback": "Replace the op, or keep that part of the model on the CPU.",
     "outlier_step": "Compare it with another: pv.diff(trace.select(steps=…), trace.select(steps=…)).",
@@ -69,7 +71,10 @@ def _message(tables: Tables, inspector: Inspector, finding: Finding) -> str:
         )
         remedy = remedy if facts["node"].startswith(_SLICING) else "Look for another way to write that op."
         if facts["node"].startswith("Embedding"):
-            remedy = "Each look-up makes a gradient of the whole table: look up once, or use sparse=True."
+            advice = (
+                "look up once a step" if len(rows) > steps else "if its weights are not tied, try sparse=True"
+            )
+            remedy = f"Each look-up makes a gradient of the whole table: {advice}."
     elif kind == "outlier_step":
         others = f", and {counted(len(facts['steps']) - 1, 'other')} stand out too" * (
             len(facts["steps"]) > 1
@@ -93,6 +98,7 @@ def _message(tables: Tables, inspector: Inspector, finding: Finding) -> str:
             ),
             "pageable_copy": f"Copies to or from pageable memory take {cost}, and block the host{place}.",
             "exposed_communication": f"Communication beside no computing takes {cost}, most in {first}.",
+            "unfused_optimizer": f"The optimizer takes {cost}, in several passes over the parameters.",
             "recompile": f"torch.compile recompiled {counted(len(rows), 'time')}, for {format_ns(cost_ns)}.",
             "cpu_fallback": f"{first}{place} falls back to the CPU, for {cost} in {times('call')}.",
         }[kind]
@@ -105,5 +111,6 @@ def _label(tables: Tables, row: int) -> str:
 
 def _place(tables: Tables, row: int) -> str:
     module, source = (tables.events[column].iloc[row] for column in ("module", "source"))
+    source = at_line(source, tables.column("line")[row]) if isinstance(source, str) else None
     inside = f" in {short_label(module_label(module, 3))}" if isinstance(module, str) else ""
-    return inside + (f", from {short_label(source, Kind.PYTHON)}," if isinstance(source, str) else "")
+    return inside + (f", from {short_label(source, Kind.PYTHON)}," if source else "")

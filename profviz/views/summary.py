@@ -5,17 +5,19 @@ import re
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.checkpoints import recomputed_ns
 from profviz.analysis.devices import devices_frame
 from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.idle import BETWEEN_OPS, idle_frame
+from profviz.analysis.memory import EARLIER, highest_peak
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
-from profviz.analysis.steps import steps_frame, working_steps
+from profviz.analysis.steps import mean_step, steps_frame, working_steps
 from profviz.tables.arrays import sum_by
 from profviz.tables.model import Tables
 from profviz.tables.notes import MESSAGES, describe_faults
 from profviz.tables.schema import PHASES, Kind
-from profviz.tables.units import counted, format_ns, format_share
+from profviz.tables.units import counted, format_bytes, format_ns, format_share
 from profviz.views.labels import module_label, short_label
 
 NEEDS_STACKS = "To see modules and source lines, use pv.record, or record with with_stack=True."
@@ -30,6 +32,7 @@ _SYNCED = (
     "The run was slower than it is without that."
 )
 _NAMED_FALLBACKS = 5
+_COMPILED_GRAPH = r"CompiledFunction$|Torch-Compiled Region"
 _IDLE_REASONS = {
     "data_loading": "waiting for data",
     "host_busy": "waiting for the host",
@@ -82,9 +85,11 @@ def _sentences(tables: Tables) -> list[str]:
         _steps(tables),
         _host(tables, each),
         _module(tables, each),
+        _recomputing(tables, each),
         _device(tables, each),
         _idle(tables, each),
         _fallbacks(tables, each),
+        _memory(tables),
         f"It needed repair or has gaps: {faults}. See trace.notes." if faults else "",
     ]
     return [sentence for sentence in found if sentence]
@@ -161,9 +166,29 @@ def _module(tables: Tables, each: str) -> str:
     if not times:
         return ""
     where = "device time" if unit == "_device_ns" else "time"
-    return (
-        f"The module with the most {where} of its own is {short_label(module_label(path, 3))}: {times}{each}."
+    is_compiled = (tables.named(_COMPILED_GRAPH) & tables.where("module", path.__eq__)).any()
+    remark = " It is compiled, so that includes the modules in its graph." * bool(is_compiled)
+    label = short_label(module_label(path, 3))
+    return f"The module with the most {where} of its own is {label}: {times}{each}.{remark}"
+
+
+def _recomputing(tables: Tables, each: str) -> str:
+    members, steps = mean_step(tables, np.ones(len(tables), dtype=bool), per_step=True)
+    ns = recomputed_ns(tables, members) / (steps or 1)
+    return f"Backward spends {format_ns(ns)}{each} recomputing checkpoints." if ns else ""
+
+
+def _memory(tables: Tables) -> str:
+    if tables.memory.empty or (peak := highest_peak(tables)).empty:
+        return ""
+    whole, device = peak["bytes"].sum(), peak["device"].iloc[0]
+    sizes = peak.groupby(peak["phase"].fillna(EARLIER))["bytes"].sum().nlargest(3)
+    parts = ", ".join(
+        f"{format_share(size, whole)} from {str(phase).strip('()')}" for phase, size in sizes.items()
     )
+    # torch counts a CPU's memory only while it records.
+    subject = "Memory allocated while recording" if device == "cpu" else f"Memory on {device}"
+    return f"{subject} peaks at {format_bytes(whole)}: {parts}."
 
 
 def _idle(tables: Tables, each: str) -> str:

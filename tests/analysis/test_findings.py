@@ -98,7 +98,19 @@ def ops(microseconds):
     return [span("aten::add", n * microseconds, microseconds) for n in range(100)]
 
 
+def optimizing(op):
+    step = "Optimizer.step#AdamW.step"
+    return steps(
+        lambda at, _: [
+            span("aten::mm", at, 500),
+            span(step, at + 600, 400, "user_annotation"),
+            span(op, at + 601, 390),
+        ]
+    )
+
+
 CASES = {
+    "unfused_optimizer": (optimizing("aten::addcdiv_"), optimizing("aten::_fused_adamw_"), 1200),
     "data_loading": (loading(400), loading(20), 1200),
     "costly_backward": (backward(700), backward(120), 3 * (700 - 2 * 50)),
     "blocking_sync": (item(True), item(False), 2 * 300),

@@ -21,6 +21,7 @@ from profviz.analysis.diff.comparison import (
 from profviz.analysis.diff.figures import Figures, figures_of
 from profviz.analysis.diff.groupings import GROUPINGS, Groupings
 from profviz.analysis.diff.verdict import Judgement, Noise, judge, measure_noise, run_interval, with_parts
+from profviz.analysis.memory import highest_peak
 from profviz.analysis.run import METRICS, Run
 from profviz.tables.arrays import Array, Ints
 from profviz.tables.calltree import GROUP, MODULE, Label
@@ -93,6 +94,12 @@ class TraceComparison:
                 verdicts.append(SAME if compiling[0] == compiling[1] else UNCLEAR)
             else:
                 verdicts.append(ADDED if compiling[1] else REMOVED)
+        if "bytes" in self.metrics:
+            peaks = [
+                np.array([highest_peak(run.tables)["bytes"].sum() for run in runs]) for runs in self.sides
+            ]
+            rows["peak_bytes"] = [side.mean() for side in peaks]
+            verdicts.append(_exact_verdict(*peaks))
         frame = pd.DataFrame(
             _changes(*np.array(list(rows.values())).T), index=pd.Index(list(rows), name="metric")
         )
@@ -162,11 +169,10 @@ class TraceComparison:
     def _whole_verdict(self, metric: str) -> int:
         """The whole has changed if its runs say so, or if the rows that have changed account for it."""
         before, after = self.run_totals(metric)
+        if metric in _EXACT:
+            return _exact_verdict(before, after)
         delta = after.mean() - before.mean()
         direction = SLOWER if delta > 0 else FASTER
-        if metric in _EXACT:
-            is_apart = after.min() > before.max() or after.max() < before.min()
-            return SAME if delta == 0 else direction if is_apart else UNCLEAR
         if abs(delta) <= _SAME_WHOLE * before.mean():
             return SAME
         interval = run_interval(before, after, _WHOLE_ALPHA)
@@ -251,6 +257,13 @@ class TraceComparison:
         """A family that ran in one form only goes by that form's name."""
         forms = self._forms[0].get(name, set()) | self._forms[1].get(name, set())
         return next(iter(forms)) if len(forms) == 1 else name
+
+
+def _exact_verdict(before: Array, after: Array) -> int:
+    """Counts have no noise, but can differ among the runs of one side."""
+    if after.mean() == before.mean():
+        return SAME
+    return SLOWER if after.min() > before.max() else FASTER if after.max() < before.min() else UNCLEAR
 
 
 def _changes(before: Array, after: Array) -> dict[str, Array]:
