@@ -9,7 +9,7 @@ from tests.models import training
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The other pages' examples need other processes, valgrind or a Mac. Their own tests cover the same calls.
-RUNNABLE = ["README", "concepts", "views", "findings", "gpu", "diff", "reports"]
+RUNNABLE = ["README", "questions", "concepts", "views", "findings", "gpu", "diff", "reports"]
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,7 @@ def test_the_examples_run(page, example, tmp_path, monkeypatch):
     with pv.record(run.model) as earlier:
         run.step()
         earlier.step()
+    example.save("rank0.profviz")
     names = {"pv": pv, "trace": example, "baseline": earlier.trace}
     names |= {"model": run.model, "batches": range(2), "train_step": lambda _: run.step()}
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)

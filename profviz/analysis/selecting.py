@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from profviz.tables.arrays import Mask
+from profviz.analysis.relations import Relations
+from profviz.tables.arrays import Mask, take
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 
@@ -19,6 +20,7 @@ def selected_rows(
     module: str | Iterable[str] | None = None,
     worker: str | int | Iterable[str | int] | None = None,
     between_ns: tuple[float | None, float | None] | None = None,
+    under: int | Iterable[int] | None = None,
 ) -> Mask:
     keep = np.ones(len(tables), dtype=bool)
     if steps is not None:
@@ -37,7 +39,24 @@ def selected_rows(
             raise ValueError(f"between_ns={between_ns!r} ends before it starts.")
         start_ns = tables.column("start_ns")
         keep &= (start_ns < last) & ((tables.end_ns > first) | (start_ns >= first))
+    if under is not None:
+        keep &= _under(tables, _listed(under))
     return keep
+
+
+def _under(tables: Tables, ids: list[Any]) -> Mask:
+    if others := [one for one in ids if not isinstance(one, Integral)]:
+        raise TypeError(f"under takes event ids, not {others[0]!r}.")
+    # -1 is how the frames say "none", so a column of ids can be passed as it is.
+    wanted = np.array([one for one in ids if one != -1], dtype=np.int64)
+    rows, relations = tables.rows_of(wanted), Relations(tables)
+    if (rows < 0).any():
+        raise ValueError(f"The trace has no event with id {wanted[rows < 0][0]}.")
+    found, rows = np.zeros(len(tables), dtype=bool), np.unique(rows)
+    while len(rows):
+        found |= relations.inside(rows)
+        rows = np.flatnonzero(take(found, tables.cause, False) & ~found)
+    return found
 
 
 def in_module(tables: Tables, module: str) -> Mask:

@@ -106,16 +106,25 @@ class Trace:
         module: str | Iterable[str] | None = None,
         worker: str | int | Iterable[str | int] | None = None,
         between_ns: tuple[float | None, float | None] | None = None,
+        under: int | Iterable[int] | None = None,
     ) -> "Trace":
         """The events that meet every condition, with their ids, times and attribution unchanged.
 
         `module` includes submodules. `between_ns` keeps each event that overlaps the range, whole.
+        `under` takes event ids, and keeps those events, what ran inside them, and the kernels, remote
+        work and callbacks that they led to.
 
         >>> trace.select(phase="backward", module="MLP_1").events["phase"].unique().tolist()
         ['backward']
         """
         rows = selected_rows(
-            self._tables, steps=steps, phase=phase, module=module, worker=worker, between_ns=between_ns
+            self._tables,
+            steps=steps,
+            phase=phase,
+            module=module,
+            worker=worker,
+            between_ns=between_ns,
+            under=under,
         )
         return Trace(narrow(self._tables, rows))
 

@@ -32,6 +32,7 @@ _SYNCED = (
     "The run was slower than it is without that."
 )
 _NAMED_FALLBACKS = 5
+_LAGGING = 1.05
 _COMPILED_GRAPH = r"CompiledFunction$|Torch-Compiled Region"
 _IDLE_REASONS = {
     "data_loading": "waiting for data",
@@ -88,6 +89,7 @@ def _sentences(tables: Tables) -> list[str]:
         _recomputing(tables, each),
         _device(tables, each),
         _idle(tables, each),
+        _lag(tables),
         _fallbacks(tables, each),
         _memory(tables),
         f"It needed repair or has gaps: {faults}. See trace.notes." if faults else "",
@@ -213,6 +215,15 @@ def _idle(tables: Tables, each: str) -> str:
         f"{busy} and idle for {format_ns(idle_ns / count)} ({format_share(idle_ns, span_ns)}); "
         f"{format_share(reasons.max(), idle_ns)} of that is {_IDLE_REASONS[reason]}{place}."
     )
+
+
+def _lag(tables: Tables) -> str:
+    """Without this, a GPU that is busy for longer than a step takes looks like a mistake."""
+    steps, devices = steps_frame(tables), devices_frame(tables, per_step=True)
+    step_ns = steps.loc[steps.index.isin(working_steps(tables)), "dur_ns"].mean()
+    if not devices["busy_ns"].max() > _LAGGING * step_ns:
+        return ""
+    return "The GPU lags the host: each step's work outlasts the step, so the GPU's time is what counts."
 
 
 def _device(tables: Tables, each: str) -> str:

@@ -34,6 +34,23 @@ def test_steps_may_be_a_number_or_any_collection(trace, steps):
     assert trace.select(steps=steps).steps().index.tolist() == [2]
 
 
+def test_under_keeps_what_events_hold_and_what_they_led_to(trace):
+    (call,) = trace.events.query("name == 'nn.Module: Linear_1'").index
+    (node,) = trace.links()["backward_id"]
+
+    assert names(trace.select(under=call)) == ["nn.Module: Linear_1", "aten::mm", "cudaLaunchKernel", "gemm"]
+    assert names(trace.select(under=np.array([node, -1]))) == ["MmBackward0"]
+    assert names(trace.select(steps=1).select(under=[node, call], phase="backward")) == ["MmBackward0"]
+    assert names(trace.select(under=-1)) == []
+
+
+def test_under_refuses_what_is_not_an_id_of_the_trace(trace):
+    with pytest.raises(ValueError, match="no event with id 0"):
+        trace.select(steps=2).select(under=0)
+    with pytest.raises(TypeError, match="event ids, not 'aten::mm'"):
+        trace.select(under="aten::mm")
+
+
 def test_step_minus_one_is_what_ran_outside_the_steps(trace):
     assert names(trace.select(steps=-1)) == ["setup"]
 

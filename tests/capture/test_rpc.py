@@ -59,6 +59,11 @@ def test_twenty_calls_four_at_a_time_are_whole_and_in_causal_order(callee, ahead
         assert [row.round_trip_ns, row.remote_ns, row.callback_ns] == [
             span["dur_ns"] for span in (call, served, callback)
         ]
+    assert trace.select(under=calls["call_id"][7]).ops()["calls"].to_dict() == {
+        "aten::sin": 1,
+        "aten::exp": 1,
+    }
+    assert trace.select(under=calls["callback_id"]).ops()["calls"].to_dict() == {"aten::exp": 20}
     assert set(events.loc[calls["call_id"], "thread"]) == loop_threads
     assert not loop_threads & set(events.loc[calls["callback_id"], "thread"])
     assert (events.loc[calls["remote_id"], "parent_id"] == -1).all()

@@ -51,6 +51,15 @@ def test_device_work_is_named_with_its_op():
     assert "adds up to 40.0 µs. The largest part, 75%, is gemm, launched by aten::mm." in trace.summary()
 
 
+@pytest.mark.parametrize(("kernel_us", "lags"), [(30, True), (8, False)])
+def test_a_gpu_that_is_busy_for_longer_than_the_step_is_said_to_lag(kernel_us, lags):
+    host = spans("ProfilerStep#0 0 10 user_annotation\naten::mm 0 5")
+
+    trace = build([*host, *launched("gemm", at=1, runs=(2, kernel_us), correlation=1)])
+
+    assert ("The GPU lags the host" in trace.summary()) == lags
+
+
 @pytest.mark.parametrize(
     ("name", "option"),
     [("aten::mm", "with_stack=True"), ("aten::cudnn_convolution", "ProfilerActivity.CUDA")],

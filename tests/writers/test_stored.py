@@ -3,6 +3,7 @@ import json
 import os
 import random
 import zipfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -58,6 +59,24 @@ def test_a_saved_trace_opens_equal_whatever_the_file_is_called(name, tmp_path):
 def test_public_traces_open_equal_without_warning_again(shared_trace, name, tmp_path):
     shared_trace(name).save(tmp_path / "run.profviz")
     assert_equal(pv.load(tmp_path / "run.profviz"), shared_trace(name))
+
+
+def test_a_file_of_format_version_1_opens_whole():
+    """The file is never written again: it stands for those that users have saved."""
+    trace = pv.load(Path(__file__).parent / "saved" / "version_1.profviz")
+
+    node = trace.links().iloc[0]
+    assert (node["forward_name"], node["module"], node["backward_ns"]) == ("aten::mm", "Net_0", 40_000)
+    assert trace.args(node["forward_id"])["Input Dims"] == [[2, 3], [3, 4]]
+    assert trace.kernels()[["total_ns", "op"]].loc["gemm"].tolist() == [7_000, "aten::mm"]
+    assert trace.steps().loc[3, ["dur_ns", "backward_ns"]].tolist() == [100_000, 40_000]
+    assert trace.memory_peak()[["device", "module", "bytes"]].to_numpy().tolist() == [
+        ["cuda:0", "Net_0", 512]
+    ]
+    assert trace.notes["kind"].tolist() == ["bad_duration"]
+    assert trace.meta["host_name"] == "né"
+    assert trace.events.columns.equals(gpu().events.columns)
+    assert pv.diff(trace, trace).totals()["verdict"].eq("same").all()
 
 
 def test_the_file_holds_only_json_and_parquet(saved):
