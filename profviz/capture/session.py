@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 
 import torch
 
-from profviz.capture import devices, modules, mps, private, settings, stragglers, threads
+from profviz.capture import compiling, devices, modules, mps, private, settings, stragglers, threads
 from profviz.capture.profiler import Profiler, refuse_if_profiling
 from profviz.capture.spans import Span
 from profviz.readers.recorded import THREAD_MARK, Logbook, Moment, assemble_recording
@@ -92,6 +92,8 @@ class Session:
                 log.module_classes = undo.enter_context(modules.marked(self._roots, self._mps, self.notes))
             elif self._roots:
                 self.notes["module_paths_unsupported"] += 1
+            if options.stacks:
+                undo.enter_context(compiling.compiler_untraced())
             undo.enter_context(threads.names_collected(log.thread_names))
             profiler.start()
             undo.callback(profiler.stop, self._records)

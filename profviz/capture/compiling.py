@@ -1,0 +1,54 @@
+"""Keep the compiler's own Python frames out of a recording.
+
+One cold torch.compile of a small language model makes millions of calls, and torch 2.13 took over
+17 GB to turn them into events. The compiler's phases are recorded as ops, so they stay.
+"""
+
+import ctypes
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+# Dynamo's entry, and Inductor's, through which a backward graph is compiled when it is first needed.
+_ENTRIES = {"torch._dynamo.convert_frame": "_compile", "torch._inductor.compile_fx": "_compile_fx_inner"}
+
+# sys.setprofile can't put back a profiler that is written in C. These suspend it for one thread.
+_this_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+_suspend, _resume = (
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"PyThreadState_{verb}Tracing", ctypes.pythonapi))
+    for verb in ("Enter", "Leave")
+)
+
+
+@contextmanager
+def compiler_untraced() -> Iterator[None]:
+    importlib.import_module("torch._dynamo")
+    waiting = dict(_ENTRIES)
+
+    def wrap_loaded() -> None:
+        for home in list(waiting):
+            if hasattr(module := sys.modules.get(home), _ENTRIES[home]) and (name := waiting.pop(home, None)):
+                patches.enter_context(mock.patch.object(module, name, untraced(getattr(module, name))))
+
+    def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+        # Both are called from one frame, so torch sees as many returns as calls.
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            _suspend(_this_thread())
+            try:
+                result = function(*args, **kwargs)
+                wrap_loaded()  # The first compilation imports Inductor.
+                return result
+            finally:
+                _resume(_this_thread())
+
+        return call
+
+    with ExitStack() as patches:
+        patches.callback(waiting.clear)
+        wrap_loaded()
+        yield
