@@ -64,7 +64,7 @@ def backward_id() -> int:
 
 
 def clear_profiler_flag() -> None:
-    """torch raises its flag before it starts a profiler, and leaves it up if that fails."""
+    """torch raises its flag before it starts a profiler, and leaves it up if the start or the stop fails."""
     getattr(torch.autograd.profiler, "_run_on_profiler_stop", bool)()
 
 

@@ -18,6 +18,10 @@ _OVERLAP = (
     "Another pv.record or torch profiler is running in this process, and torch can crash if two "
     "overlap. Stop it first. pv.load(profiler) opens the result of a torch profiler."
 )
+_STALE_CALL = (
+    "This version of torch loses a recording with stacks if a thread wakes from a wait that began in an "
+    "earlier one. Pass stacks=False, or upgrade to torch 2.7 or later."
+)
 
 # Held from a start until its results have been read, since only they say what is still running.
 _in_use = threading.Lock()
@@ -76,16 +80,27 @@ class Profiler:
             records.notes["device_failed"] += 1
 
     def _stop_and_read(self, records: Records) -> None:
-        with self._patches, private.kineto_quiet():
-            aftermath = Aftermath()
-            self._profile.__exit__(None, None, None)
-        open_ops = None
+        aftermath = open_ops = None
         try:
-            aftermath.end_spans()
+            with self._patches, private.kineto_quiet():
+                aftermath = Aftermath()
+                try:
+                    self._disable()
+                finally:
+                    aftermath.end_spans()
             with collector_paused():
                 add_results(records, self._profile.kineto_results)
                 open_ops = records.open_ops
                 add_call_lines(records, self._profile.kineto_results)
         finally:
-            if self._all_threads:
+            if aftermath and self._all_threads:
                 aftermath.watch(open_ops)
+
+    def _disable(self) -> None:
+        try:
+            self._profile.__exit__(None, None, None)
+        except RuntimeError as error:
+            private.clear_profiler_flag()
+            if "Python replay stack is empty" in str(error):
+                raise RuntimeError(_STALE_CALL) from error
+            raise

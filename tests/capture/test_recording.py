@@ -233,6 +233,21 @@ def test_a_scheduled_profiler_that_has_stopped_is_not_in_the_way(steps):
     assert "aten::ones" in run.trace.ops().index
 
 
+def test_a_stop_that_fails_in_torch_says_why_and_the_next_recording_works(monkeypatch):
+    def disable_and_fail(disable=torch.autograd.profiler._disable_profiler):
+        disable()
+        raise RuntimeError("INTERNAL ASSERT FAILED. Python replay stack is empty.")
+
+    with monkeypatch.context() as patches, pytest.raises(RuntimeError, match="stacks=False"):  # noqa: PT012
+        patches.setattr(torch.autograd.profiler, "_disable_profiler", disable_and_fail)
+        with pv.record(all_threads=False):
+            pass
+    with pv.record(stacks=False) as run:
+        torch.ones(1)
+
+    assert "aten::ones" in run.trace.ops().index
+
+
 def test_a_recording_prints_nothing_and_hides_nothing(capfd, monkeypatch):
     monkeypatch.delenv("KINETO_LOG_LEVEL", raising=False)
     error = "ERROR:2026-01-01 00:00:00 1:1 CuptiActivityApi.cpp:1] CUPTI failed\n"

@@ -32,11 +32,10 @@ def exported(profiler, folder, **options):
     return pv.load(folder / "trace.json")
 
 
-def assert_same_events(one, other, *but):
-    # Only the C++ exporter names lanes.
-    assert_frame_equal(
-        *(trace.events.drop(columns=["process_name", "thread_name", *but]) for trace in (one, other))
-    )
+def assert_same_events(one, other):
+    # Only the C++ exporter names lanes. In torch 2.7 and before, it puts sleeping threads in process 0.
+    differing = ["process_name", "thread_name", *(["process"] if "0" in set(other.events["process"]) else [])]
+    assert_frame_equal(*(trace.events.drop(columns=differing) for trace in (one, other)))
     assert_frame_equal(*(trace._tables.memory.loc[:, :"bytes"] for trace in (one, other)))
     assert one.meta["origin_ns"] == other.meta["origin_ns"]
 
@@ -166,8 +165,7 @@ def test_stacks_load_while_another_thread_sleeps_as_in_a_notebook(tmp_path):
     trace, file = pv.load(profiler), exported(profiler, tmp_path)
 
     assert trace.events["thread"].nunique() > 1
-    # The exports of torch 2.7 and before put a sleeping thread in process 0.
-    assert_same_events(trace, file, *(["process"] if "0" in set(file.events["process"]) else []))
+    assert_same_events(trace, file)
 
 
 def test_names_that_an_export_would_damage_are_kept():
