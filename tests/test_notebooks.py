@@ -12,6 +12,8 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
+from tests.capture.features import HAS_ALL_THREADS
+
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = {path.stem: path for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
 
@@ -65,6 +67,8 @@ def test_a_notebook_is_stored_bare(name):
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_notebook_runs_to_its_end_and_makes_its_finding(name, kernel, request):
+    if name == "04-threads-and-rpc" and not HAS_ALL_THREADS:
+        pytest.skip("this torch can't record all threads")
     notebook, start = nbformat.read(NOTEBOOKS[name], as_version=4), "%reset -f"
     if "PROFVIZ_TRACES" in NOTEBOOKS[name].read_text("utf-8"):
         start += f"\n%env PROFVIZ_TRACES={request.getfixturevalue('shared') / 'traces'}"

@@ -127,13 +127,13 @@ def test_a_live_recompile_is_told_from_the_first_compilation():
 
     frame = table(trace)
 
-    assert frame[["step", "kind", "is_recompile"]].to_numpy().tolist() == [
-        [0, "forward", False],
-        [0, "backward", False],
-        [2, "forward", True],
-        [2, "backward", True],
-    ]
+    assert frame["step"].tolist() == [0, 0, 2, 2]
+    assert frame["kind"].tolist() == ["forward", "backward"] * 2
     assert frame["total_ns"].tolist() == trace.events.loc[frame["event_id"], "dur_ns"].tolist()
+    if not trace.events["name"].str.contains("compile_id=").any():
+        assert frame["is_recompile"].isna().all()
+        pytest.skip("this torch does not record what it compiles")
+    assert frame["is_recompile"].tolist() == [False, False, True, True]
     assert (frame.query("kind == 'forward'")[["dynamo_ns", "guards_ns", "aot_autograd_ns"]] > 0).all(
         axis=None
     )

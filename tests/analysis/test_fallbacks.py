@@ -32,6 +32,8 @@ def recorded(folder, device):
     return pv.load(folder / "trace.json")
 
 
+# torch 2.6 may export the name of a frame from freed memory, which the reader repairs.
+@pytest.mark.filterwarnings("ignore:.*(invalid utf8|control character):profviz.TraceWarning")
 def test_a_real_fallback_is_named_with_its_module_and_source(tmp_path):
     trace = recorded(tmp_path, "lazy")
 
