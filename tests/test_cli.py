@@ -12,7 +12,7 @@ import pytest
 
 import profviz as pv
 from profviz.cli.main import main
-from tests.analysis.runs import run
+from tests.analysis.diff.runs import run
 from tests.builders import chrome, span
 from tests.callgrind_samples import SAMPLE
 

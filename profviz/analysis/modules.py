@@ -27,6 +27,13 @@ def module_parents(paths: Sequence[str]) -> Ints:
     return np.array([parent(path) for path in paths], dtype=np.int64)
 
 
+def compiled_modules(tables: Tables) -> set[str]:
+    """The modules that run a compiled graph, in which other modules leave no calls."""
+    paths, module = tables.texts("module"), tables.column("module")
+    codes = np.unique(module[tables.named(r"CompiledFunction$|Torch-Compiled Region") & (module >= 0)])
+    return {paths[code] for code in codes.tolist()}
+
+
 def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     """Modules in the order of their first call, then what ran in forward or backward outside any."""
     paths = [*tables.texts("module"), NO_MODULE]

@@ -8,7 +8,7 @@ import pandas as pd
 from profviz.analysis.allocations import allocating_rows
 from profviz.analysis.backward import WRAPPER_PREFIX
 from profviz.analysis.match_names import match_name
-from profviz.analysis.steps import step_index, working_steps
+from profviz.analysis.steps import steady_steps, step_index, working_steps
 from profviz.analysis.wall import Charges, wall_charges
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, sum_by, take
 from profviz.tables.forest import nearest, nearest_above
@@ -28,9 +28,7 @@ class Run:
         self._charges: dict[str, Charges] = {}
         step, numbers = tables.column("step"), working_steps(tables)
         self.has_steps = len(numbers) > 0
-        # A step that compiles also warms caches, so it is dropped whole wherever another is left.
-        steady = np.setdiff1d(numbers, step[self._compiles])
-        self.steps: Ints = steady if len(steady) else numbers
+        self.steps = steady_steps(tables)
         self.compiling_steps = len(numbers) - len(self.steps)
         self.step_count = max(1, len(self.steps))
         window = (

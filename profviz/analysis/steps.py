@@ -107,11 +107,18 @@ def working_steps(tables: Tables) -> Ints:
     return np.sort(numbers if len(numbers) else tables.steps["step"].unique())
 
 
+def steady_steps(tables: Tables) -> Ints:
+    """The steps that make the mean step. One that compiles also warms caches, so it goes if another stays."""
+    numbers = working_steps(tables)
+    steady = np.setdiff1d(numbers, tables.column("step")[tables.column("phase") == Phase.COMPILE])
+    return steady if len(steady) else numbers
+
+
 def mean_step(tables: Tables, rows: Mask, per_step: bool) -> tuple[Mask, int | None]:
     """The rows to sum, and what to divide by. A trace without steps counts as one."""
     if not per_step:
         return rows, None
-    numbers = working_steps(tables)
+    numbers = steady_steps(tables)
     return (rows & np.isin(tables.column("step"), numbers), len(numbers)) if len(numbers) else (rows, 1)
 
 

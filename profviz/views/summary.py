@@ -10,9 +10,9 @@ from profviz.analysis.devices import devices_frame
 from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.idle import BETWEEN_OPS, idle_frame
 from profviz.analysis.memory import EARLIER, highest_peak
-from profviz.analysis.modules import NO_MODULE, modules_frame
+from profviz.analysis.modules import NO_MODULE, compiled_modules, modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
-from profviz.analysis.steps import mean_step, steps_frame, working_steps
+from profviz.analysis.steps import mean_step, steady_steps, steps_frame, working_steps
 from profviz.tables.arrays import sum_by
 from profviz.tables.model import Tables
 from profviz.tables.notes import MESSAGES, describe_faults
@@ -33,7 +33,6 @@ _SYNCED = (
 )
 _NAMED_FALLBACKS = 5
 _LAGGING = 1.05
-_COMPILED_GRAPH = r"CompiledFunction$|Torch-Compiled Region"
 _IDLE_REASONS = {
     "data_loading": "waiting for data",
     "host_busy": "waiting for the host",
@@ -83,6 +82,7 @@ def _sentences(tables: Tables) -> list[str]:
     faults = describe_faults(tables.notes)
     found = [
         f"The trace has {headline(tables)}.",
+        _compiling(tables),
         _steps(tables),
         _host(tables, each),
         _module(tables, each),
@@ -123,9 +123,19 @@ def _fallbacks(tables: Tables, each: str) -> str:
     return f"Ops fell back to the CPU: {'; '.join(parts)}."
 
 
+def _compiling(tables: Tables) -> str:
+    left_out = np.setdiff1d(working_steps(tables), steady_steps(tables))
+    if len(left_out) == 0:
+        return ""
+    spent = format_ns(steps_frame(tables).loc[left_out, "compile_ns"].sum())
+    if len(left_out) == 1:
+        return f"Step {left_out[0]} compiles for {spent}, and is left out of the figures for a step."
+    return f"{len(left_out):,} steps compile for {spent} in all, and are left out of the figures for a step."
+
+
 def _steps(tables: Tables) -> str:
     steps = steps_frame(tables)
-    steps = steps[steps.index.isin(working_steps(tables))]
+    steps = steps[steps.index.isin(steady_steps(tables))]
     if steps.empty:
         return ""
     whole = steps["dur_ns"].sum()
@@ -168,8 +178,9 @@ def _module(tables: Tables, each: str) -> str:
     if not times:
         return ""
     where = "device time" if unit == "_device_ns" else "time"
-    is_compiled = (tables.named(_COMPILED_GRAPH) & tables.where("module", path.__eq__)).any()
-    remark = " It is compiled, so that includes the modules in its graph." * bool(is_compiled)
+    remark = " It is compiled, so that includes the modules in its graph." * (
+        path in compiled_modules(tables)
+    )
     label = short_label(module_label(path, 3))
     return f"The module with the most {where} of its own is {label}: {times}{each}.{remark}"
 
@@ -220,7 +231,7 @@ def _idle(tables: Tables, each: str) -> str:
 def _lag(tables: Tables) -> str:
     """Without this, a GPU that is busy for longer than a step takes looks like a mistake."""
     steps, devices = steps_frame(tables), devices_frame(tables, per_step=True)
-    step_ns = steps.loc[steps.index.isin(working_steps(tables)), "dur_ns"].mean()
+    step_ns = steps.loc[steps.index.isin(steady_steps(tables)), "dur_ns"].mean()
     if not devices["busy_ns"].max() > _LAGGING * step_ns:
         return ""
     return "The GPU lags the host: each step's work outlasts the step, so the GPU's time is what counts."

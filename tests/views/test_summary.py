@@ -43,6 +43,21 @@ def test_steps_are_averaged_without_the_empty_last_one():
     assert "A step takes 20.0 µs on average (10.0 µs to 30.0 µs)" in trace.summary()
 
 
+def test_a_step_that_compiles_is_named_and_left_out_of_the_mean_step():
+    trace = build("""
+        ProfilerStep#0    0 900 user_annotation
+          dynamo          1 800
+          aten::mm      810  80
+        ProfilerStep#1  900  30 user_annotation
+          aten::mm      901  20
+    """)
+
+    assert "Step 0 compiles for 800 µs, and is left out" in trace.summary()
+    assert "A step takes 30.0 µs" in trace.summary()
+    assert trace.ops(per_step=True)["self_ns"]["aten::mm"] == 20_000
+    assert "left out" not in trace.select(steps=0).summary()
+
+
 def test_device_work_is_named_with_its_op():
     trace = build(
         [*spans("aten::mm 0 5"), *launched("gemm", at=1, runs=(10, 30), correlation=1), kernel("k", 50, 10)]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from profviz.analysis.diff.places import Places
-from profviz.analysis.modules import NO_MODULE
+from profviz.analysis.modules import NO_MODULE, compiled_modules
 from profviz.analysis.run import Run
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
 from profviz.tables.calltree import GROUP, MODULE, Label
@@ -53,10 +53,18 @@ class Groupings:
         in_after = {place for run in after for place in placed.get(run, ())}
         # A block that only one side has is one row, not a row for each layer in it.
         is_shared = np.array(
-            [place in self.before_paths and place in in_after for place in range(len(self.places.paths))]
+            [place in self.before_paths and place in in_after for place in range(len(self.places.paths))],
+            dtype=bool,
         )
         parent = np.array(self.places.parents, dtype=np.int64)
-        self._top = nearest(parent, take(is_shared.astype(bool), parent, True))
+        # Those that only one side compiled away are not gone: their time is their compiled parent's.
+        is_compiled = np.zeros(len(parent), dtype=bool)
+        for run, places in placed.items():
+            is_compiled[places[np.isin(run.tables.texts("module"), list(compiled_modules(run.tables)))]] = (
+                True
+            )
+        is_inlined = take(is_compiled, parent, False) & ~is_shared
+        self._top = nearest(parent, take(is_shared, parent, True) & ~is_inlined)
         nothing = np.empty(0, dtype=np.int64)
         self._place = {run: take(placed.get(run, nothing), run.tables.column("module")) for run in self.runs}
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import profviz as pv
-from tests.analysis.runs import decided
+from tests.analysis.diff.runs import decided
 from tests.builders import build, launched, load_bytes, span, spans
 from tests.models import profiled, training
 from tests.views.gpu_trace import gpu_trace_text
@@ -191,3 +191,18 @@ def test_inductors_deterministic_setting_shows_though_compiling_clears_it():
 
     settings = pv.diff(recorded(False), recorded(True)).settings()
     assert settings.loc["inductor.deterministic"].tolist() == [False, True]
+
+
+def test_modules_that_one_side_compiled_away_are_not_called_removed():
+    eager = build("""
+        nn.Module: Net_0        0 100 python_function
+          nn.Module: Block_0    1  60 python_function
+            nn.Module: Linear_0 2  50 python_function
+              aten::mm          3  40
+    """)
+    compiled = build("nn.Module: Net_0 0 70 python_function\nCompiledFunction 1 60")
+
+    for sides, sign in (((eager, compiled), -1), ((compiled, eager), 1)):
+        table = pv.diff(*sides).table("module")
+
+        assert table[["module", "delta"]].to_numpy().tolist() == [["Net_0", sign * 30_000]]

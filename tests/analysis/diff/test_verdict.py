@@ -1,7 +1,7 @@
 import pytest
 
 import profviz as pv
-from tests.analysis.runs import decided, run
+from tests.analysis.diff.runs import decided, run
 
 
 @pytest.mark.parametrize("conditions", [{}, {"speed": 1.8}, {"stalls": 0.08}, {"steps": 20}])
