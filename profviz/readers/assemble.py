@@ -1,6 +1,7 @@
 """From gathered records to tables: one clock, one order, lanes as text."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from profviz.tables.schema import KIND_DTYPE, MEMORY_COLUMNS, Kind
 _OUTER_FIRST = (Kind.PYTHON, Kind.ANNOTATION, Kind.OTHER, Kind.DEVICE_ANNOTATION, Kind.OP)
 _TIE_RANK = np.array([_OUTER_FIRST.index(k) if k in _OUTER_FIRST else len(_OUTER_FIRST) for k in Kind])
 _PLAIN_COLUMNS = ("start_ns", "dur_ns", "line", "order", "forward_thread", "args_row")
+_SPELLED_SIZE = re.compile(r'"(\d+)"|(?<=\d)()\.0(?=[],])')
 _DAY_NS = 24 * 3600 * 10**9
 _ESCAPED = str.maketrans({"\n": r"\n", "\t": r"\t", "\r": r"\r", "\b": r"\b", "\f": r"\f"})
 
@@ -177,9 +179,11 @@ def _events_frame(
 
 
 def _shapes_text(raw: bytes) -> str | None:
-    """Shapes as torch prints them, whatever the file's white space."""
+    """Shapes as torch prints them, whatever the file's white space and spelling of numbers."""
     shapes = parse_json(raw) if raw else None
-    return None if not shapes else shapes if isinstance(shapes, str) else json.dumps(shapes)
+    if not shapes or isinstance(shapes, str):
+        return shapes or None
+    return _SPELLED_SIZE.sub(r"\1\2", json.dumps(shapes))
 
 
 def _memory_frame(memory: dict[str, Array], lanes: list[Lane], worker: str) -> pd.DataFrame:

@@ -291,3 +291,8 @@ def test_instants_and_counters_are_counted_in_a_note():
     )
 
     assert notes(trace) == {"not_spans": 2}
+
+
+@pytest.mark.parametrize("dims", [[[20, 3], []], [["20", "3"], []], [[20.0, 3.0], []]], ids=repr)
+def test_shapes_are_the_same_however_their_numbers_are_spelled(dims):
+    assert build([span("aten::mm", 0, 1, dims=dims)]).events["shapes"].tolist() == ["[[20, 3], []]"]
