@@ -24,8 +24,16 @@ from tests.builders import build
 from tests.models import profiled
 
 WRAPPER = "autograd::engine::evaluate_function: "
-_APPLY = torch.autograd.Function.apply.__code__
+_TORCH_APPLY = vars(torch.autograd.Function)["apply"]
 _labels = itertools.count()
+
+
+def _apply_in_python(cls, *args, **kwargs):
+    """From torch 2.14, `Function.apply` is written in C++, and has no frame that names the class."""
+    return _TORCH_APPLY.__get__(None, cls)(*args, **kwargs)
+
+
+_APPLY = _TORCH_APPLY if isinstance(_TORCH_APPLY, classmethod) else classmethod(_apply_in_python)
 
 
 class Run(NamedTuple):
@@ -55,7 +63,7 @@ def labelling():
         text = str(next(_labels))
         # `Function.apply` rebuilds stale views among its inputs just before it opens its span.
         caller = sys._getframe(1)
-        applied = caller.f_locals["cls"].__name__ if caller.f_code is _APPLY else ""
+        applied = caller.f_locals["cls"].__name__ if caller.f_code is _APPLY.__func__.__code__ else ""
         _mark(f"made {text} {applied}")
         return [text]
 
@@ -65,6 +73,7 @@ def labelling():
 
     with (
         torch.autograd.set_detect_anomaly(True, check_nan=False),
+        mock.patch.object(torch.autograd.Function, "apply", _APPLY),
         mock.patch("torch.fx.traceback.format_stack", label),
         mock.patch("torch.autograd._engine_run_backward", hooked_backward),
     ):

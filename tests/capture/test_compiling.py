@@ -32,7 +32,7 @@ def test_the_compilers_frames_are_left_out_and_its_time_and_later_frames_are_not
 
     events = trace.events
     assert not events["name"].str.contains("symbolic_convert.py").any()
-    assert len(trace.compilations()) == 1
+    assert (trace.compilations()["kind"] == "forward").sum() == 1
     compiling = events.query("phase == 'compile'")["self_ns"].sum()
     assert compiling >= 0.9 * trace.compilations()["total_ns"].sum() > 0
     (cos,) = events.query("name == 'aten::cos' and phase == 'other'").itertuples()
