@@ -8,20 +8,21 @@ import numpy as np
 import pandas as pd
 
 from profviz.readers import clock
+from profviz.readers.allocations import memory_frame
 from profviz.readers.call_lines import lines_of
 from profviz.readers.causes import link_causes
-from profviz.readers.dialects import LEGACY_DEVICE, Lane, id_text, lanes_of, memory_device, refine_kinds
+from profviz.readers.dialects import LEGACY_DEVICE, Lane, id_text, lanes_of, refine_kinds
 from profviz.readers.pairs import join_halves
 from profviz.readers.records import Interner, Records, Track
 from profviz.readers.remote_ops import link_legacy_rpc
 from profviz.tables.args import ArgsStore, parse_json
-from profviz.tables.arrays import Array, Ints, Mask, categorical, group_numbers, mask_of
+from profviz.tables.arrays import Array, Ints, Mask, categorical, mask_of
 from profviz.tables.errors import TraceError
 from profviz.tables.keys import key_of
 from profviz.tables.model import Tables
 from profviz.tables.nesting import nest
 from profviz.tables.notes import Notes, describe_faults
-from profviz.tables.schema import KIND_DTYPE, MEMORY_COLUMNS, Kind
+from profviz.tables.schema import KIND_DTYPE, Kind
 
 # Of spans with one interval, these are outermost first: a frame calls an op, which calls the runtime.
 _OUTER_FIRST = (Kind.PYTHON, Kind.ANNOTATION, Kind.OTHER, Kind.DEVICE_ANNOTATION, Kind.OP)
@@ -74,7 +75,7 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables
         args=ArgsStore(records.blocks),
         meta=meta | {"origin_ns": _integer(meta.get("baseTimeNanoseconds"), 0) + origin_ns},
         notes=+notes,
-        memory=_memory_frame(memory, lanes, worker),
+        memory=memory_frame(memory, lanes, worker),
     )
     arrows["place"] = place[arrows["track"]]
     arrows["cat"] = np.array([str(track.cat) for track in tracks], dtype=object)[arrows["track"]]
@@ -184,19 +185,6 @@ def _shapes_text(raw: bytes) -> str | None:
     if not shapes or isinstance(shapes, str):
         return shapes or None
     return _SPELLED_SIZE.sub(r"\1\2", json.dumps(shapes))
-
-
-def _memory_frame(memory: dict[str, Array], lanes: list[Lane], worker: str) -> pd.DataFrame:
-    number, first = group_numbers(memory["device_type"], memory["device_index"])
-    devices = [memory_device(memory["device_type"][row], memory["device_index"][row]) for row in first]
-    texts = {
-        "worker": categorical(np.zeros(len(number), dtype=np.int8), [worker]),
-        "device": categorical(number, devices),
-        "process": categorical(memory["track"], [lane.process for lane in lanes]),
-        "thread": categorical(memory["track"], [lane.thread for lane in lanes]),
-    }
-    frame = pd.DataFrame({name: texts[name] if name in texts else memory[name] for name in MEMORY_COLUMNS})
-    return frame[frame["start_ns"] != clock.ABSENT].sort_values("start_ns", kind="stable", ignore_index=True)
 
 
 def _worker_of(meta: dict[str, Any]) -> str:

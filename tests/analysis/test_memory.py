@@ -55,3 +55,16 @@ def test_a_trace_without_allocations_has_empty_frames_and_a_sentence(example):
     assert example.memory().empty
     assert {"device", "bytes", "module", "phase"} <= set(example.memory_peak().columns)
     assert "memory=True" in example.plot.memory().layout.annotations[0].text
+
+
+def test_an_earlier_recordings_blocks_are_not_in_the_next_ones_peak():
+    with pv.record(memory=True):
+        freed_between, freed_later = torch.empty(5_000_000), torch.empty(3_000_000)
+    del freed_between
+
+    with pv.record(memory=True) as run:
+        first = torch.empty(1000)
+        del freed_later
+        second = torch.empty(2000)
+
+    assert run.trace.memory_peak()["bytes"].sum() == first.nbytes + second.nbytes
