@@ -1,7 +1,9 @@
 """Every notebook runs to its end, and finds what its text says."""
 
+import io
 import json
 import shutil
+import tarfile
 import tomllib
 import urllib.error
 import urllib.request
@@ -12,6 +14,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
+import profviz as pv
 from tests.capture.features import HAS_ALL_THREADS
 
 ROOT = Path(__file__).parent.parent
@@ -86,6 +89,11 @@ def test_a_notebook_runs_to_its_end_and_makes_its_finding(name, kernel, request)
     assert any("application/vnd.jupyter.widget-view+json" in data for data in shown)
 
 
+def pinned_url(source):
+    repo, _, place = source.removeprefix("github.com/").partition(" at ")
+    return f"https://raw.githubusercontent.com/{repo}/{place.replace(': ', '/')}"
+
+
 def run_cuda_notebook(monkeypatch, download):
     monkeypatch.delenv("PROFVIZ_TRACES", raising=False)
     monkeypatch.setattr(urllib.request, "urlopen", download)
@@ -105,10 +113,8 @@ def test_offline_the_cuda_notebook_says_so_and_runs_to_its_end(monkeypatch, caps
 
 
 def test_the_cuda_notebook_downloads_the_files_that_the_manifest_pins(monkeypatch, shared):
-    pinned = {}
-    for name, about in json.loads((shared / "traces" / "manifest.json").read_text()).items():
-        repo, _, place = about["source"].removeprefix("github.com/").partition(" at ")
-        pinned[f"https://raw.githubusercontent.com/{repo}/{place.replace(': ', '/')}"] = name
+    manifest = json.loads((shared / "traces" / "manifest.json").read_text())
+    pinned = {pinned_url(about["source"]): name for name, about in manifest.items()}
 
     def download(url, timeout):
         return (shared / "traces" / pinned[url]).open("rb")
@@ -116,6 +122,24 @@ def test_the_cuda_notebook_downloads_the_files_that_the_manifest_pins(monkeypatc
     names = next(run_cuda_notebook(monkeypatch, download))
 
     assert len(names["trace"].steps()) == len(names["fixed"].steps()) == 6
+
+
+def test_the_cuda_notebook_takes_the_ranks_from_the_archive_that_the_manifest_pins(monkeypatch, shared):
+    manifest, packed = json.loads((shared / "traces" / "manifest.json").read_text()), io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
+        for name in [name for name in manifest if name.startswith("dlrm_8_ranks/")][:2]:
+            source, _, member = manifest[name]["source"].partition("!")
+            archive.add(shared / "traces" / name, member)
+
+    def download(url, timeout):
+        if url != pinned_url(source):
+            raise urllib.error.URLError("no route")
+        return io.BytesIO(packed.getvalue())
+
+    with pytest.warns(pv.TraceWarning, match="gaps"):
+        *_, names = run_cuda_notebook(monkeypatch, download)
+
+    assert list(names["job"]) == [0, 1]
 
 
 def test_binder_installs_every_dependency_from_conda():
