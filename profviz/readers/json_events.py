@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from profviz.readers import limits
+from profviz.readers import limits, mistaken
 from profviz.readers.event import Event, decode_events
 from profviz.readers.json_values import error_byte, mend, read_members, sound_end
 from profviz.readers.regular import RegularSpans, lift_spans
@@ -27,11 +27,7 @@ _LOOK_AHEAD_BYTES = 1 << 16
 # Metadata may hold lists of events of its own. Each costs a scan of all that precedes it.
 _MAX_INNER_LISTS = 16
 
-_EXPORT_ADVICE = "Pass a file written by torch.profiler's export_chrome_trace, or the profiler itself."
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*+:\s*+\[')
-_EXECUTION_TRACE = re.compile(
-    rb'(?>.*?"schema"\s*:).*"nodes"\s*:\s*\[|(?>.*?"nodes"\s*:\s*\[).*"rf_id"', re.S
-)
 _GAP = re.compile(rb"[\s,]*+")
 _BETWEEN = re.compile(rb"\}\s*+,\s*+(?=\{)")
 _AFTER_EVENT = re.compile(rb"[\s,]*+(?:[{\]]|\Z)")
@@ -102,15 +98,11 @@ class EventStream:
         if not start:
             cause = "is cut off before its first byte" if self._stream.cut_short else "is empty"
             raise self._error(f"{cause}. The export may have failed or still be running. Export it again.")
-        if re.match(rb"\[\s*\[", start):
-            raise self._error(
-                "is a memory timeline (from export_memory_timeline), which holds no ops. " + _EXPORT_ADVICE
-            )
         if re.match(rb"\[[\s,]*(?:[{\]]|\Z)", start):
             self._at += 1
             return False
         if not start.startswith(b"{"):
-            raise self._error(f"is not a trace: {_describe(start)}. {_EXPORT_ADVICE}")
+            raise self._error(mistaken.what_it_is(start))
         self._at += 1
         key = self._find_events()
         self._read_members(self._text[self._at : key.start()].rstrip().removesuffix(b",") + b"}")
@@ -127,11 +119,8 @@ class EventStream:
                 except Incomplete:
                     continue
                 return key
-            if _EXECUTION_TRACE.match(self._text, self._at, self._at + 8192):
-                raise self._error(
-                    "is an execution trace (from ExecutionTraceObserver): a graph of ops without times. "
-                    + _EXPORT_ADVICE
-                )
+            if mistaken.is_execution_trace(self._text[self._at : self._at + 8192]):
+                raise self._error(mistaken.EXECUTION_TRACE)
             held = len(self._text) - self._at
             if self._ended or held > limits.MAX_METADATA_BYTES:
                 break
@@ -142,7 +131,7 @@ class EventStream:
             where = f" within the limit of {limits.MAX_METADATA_BYTES >> 20} MiB of metadata"
         else:
             where = "" if self._text.rstrip().endswith(b"}") else ", or is cut off before it"
-        raise self._error(f'is not a trace: it has no "traceEvents" list{where}. {_EXPORT_ADVICE}')
+        raise self._error(f'is not a trace: it has no "traceEvents" list{where}. {mistaken.ADVICE}')
 
     def _read_events(self) -> Iterator[Batch]:
         window = self._chunk_bytes
@@ -369,17 +358,3 @@ def _as_utf8(chunk: bytes) -> bytes:
     if not chunk.isascii():
         chunk.decode()  # The decoder passes over arguments without looking at their encoding.
     return chunk
-
-
-def _describe(start: bytes) -> str:
-    if start.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer, which `git lfs pull` replaces by the file"
-    if start.startswith(b"PK\x03\x04"):
-        return "it is a zip archive, such as torch.save writes"
-    if start.startswith(b"\x80"):
-        return "it is a pickle, such as a CUDA memory snapshot"
-    if start[257:262] == b"ustar":
-        return "it is a tar archive, which must be unpacked first"
-    if re.match(rb"<(?:!doctype|html)", start, re.IGNORECASE):
-        return "it is a web page, where a download link was probably meant"
-    return f"it starts with {start[:24].decode(errors='replace')!r}, not with a list of JSON events"

@@ -1,0 +1,34 @@
+"""Name the files that people take for a trace. Each text completes a sentence about the file."""
+
+import re
+
+ADVICE = "Pass a file written by torch.profiler's export_chrome_trace, or the profiler itself."
+EXECUTION_TRACE = (
+    f"is an execution trace (from ExecutionTraceObserver): a graph of ops without times. {ADVICE}"
+)
+_GRAPH_OF_OPS = re.compile(rb'(?>.*?"schema"\s*:).*"nodes"\s*:\s*\[|(?>.*?"nodes"\s*:\s*\[).*"rf_id"', re.S)
+
+
+def is_execution_trace(start: bytes) -> bool:
+    return _GRAPH_OF_OPS.match(start) is not None
+
+
+def what_it_is(start: bytes) -> str:
+    """For a file that starts with neither an object nor a list of them."""
+    if re.match(rb"\[\s*\[", start):
+        return f"is a memory timeline (from export_memory_timeline), which holds no ops. {ADVICE}"
+    return f"is not a trace: {_describe(start)}. {ADVICE}"
+
+
+def _describe(start: bytes) -> str:
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, which `git lfs pull` replaces by the file"
+    if start.startswith(b"PK\x03\x04"):
+        return "it is a zip archive, such as torch.save writes"
+    if start.startswith(b"\x80"):
+        return "it is a pickle, such as a CUDA memory snapshot"
+    if start[257:262] == b"ustar":
+        return "it is a tar archive, which must be unpacked first"
+    if re.match(rb"<(?:!doctype|html)", start, re.IGNORECASE):
+        return "it is a web page, where a download link was probably meant"
+    return f"it starts with {start[:24].decode(errors='replace')!r}, not with a list of JSON events"
