@@ -60,6 +60,7 @@ def waterfall_figure(comparison: Comparison, by: str, metric: str, top: int) -> 
                 add(title, colour, [row + 1 for row in rows], [deltas[row] for row in rows], opacity)
     ticks = [plain(text) for text in (comparison.labels[0], *labels, comparison.labels[1])]
     figure.update_yaxes(tickvals=list(range(len(ticks))), ticktext=ticks, range=[len(ticks) - 0.5, -0.5])
+    figure.update_yaxes(showgrid=False)
     return figure.update_layout(barmode="overlay", margin={"r": 70}).update_xaxes(
         title=unit, range=[0, 1.12 * bases.max() / scale]
     )

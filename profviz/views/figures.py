@@ -1,5 +1,6 @@
 """Summary charts in plotly, in the explorer's colours."""
 
+import textwrap
 from collections.abc import Iterable
 from html import escape
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+import plotly.io as pio
 
 from profviz.analysis.findings import COSTLY_RATIO
 from profviz.analysis.modules import NO_MODULE, modules_frame
@@ -15,19 +17,20 @@ from profviz.analysis.steps import mean_step, steps_frame
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
-from profviz.views.labels import module_label, short_label
+from profviz.views.labels import distinct_module_labels, short_label
 from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS
 from profviz.views.queries.links import real_links
 from profviz.views.summary import NEEDS_STACKS
 from profviz.views.wire import floats
 
 _UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))
+_MAX_TICK = 44
 
 
 def steps_figure(tables: Tables) -> go.Figure:
     steps = steps_frame(tables)
     if steps.empty:
-        return sentence_figure("The trace has no steps. Give the profiler a schedule and call its step().")
+        return sentence_figure("The trace has no steps. Call the recording's or the profiler's step().")
     scale, unit = time_unit(steps["dur_ns"].max())
     figure = new_figure("Where each step's time goes", 360)
     for phase in PHASES:
@@ -58,7 +61,7 @@ def modules_figure(tables: Tables, top: int, device: bool) -> go.Figure:
     if not parts.to_numpy(float).any():
         return sentence_figure("No module has time of this kind.")
     title = f"Modules by their own {'device' if device else 'host'} time{_each(tables)}"
-    return _ranking(parts, top, lambda path: module_label(path, 3), title)
+    return _ranking(parts, top, distinct_module_labels(modules.index, 2).get, title)
 
 
 def links_figure(tables: Tables, device: bool) -> go.Figure:
@@ -100,7 +103,8 @@ def links_figure(tables: Tables, device: bool) -> go.Figure:
     if costly.any():
         worst = int(np.argmax(np.where(costly, backward, 0)))
         module, _, node = pairs.index[worst]
-        text = short_label(node) + (f" in {module_label(module)}" if isinstance(module, str) else "")
+        labels = distinct_module_labels(tables.texts("module"))
+        text = short_label(node) + (f" in {labels[module]}" if isinstance(module, str) else "")
         x, y = np.log10([forward[worst] / 1e6, backward[worst] / 1e6])
         figure.add_annotation(x=x, y=y, text=plain(text), xanchor="right", ax=-24, ay=0, arrowcolor="#999")
     figure.update_xaxes(type="log", dtick=1, title="forward (ms)")
@@ -119,13 +123,20 @@ def _ranking(parts: pd.DataFrame, top: int, label: Any, title: str) -> go.Figure
         if (ns := floats(parts[phase])).any():
             figure.add_bar(x=ns / scale, y=places, orientation="h", **_series(phase, ns, parts.index))
     figure.update_yaxes(
-        tickvals=places, ticktext=[plain(_clipped(label(name))) for name in parts.index], autorange="reversed"
+        tickvals=places,
+        ticktext=[plain(_clipped(label(name))) for name in parts.index],
+        autorange="reversed",
+        showgrid=False,
     )
-    return figure.update_xaxes(title=unit)
+    for place, ns in enumerate(totals[parts.index]):
+        figure.add_annotation(x=ns / scale, y=place, text=format_ns(ns), xanchor="left", showarrow=False)
+    return figure.update_xaxes(title=unit, range=[0, 1.2 * totals.max() / scale])
 
 
 def _clipped(label: str) -> str:
-    return label if len(label) <= 44 else f"{label[:43]}…"
+    """Names differ at their ends, as in `_backward`, so the middle goes."""
+    half = _MAX_TICK // 2
+    return label if len(label) <= _MAX_TICK else f"{label[:half]}…{label[1 - half :]}"
 
 
 def _series(phase: str, ns: Any, names: Iterable[str]) -> dict[str, Any]:
@@ -144,15 +155,20 @@ def new_figure(title: str, height: int) -> go.Figure:
         "yanchor": "bottom",
         "traceorder": "normal",
     }
+    # At the very top, so that a legend of two rows stays under it.
+    heading = {"text": title, "y": 1, "yanchor": "top", "pad": {"t": 14}}
     margin = {"l": 60, "r": 20, "t": 80, "b": 50}
+    # A figure can't know the notebook's theme, so a template that the user has chosen is kept.
+    template = "plotly_white" if pio.templates.default == "plotly" else pio.templates.default
     return go.Figure(
-        layout={"title": title, "height": height, "template": "plotly_white", "barmode": "stack"}
-        | {"legend": legend, "showlegend": True, "margin": margin}
+        layout={"title": heading, "height": height, "template": template, "barmode": "stack"}
+        | {"legend": legend, "showlegend": True, "margin": margin, "yaxis": {"ticklabelstandoff": 5}}
     )
 
 
 def sentence_figure(text: str) -> go.Figure:
     figure = new_figure("", 160).update_xaxes(visible=False).update_yaxes(visible=False)
+    text = "<br>".join(textwrap.wrap(text, 80))
     return figure.add_annotation(text=text, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5)
 
 

@@ -1,6 +1,8 @@
 """Short labels for long names. The full name is always a hover away."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 
 from profviz.analysis.backward import WRAPPER_PREFIX
@@ -9,6 +11,7 @@ from profviz.tables.frames import MODULE_PREFIX, parse_frame
 from profviz.tables.schema import Kind
 
 _MAX_LENGTH = 80
+_MAX_PARTS = 12
 # The longest real kernel names have a few thousand characters.
 _MAX_READ = 8192
 _BUILT_IN = re.compile(r"<built-in (?:function (\w+)|method (\w+) of (?:[\w.]*\.)?(\w+) object)")
@@ -47,6 +50,20 @@ def short_label(name: str, kind: int = Kind.OP) -> str:
 def module_label(path: str, parts: int = 1) -> str:
     """The end of a module's path. An index alone says nothing, so `blocks.2` counts as one part."""
     return ".".join(re.split(r"\.(?!\d+(?:\.|$))", path)[-parts:])
+
+
+def distinct_module_labels(paths: Iterable[str], least_parts: int = 1) -> dict[str, str]:
+    """The shortest end of each path that is no other's: a model has many a `mlp.fc`, and one `h.3.mlp.fc`."""
+    labels: dict[str, str] = {}
+    waiting, parts = set(paths), least_parts
+    while waiting:
+        ends = {path: module_label(path, parts) for path in waiting}
+        counts = Counter(ends.values())
+        labels |= {path: end for path, end in ends.items() if counts[end] == 1 or end == path}
+        waiting, parts = waiting - labels.keys(), parts + 1
+        if parts > _MAX_PARTS:
+            return labels | {path: path for path in waiting}
+    return labels
 
 
 def _frame_label(name: str) -> str:

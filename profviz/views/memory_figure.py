@@ -8,7 +8,7 @@ from profviz.analysis.modules import NO_MODULE
 from profviz.tables.model import Tables
 from profviz.tables.units import format_bytes
 from profviz.views.figures import new_figure, plain, sentence_figure, time_unit
-from profviz.views.labels import module_label
+from profviz.views.labels import distinct_module_labels
 from profviz.views.palette import PHASE_COLOURS
 
 NEEDS_MEMORY = "To see memory, record with memory=True, or torch's profile_memory=True."
@@ -36,6 +36,7 @@ def memory_figure(tables: Tables, by: str, device: str | None) -> go.Figure:
     points = np.array([stretch[level[stretch].argmax()] for stretch in stretches])
     times = records["start_ns"].to_numpy()
     scale, unit = time_unit(times.max())
+    size, size_unit = (1e9, "GB") if level.max() >= 1e9 else (1e6, "MB")
     if by == "phase":
         layers = {phase: (own[own["phase"] == phase], colours[0]) for phase, colours in PHASE_COLOURS.items()}
     else:
@@ -44,7 +45,8 @@ def memory_figure(tables: Tables, by: str, device: str | None) -> go.Figure:
         alive = own.loc[(own["made"] <= peak) & (own["freed"] > peak), "bytes"].groupby(paths).sum()
         top = alive.nlargest(_TOP_MODULES).index.tolist()
         hues = zip(top, PHASE_COLOURS.values(), strict=False)
-        layers = {module_label(path, 3): (own[paths == path], colours[0]) for path, colours in hues}
+        labels = distinct_module_labels(paths.unique(), 2)
+        layers = {labels[path]: (own[paths == path], colours[0]) for path, colours in hues}
         layers["the rest"] = (own[~paths.isin(top)], _GREY)
     series = {label: (alive_bytes(records, part)[points], colour) for label, (part, colour) in layers.items()}
     earlier = level[points] - sum(held for held, _ in series.values())
@@ -54,7 +56,7 @@ def memory_figure(tables: Tables, by: str, device: str | None) -> go.Figure:
             line = {"width": 0, "shape": "hv", "color": colour}
             figure.add_scatter(
                 x=times[points] / scale,
-                y=held / 1e6,
+                y=held / size,
                 name=plain(label),
                 stackgroup="all",
                 fillcolor=colour,
@@ -63,9 +65,12 @@ def memory_figure(tables: Tables, by: str, device: str | None) -> go.Figure:
             )
     figure.add_annotation(
         x=times[level.argmax()] / scale,
-        y=level.max() / 1e6,
+        y=level.max() / size,
         text=f"peak {format_bytes(level.max())}",
         ay=-22,
         arrowcolor="#999",
     )
-    return figure.update_xaxes(title=unit).update_yaxes(title="MB", range=[0, 1.18 * level.max() / 1e6])
+    if by == "module":
+        # Paths are too long to stand in a row.
+        figure.update_layout(legend={"orientation": "v", "x": 1.01, "xanchor": "left", "yanchor": "top"})
+    return figure.update_xaxes(title=unit).update_yaxes(title=size_unit, range=[0, 1.18 * level.max() / size])

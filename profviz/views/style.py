@@ -1,5 +1,6 @@
 """Frames in readable units."""
 
+import re
 from collections.abc import Callable, Hashable
 from functools import partial
 from html import escape
@@ -7,14 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns
 from profviz.views.amounts import format_amount
+from profviz.views.labels import short_label
 from profviz.views.palette import PHASE_COLOURS
 
 if TYPE_CHECKING:
     from pandas.io.formats.style import Styler
 
-_MAX_TEXT = 120
+_MAX_NAME, _MAX_SENTENCES, _MAX_TITLE, _MAX_ITEMS = 120, 600, 2000, 4
+_SIGNATURE = re.compile(r"void \S*[<(]|_Z[N\d]|std::enable_if<|[\w:]+\([^()]*[*&:].*\)$")
 # The columns of a diff that are in the unit of its metric, and whether they show a plus sign.
 _AMOUNTS = {"before": False, "after": False} | dict.fromkeys(
     ("delta", "excess", "excess_low", "excess_high"), True
@@ -42,7 +46,17 @@ def styled(frame: pd.DataFrame) -> "Styler":
             # Styler can't colour a frame whose labels repeat.
             if values.any() and frame.index.is_unique:
                 styler = styler.apply(_bars, subset=[name])
-    return styler
+    return styler.set_table_styles(_layout(frame))
+
+
+def _layout(frame: pd.DataFrame) -> list[Any]:
+    """Text starts at the left, and only sentences wrap. JupyterLab does the opposite of both."""
+    rules = {"td, th": "white-space: nowrap", "th.row_heading, th.index_name": "text-align: left"}
+    for place, (_, column) in enumerate(frame.items()):
+        if not pd.api.types.is_numeric_dtype(column):
+            wraps = any(map(_is_prose, column.head(20)))
+            rules[f".col{place}"] = "text-align: left" + "; white-space: normal; min-width: 28em" * wraps
+    return [{"selector": selector, "props": props} for selector, props in rules.items()]
 
 
 def _rows_by_metric(frame: pd.DataFrame) -> list[tuple[str, Any]]:
@@ -96,6 +110,16 @@ def _bars(column: pd.Series) -> list[str]:
     ]
 
 
+def _is_prose(value: object) -> bool:
+    return isinstance(value, str) and value.endswith(".") and " " in value
+
+
 def _text(value: object) -> str:
+    """A kernel's C++ signature is shown as the explorer labels it, and in full on hovering."""
+    if isinstance(value, list) and len(value) > _MAX_ITEMS:
+        return escape(f"[{', '.join(map(str, value[:2]))}, … {len(value):,} in all]")
     text = str(value)
-    return escape(text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 1] + "…")
+    if _SIGNATURE.match(text[:_MAX_TITLE]):
+        return f'<span title="{escape(text[:_MAX_TITLE])}">{escape(short_label(text, Kind.KERNEL))}</span>'
+    most = _MAX_SENTENCES if _is_prose(value) else _MAX_NAME
+    return escape(text if len(text) <= most else text[: most - 1] + "…")

@@ -4,7 +4,7 @@ import pytest
 
 from profviz.tables.calltree import MODULE
 from profviz.tables.schema import Kind
-from profviz.views.labels import module_label, short_label
+from profviz.views.labels import distinct_module_labels, module_label, short_label
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,8 @@ def test_a_kernel_is_labelled_by_what_it_computes(name, label):
     [
         ("nn.Module: Linear_3", "Linear_3"),
         ("torch/nn/modules/linear.py(124): forward", "forward (linear.py:124)"),
+        ("/tmp/ipykernel_58/3309293558.py(12): train", "train (cell:12)"),
+        ("/tmp/ipykernel_*/*.py(12): train", "train (cell:12)"),
         ("<built-in function linear>", "linear"),
         ("<built-in method sum of Tensor object at 0x7f00>", "Tensor.sum"),
         ("<built-in method relu of type object at 0x7f00>", "relu"),
@@ -47,6 +49,7 @@ def test_a_frame_is_labelled_by_its_function(name, label):
         ("aten::mm", "aten::mm"),
         ("autograd::engine::evaluate_function: torch::autograd::AccumulateGrad", "evaluate AccumulateGrad"),
         ("Optimizer.step#AdamW.step", "AdamW.step"),
+        ("## forward ##", "forward"),
         ("two\n lines", "two lines"),
         ("", "(unnamed)"),
         ("x" * 200, "x" * 79 + "…"),
@@ -59,3 +62,13 @@ def test_an_op_loses_its_boilerplate_and_fits_one_line(name, label):
 def test_an_index_stays_with_the_name_of_its_list():
     assert short_label("model.blocks.2", MODULE) == "blocks.2"
     assert module_label("model.blocks.2.mlp", 2) == "blocks.2.mlp"
+
+
+def test_modules_get_as_much_of_their_path_as_tells_them_apart():
+    paths = ["model.h.0.mlp.fc", "model.h.1.mlp.fc", "model.head", "fc"]
+    assert [distinct_module_labels(paths)[path] for path in paths] == [
+        "h.0.mlp.fc",
+        "h.1.mlp.fc",
+        "head",
+        "fc",
+    ]

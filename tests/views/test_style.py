@@ -1,5 +1,6 @@
 """`pv.style`."""
 
+import html
 import re
 
 import pandas as pd
@@ -93,3 +94,17 @@ def test_a_diff_is_shown_in_the_unit_of_its_metric():
     assert cells(diff.table(metric="calls")[amounts]) == ["1", "1", "0"]
     assert cells(diff.totals().loc[["wall", "calls"], ["after", "ratio"]]) == ["3.00 ms", "3", "1", "1"]
     assert len(cells(diff.table())) == diff.table().size
+
+
+def test_a_kernel_has_its_label_and_its_signature_on_hovering():
+    name = 'void at::gemm<float, 4>(float*, "x")'
+    assert cells(pd.DataFrame({"name": [name]})) == [
+        '<span title="void at::gemm&lt;float, 4&gt;(float*, &quot;x&quot;)">gemm</span>'
+    ]
+
+
+def test_a_finding_is_whole_and_its_ids_are_counted(example):
+    finding = example.findings().iloc[0]
+    message, ids = cells(example.findings()[["message", "event_ids"]].head(1))
+    assert message == html.escape(finding["message"])
+    assert ids.endswith(f"{len(finding['event_ids']):,} in all]")
