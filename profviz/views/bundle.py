@@ -1,6 +1,5 @@
 """The front end as one ES module, which is all that anywidget takes. There is no build step."""
 
-import json
 import posixpath
 import re
 from functools import cache
@@ -8,20 +7,9 @@ from graphlib import TopologicalSorter
 from importlib.resources import files
 
 _WEB = files("profviz") / "web"
-_IMPORT = re.compile(r'(?<=from ")\.[\w./-]+\.js(?=")')
+_IMPORT = re.compile(r'^import (\{[\w\s,]*\}) from "(\.[\w./-]+\.js)";', re.MULTILINE)
+_EXPORT = re.compile(r"^export (?=(?:async function|function|class|const) (\w+|\[[\w, ]+\]))", re.MULTILINE)
 _DOC_COMMENT = re.compile(r"/\*\*.*?\*/", re.DOTALL)
-
-# Each source becomes a blob URL, dependencies first, with its imports pointed at their URLs.
-# Nothing is awaited at the top: anywidget gives a module two seconds to start, which a busy machine exceeds.
-_LOADER = """\
-const urls = {};
-for (const [name, source] of %s) {
-  const linked = source.replace(/from "([\\w/-]+\\.js)"/g, (_, file) => `from "${urls[file]}"`);
-  urls[name] = URL.createObjectURL(new Blob([linked], { type: "text/javascript" }));
-}
-export const entry = import(urls[%s]).finally(() => Object.values(urls).forEach(URL.revokeObjectURL));
-export default { render: async (host) => (await entry).default.render(host) };
-"""
 
 
 @cache
@@ -32,6 +20,7 @@ def style_sheet() -> str:
 
 @cache
 def linked_module(entry: str) -> str:
+    """The entry as it is, after each module that it needs as a function that gives its exports."""
     sources: dict[str, str] = {}
     imports: dict[str, list[str]] = {}
     pending = [entry]
@@ -39,15 +28,23 @@ def linked_module(entry: str) -> str:
         if (name := pending.pop()) not in sources:
             sources[name], imports[name] = _read(name)
             pending += imports[name]
-    order = TopologicalSorter(imports).static_order()
-    return _LOADER % (json.dumps([[name, sources[name]] for name in order]), json.dumps(entry))
+    *needed, _ = TopologicalSorter(imports).static_order()
+    return "\n".join(
+        ["const $modules = {};", *(_scoped(name, sources[name]) for name in needed), sources[entry]]
+    )
+
+
+def _scoped(name: str, source: str) -> str:
+    exports = ", ".join(names.strip("[]") for names in _EXPORT.findall(source))
+    return f'$modules["{name}"] = (() => {{\n{_EXPORT.sub("", source)}return {{ {exports} }};\n}})();'
 
 
 def _read(name: str) -> tuple[str, list[str]]:
-    """A module that names its imports by their paths from the web folder, and those paths."""
+    """A module that takes its imports from `$modules`, and their paths from the web folder."""
 
     def resolve(relative: str) -> str:
         return posixpath.normpath(posixpath.join(posixpath.dirname(name), relative))
 
     source = _DOC_COMMENT.sub("", _WEB.joinpath(*name.split("/")).read_text(encoding="utf-8"))
-    return _IMPORT.sub(lambda match: resolve(match[0]), source), list(map(resolve, _IMPORT.findall(source)))
+    linked = _IMPORT.sub(lambda match: f'const {match[1]} = $modules["{resolve(match[2])}"];', source)
+    return linked, [resolve(path) for _, path in _IMPORT.findall(source)]

@@ -110,9 +110,17 @@ export class OpsView {
     });
     /** @type {(Column | false)[]} */
     const wanted = [
-      { title: "Name", leastPx: 130, grows: 4, value: (row) => labels[row], tip: (row) => names[row] },
+      {
+        title: "Name",
+        keepsEnd: true,
+        leastPx: 130,
+        grows: 4,
+        value: (row) => labels[row],
+        tip: (row) => names[row],
+      },
       launchedBy !== null && {
         title: "Launched by",
+        keepsEnd: true,
         leastPx: 90,
         grows: 3,
         value: (row) => launchedBy[row] ?? "",

@@ -4,6 +4,7 @@ import { legend } from "./ui/controls.js";
 import { el, fill, styled } from "./ui/dom.js";
 import { roving } from "./ui/focus.js";
 import { counted, formatCount, formatNs, formatShare, unbroken } from "./ui/format.js";
+import { sentenceList } from "./ui/heading.js";
 import { ranking } from "./ui/ranking.js";
 
 /** @import { Shell } from "./shell.js" */
@@ -55,7 +56,7 @@ export class OverviewView {
       this.element,
       this.findings,
       steps.length > 0 && this.#steps(steps),
-      el("ul", "pv-sentences", ...sentences.map((sentence) => el("li", {}, unbroken(sentence)))),
+      sentenceList(sentences),
       fallbacks.length > 0 && this.#fallbacks(fallbacks, each),
       el(
         "div",

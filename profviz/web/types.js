@@ -124,6 +124,7 @@
  * @property {Int32Array} module
  * @property {string[]} modulePaths
  * @property {string[]} moduleLabels
+ * @property {string[]} distinctLabels For where no bracket shows a module's parents.
  * @property {Int32Array} moduleParents
  */
 

@@ -18,6 +18,10 @@ from playwright.sync_api import expect, sync_playwright
 TIMEOUT_MS = 90_000
 expect.set_options(timeout=TIMEOUT_MS // 3)
 
+# Parts of JupyterLab that a notebook's outputs don't touch. They take a quarter of its start.
+_UNUSED = """audio celltags completer console csvviewer debugger documentsearch extensionmanager fileeditor
+help htmlviewer hub imageviewer inspector json launcher logconsole lsp markdownviewer mermaid metadataform pdf
+pluginmanager running settingeditor terminal toc tooltip vega5 video workspaces"""
 _LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 _EXECUTE = """async (code) => {
   const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({ code });
@@ -67,13 +71,15 @@ def jupyter_lab(folder: Path):
         "JUPYTERLAB_WORKSPACES",
     )
     folders = {f"{name}_DIR": str(home / name) for name in names} | {"IPYTHONDIR": str(home / "ipython")}
-    for plugin, settings in {
-        "apputils-extension/notification": {"fetchNews": "false"},
-        "notebook-extension/tracker": {"windowingMode": "none"},
+    plugins = "JUPYTERLAB_SETTINGS/@jupyterlab"
+    disabled = {f"@jupyterlab/{name}-extension": True for name in _UNUSED.split()}
+    for name, settings in {
+        f"{plugins}/apputils-extension/notification.jupyterlab-settings": {"fetchNews": "false"},
+        f"{plugins}/notebook-extension/tracker.jupyterlab-settings": {"windowingMode": "none"},
+        "JUPYTER_CONFIG/labconfig/page_config.json": {"disabledExtensions": disabled},
     }.items():
-        file = home / "JUPYTERLAB_SETTINGS" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps(settings))
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(json.dumps(settings))
     command = [
         *(
             sys.executable,
@@ -122,7 +128,8 @@ def _wait_for(url, server, log):
 class Notebook:
     """An open notebook with a running kernel. Its first cell is the one that `show` runs."""
 
-    def __init__(self, browser, folder, url_of, *, width=1000, scale=1):
+    def __init__(self, browser, folder, url_of, *, width=1000, scale=1, setup=""):
+        self.setup = f"import profviz as pv\n{setup}"
         name = f"test-{secrets.token_hex(4)}.ipynb"
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
         cells = [nbformat.v4.new_code_cell(), nbformat.v4.new_code_cell()]
@@ -136,16 +143,20 @@ class Notebook:
         self.page.goto(url_of(name))
         self.wait_for_kernel()
         self.page.evaluate("jupyterapp.shell.collapseLeft()")
-        self.run("import profviz as pv")
+        self.run(self.setup)
         self.page.set_default_timeout(TIMEOUT_MS // 3)
 
     def wait_for_kernel(self):
-        self.page.wait_for_function(_KERNEL_IS_IDLE)
+        self.page.wait_for_function(_KERNEL_IS_IDLE, timeout=TIMEOUT_MS)
+
+    def reload(self):
+        self.page.reload(timeout=TIMEOUT_MS)
+        self.wait_for_kernel()
 
     def restart_kernel(self):
         self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         self.wait_for_kernel()
-        self.run("import profviz as pv")
+        self.run(self.setup)
 
     def command(self, name, **arguments):
         self.page.evaluate(
@@ -188,6 +199,7 @@ class View:
         self.stage = root.locator(".pv-view:not([hidden])")
         self.canvas = self.stage.locator("canvas[tabindex='0']")
         self.details, self.tooltip = root.locator(".pv-details"), root.locator(".pv-tooltip")
+        self.focused = root.locator(":focus")
         self.matches, self.rows = root.locator(".pv-matches"), self.stage.locator(".pv-rows .pv-row")
 
     def settle(self):
@@ -220,6 +232,15 @@ class View:
             self.page.keyboard.press(key)
             self.settle()
         return self
+
+    def tab_to(self, control):
+        """Press Tab until a control has the focus, which must then show."""
+        for _ in range(40):
+            self.page.keyboard.press("Tab")
+            if control.evaluate("(control) => control === document.activeElement"):
+                expect(control).to_have_css("outline-style", "solid")
+                return self
+        raise AssertionError(f"Tab does not reach {control}")
 
     def find(self, title, canvas=None, step_px=(24, 8)):
         """Sweep the pointer over the canvas until the tooltip has this title. Gives the place."""

@@ -4,11 +4,19 @@ from contextlib import contextmanager
 
 from tests.browser.lab import TIMEOUT_MS, View
 
+# Before the page's module runs.
+_DROP_PLOTLY = """document.addEventListener("readystatechange", () => {
+  document.querySelector("[data-profviz=plotly]")?.remove();
+})"""
+
 
 @contextmanager
-def opened(browser, path, fragment="", **options):
+def opened(browser, path, fragment="", *, charts=True, **options):
+    """Starting plotly takes longer than most tests, so those of the explorer do without `charts`."""
     page = browser.new_page(viewport={"width": 1100, "height": 900}, reduced_motion="reduce", **options)
     page.set_default_timeout(TIMEOUT_MS // 3)
+    if not charts:
+        page.add_init_script(_DROP_PLOTLY)
     problems = []
     page.on(
         "request",

@@ -5,8 +5,7 @@ from tests.callgrind_samples import SAMPLE
 
 def test_the_flame_graph_and_the_table_of_counts_share_their_choices(notebook, tmp_path):
     (tmp_path / "out").write_text(SAMPLE)
-    notebook.run("from profviz.api.counts import load_callgrind")
-    view = notebook.show(f"load_callgrind({str(tmp_path / 'out')!r}, iterations=10)")
+    view = notebook.show(f"pv.load_callgrind({str(tmp_path / 'out')!r}, iterations=10)")
     expect(view.details).to_contain_text("33.50 instructions an iteration")
 
     view.click("malloc")

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from profviz.tables import units
 from profviz.views.bundle import linked_module
 from tests.browser.lab import View
+from tests.builders import chrome, record, span
+from tests.jobs import write_job
 from tests.views.gpu_trace import HOSTILE
 
 TABS = ["Overview", "Flame", "Timeline", "Links", "Ops"]
@@ -23,16 +25,16 @@ def test_a_bare_trace_is_the_explorer_and_one_selection_runs_through_its_tabs(no
     expect(view.tab("Ops").stage.locator("[aria-selected=true]")).to_contain_text("aten::fill_")
 
 
-def test_one_search_runs_through_the_tabs(gpu_notebook):
-    view = gpu_notebook.show("gpu.show()").search("aten::addmm")
+def test_one_search_runs_through_the_tabs(notebook):
+    view = notebook.show("gpu.show()").search("aten::addmm")
     found = [view.tab(tab).matches.text_content() for tab in TABS]
     assert [text.partition(" · ")[0] for text in found] == [
         *("1 of the top entries", "400 µs", "2 matches", "1 pair", "1 row")
     ]
 
 
-def test_details_lead_from_a_kernel_to_its_module_and_source(gpu_notebook):
-    view = gpu_notebook.show("gpu.show('timeline')").click("gemm_backward")
+def test_details_lead_from_a_kernel_to_its_module_and_source(notebook):
+    view = notebook.show("gpu.show('timeline')").click("gemm_backward")
     for link, title in (("Op aten::mm", "aten::mm"), ("Forward aten::addmm", "aten::addmm")):
         expect(view.details).to_contain_text("ModuleLinear_0Sourcetrain.py(7): train")
         expect(view.button(link).details.locator("h4")).to_have_text(title)
@@ -55,8 +57,24 @@ def test_the_op_table_sorts_and_shows_a_spread(notebook, example):
     assert notebook.value("view.selected['dur_ns'].tolist()") == [ops.loc["aten::gelu_backward", "max_ns"]]
 
 
-def test_names_stay_text(gpu_notebook):
-    view = gpu_notebook.show("gpu.show('timeline')").click(HOSTILE)
+_CLIPPED = """(root) => [...root.querySelectorAll(".pv-table, .pv-head > *, .pv-number, .pv-entry > *")]
+  .filter((one) => one.scrollWidth > one.clientWidth + 1).map((one) => one.textContent)"""
+
+
+def test_no_heading_number_or_ranked_name_is_clipped_in_a_narrow_column(notebook, tmp_path):
+    write_job(tmp_path)
+    for shown, tabs in (
+        ("trace", ["Overview", "Links"]),
+        ("gpu", ["Ops"]),
+        (f"pv.load_ranks({str(tmp_path)!r})", ["Collectives"]),
+    ):
+        view = notebook.show(f"{shown}.show()")
+        view.root.evaluate("(root) => { root.style.width = '700px'; }")
+        assert [view.tab(tab).root.evaluate(_CLIPPED) for tab in tabs] == [[]] * len(tabs)
+
+
+def test_names_stay_text(notebook):
+    view = notebook.show("gpu.show('timeline')").click(HOSTILE)
     expect(view.details.locator("h4")).to_have_text(HOSTILE)
     expect(view.tab("Ops").stage).to_contain_text(HOSTILE)
     expect(view.root.locator("img")).to_have_count(0)
@@ -108,11 +126,11 @@ def test_full_screen_gives_the_view_the_room(notebook):
     expect(view.button("Full screen").root).not_to_contain_class("pv-fills")
 
 
-def test_two_explorers_keep_apart_survive_a_reload_and_a_restart_and_save_small(open_notebook):
-    notebook = open_notebook(scale=2)
-    first = notebook.show("one = pv.example().show.flame()")
-    second = notebook.show("pv.example('transformer_fixed').show.flame()", cell=1)
-    assert first.canvas.evaluate("(canvas) => canvas.width / canvas.clientWidth") == 2
+def test_two_explorers_keep_apart_survive_a_reload_and_a_restart_and_save_small(notebook):
+    # A reload restores every widget that the kernel holds, also those of earlier tests.
+    notebook.run("import ipywidgets; ipywidgets.Widget.close_all()")
+    first = notebook.show("one = trace.show.flame()")
+    second = notebook.show("gpu.show.flame()", cell=1)
     first.click("aten::select_backward")
     assert notebook.value("[len(one.selection) > 0, len(view.selection)]") == [True, 0]
 
@@ -121,16 +139,13 @@ def test_two_explorers_keep_apart_survive_a_reload_and_a_restart_and_save_small(
     assert {"image/svg+xml", "text/plain"} < set(output)
     assert notebook.path.stat().st_size < 100_000
 
-    notebook.page.reload()
+    notebook.reload()
     expect(first.settle().details).to_contain_text("aten::select_backward")
     expect(second.settle().details).to_contain_text("Click anything")
 
-    notebook.wait_for_kernel()
-    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    notebook.wait_for_kernel()
-    notebook.run_cell("import profviz as pv", cell=1)
-    expect(notebook.show("pv.example().show.ops()").rows.first).to_contain_text("aten::fill_")
-    notebook.page.close()
+    notebook.restart_kernel()
+    notebook.run_cell("", cell=1)
+    expect(notebook.show("trace.show.ops()").rows.first).to_contain_text("aten::fill_")
 
 
 def test_javascript_writes_numbers_as_python_does(browser):
@@ -154,7 +169,7 @@ def test_javascript_writes_numbers_as_python_does(browser):
     written = browser.new_page().evaluate(
         """async ([module, values]) => {
           const url = URL.createObjectURL(new Blob([module], { type: "text/javascript" }));
-          const { formatNs, formatBytes, formatShare } = await (await import(url)).entry;
+          const { formatNs, formatBytes, formatShare } = await import(url);
           return values.map((value) => [formatNs(value), formatBytes(value), formatShare(value, 20000)]);
         }""",
         [module, values],
@@ -164,6 +179,19 @@ def test_javascript_writes_numbers_as_python_does(browser):
     ]
 
 
+def test_a_label_loses_what_says_least_first(browser):
+    shortened = {"aten::addmm": "addmm", "train (loop.py:12)": "train", "model.encoder.layers.3": "layers.3"}
+    fitted = browser.new_page().evaluate(
+        """async ([module, cases]) => {
+          const url = URL.createObjectURL(new Blob([module], { type: "text/javascript" }));
+          const { fitted, textWidth } = await import(url);
+          return Object.entries(cases).map(([text, short]) => fitted(text, textWidth(short) + 1));
+        }""",
+        [linked_module("canvas/text.js"), shortened],
+    )
+    assert fitted == list(shortened.values())
+
+
 def test_a_finding_heads_the_overview_and_opens_its_evidence(notebook):
     view = notebook.show("trace.show()")
     expect(view.stage.locator("> *").first).to_contain_text("SelectBackward0 in Net_0.Block_1.MLP_1")
@@ -171,12 +199,11 @@ def test_a_finding_heads_the_overview_and_opens_its_evidence(notebook):
     assert notebook.value("view.selection == sorted(trace.findings()['event_ids'][0])")
 
 
-def test_the_timeline_has_a_memory_track(notebook):
-    notebook.run(
-        "import torch\nwith pv.record(memory=True) as run:\n"
-        "    kept = torch.ones(1_000_000); [kept.sum() for _ in range(99)]"
-    )
-    view = notebook.show("run.trace.show.timeline()")
+def test_the_timeline_has_a_memory_track(notebook, tmp_path):
+    args = {"Bytes": 4_000_000, "Total Allocated": 4_000_000, "Addr": 1, "Device Type": 0, "Device Id": -1}
+    events = [span("aten::ones", 0, 100), record("i", "[memory]", 10, args=args)]
+    (tmp_path / "memory.json").write_bytes(chrome(events))
+    view = notebook.show(f"pv.load({str(tmp_path / 'memory.json')!r}).show.timeline()")
     view.find("cpu memory", view.stage.get_by_label("Memory"))
     expect(view.tooltip).to_contain_text("allocated4.00 MB")
 

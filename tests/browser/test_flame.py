@@ -75,16 +75,16 @@ def test_a_module_shows_its_backward_beside_its_forward(notebook, example):
     expect(view.click("MLP_1").details.locator("h4")).to_contain_text("of MLP_1")
 
 
-def test_kernels_sit_under_their_op_and_threads_can_be_chosen(gpu_notebook):
-    view = gpu_notebook.show("gpu.show.flame(metric='device')")
+def test_kernels_sit_under_their_op_and_threads_can_be_chosen(notebook):
+    view = notebook.show("gpu.show.flame(metric='device')")
     assert view.find("gemm_backward")["y"] > view.find("aten::mm")["y"]
     expect(view.search("gemm").matches).to_have_text("1.10 ms · 100%")
     expect(view.choose("Thread", "thread 2").matches).to_have_text("800 µs · 100%")
     expect(view.choose("Width", "Calls").matches).to_have_text(re.compile("^2 calls"))
 
 
-def test_the_arrow_keys_reach_a_frame(gpu_notebook):
-    view = gpu_notebook.show("gpu.show.flame(thread=2)")
+def test_the_arrow_keys_reach_a_frame(notebook):
+    view = notebook.show("gpu.show.flame(thread=2)")
     view.canvas.focus()
     view.press("ArrowDown", "ArrowDown", "ArrowDown", "Enter")
-    assert gpu_notebook.value("view.selected['name'].tolist()") == ["AddmmBackward0"] * 2
+    assert notebook.value("view.selected['name'].tolist()") == ["AddmmBackward0"] * 2

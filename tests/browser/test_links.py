@@ -51,10 +51,10 @@ def test_the_pairs_sort_by_ratio(notebook, example):
     assert notebook.value("view.selection") == [worst["forward_id"], worst["wrapper_id"]]
 
 
-def test_a_selection_made_elsewhere_brings_its_step(gpu_notebook):
-    view = gpu_notebook.show("gpu.show.links(step=0)")
+def test_a_selection_made_elsewhere_brings_its_step(notebook):
+    view = notebook.show("gpu.show.links(step=0)")
     expect(view.rows.first).to_have_text("Linear_0aten::addmmAddmmBackward0150 µs400 µs2.7×")
-    gpu_notebook.run("view.selection = gpu.events.query('name == \"gemm_backward\"').index[-1]")
+    notebook.run("view.selection = gpu.events.query('name == \"gemm_backward\"').index[-1]")
     expect(view.rows.first).to_have_attribute("aria-selected", "true")
     expect(view.stage.get_by_label("Step", exact=True)).to_have_value("Step 1")
 

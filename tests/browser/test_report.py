@@ -39,17 +39,17 @@ def test_every_tab_and_chart_works_from_disk(browser, report, example):
 
 
 def test_the_address_keeps_tab_zoom_and_selection(browser, report):
-    with opened(browser, report) as view:
+    with opened(browser, report, charts=False) as view:
         view.tab("Flame").button("By module").click("MLP_1").press("w")
         view.page.wait_for_url(lambda url: "picks" in url and "tab=flame" in url)
         fragment, details = view.page.url.partition("#")[2], view.details.text_content()
         view.page.mouse.move(0, 0)
         picture = view.picture()
-    with opened(browser, report, f"#{fragment}") as view:
+    with opened(browser, report, f"#{fragment}", charts=False) as view:
         assert view.details.text_content() == details
         expect(view.stage.locator(".pv-crumbs > *").last).to_have_text("MLP_1")
         assert abs(len(view.picture()) - len(picture)) < len(picture) / 10
-    with opened(browser, report, f"#{fragment[:-9]}") as view:
+    with opened(browser, report, f"#{fragment[:-9]}", charts=False) as view:
         expect(view.root).to_have_attribute("data-profviz-painted", "overview")
 
 
@@ -68,7 +68,7 @@ def test_names_stay_text_in_the_page_and_in_csv(browser, tmp_path):
 
 def test_a_cut_report_says_so_and_still_totals_everything(browser, example, tmp_path):
     example.to_html(tmp_path / "report.html", max_events=12_000)
-    with opened(browser, tmp_path / "report.html") as view:
+    with opened(browser, tmp_path / "report.html", charts=False) as view:
         expect(view.root).to_contain_text("the first 2 steps of 3")
         expect(view.tab("Timeline").search("ProfilerStep").matches).to_contain_text("2 matches")
         whole = format_ns(example.ops().loc["aten::fill_", "total_ns"])
@@ -89,7 +89,10 @@ def test_a_diff_report_has_all_its_tabs(browser, example, tmp_path):
         assert downloaded(view, "by module")[1][:2] == ["Net_0.Block_1.MLP_1", "backward"]
 
 
-def test_a_gpu_report_leads_from_a_kernel_to_its_forward_op(browser, tmp_path):
+def test_a_gpu_report_is_sharp_and_leads_from_a_kernel_to_its_forward_op(browser, tmp_path):
     load_bytes(gpu_trace_text().encode()).to_html(tmp_path / "report.html")
-    with opened(browser, tmp_path / "report.html", "#tab=timeline") as view:
+    with opened(
+        browser, tmp_path / "report.html", "#tab=timeline", charts=False, device_scale_factor=2
+    ) as view:
+        assert view.canvas.evaluate("(canvas) => canvas.width / canvas.clientWidth") == 2
         expect(view.click("gemm_backward").press("j", "j").details.locator("h4")).to_have_text("aten::addmm")

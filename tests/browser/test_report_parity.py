@@ -17,7 +17,7 @@ from tests.views.gpu_trace import gpu_trace_text
 
 _START = """async ([unpacker, source, text]) => {
   const urlOf = (code) => URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
-  const load = async (code) => (await import(urlOf(code))).entry;
+  const load = (code) => import(urlOf(code));
   window.source = new (await load(source)).EmbeddedSource(await (await load(unpacker)).unpack(text));
 }"""
 _ASK = """async ([query, params]) => JSON.parse(JSON.stringify(

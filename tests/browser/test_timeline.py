@@ -13,11 +13,11 @@ def drag(view, canvas, shares, y):
     view.page.mouse.up()
 
 
-def test_one_key_leads_from_a_kernel_to_its_op_and_between_backward_and_forward(gpu_notebook):
-    view = gpu_notebook.show("gpu.show.timeline()")
-    assert selected_names(gpu_notebook) == []
+def test_one_key_leads_from_a_kernel_to_its_op_and_between_backward_and_forward(notebook):
+    view = notebook.show("gpu.show.timeline()")
+    assert selected_names(notebook) == []
     view.click("gemm_backward")
-    assert selected_names(gpu_notebook) == ["gemm_backward"]
+    assert selected_names(notebook) == ["gemm_backward"]
 
     for key, name in (
         ("j", "aten::mm"),
@@ -26,11 +26,11 @@ def test_one_key_leads_from_a_kernel_to_its_op_and_between_backward_and_forward(
         ("k", "gemm_backward"),
     ):
         view.press(key)
-        assert selected_names(gpu_notebook) == [name]
+        assert selected_names(notebook) == [name]
 
 
-def test_selecting_a_node_draws_an_arrow_in_the_accent_colour(gpu_notebook):
-    view = gpu_notebook.show("gpu.show.timeline()")
+def test_selecting_a_node_draws_an_arrow_in_the_accent_colour(notebook):
+    view = notebook.show("gpu.show.timeline()")
     count_accent = """async (canvas) => {
       await new Promise(requestAnimationFrame);
       const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
@@ -40,24 +40,24 @@ def test_selecting_a_node_draws_an_arrow_in_the_accent_colour(gpu_notebook):
     assert view.click("AddmmBackward0").canvas.evaluate(count_accent) > 20
 
 
-def test_a_dragged_range_is_totalled(gpu_notebook):
-    view = gpu_notebook.show("gpu.show.timeline()")
+def test_a_dragged_range_is_totalled(notebook):
+    view = notebook.show("gpu.show.timeline()")
     # From 10 µs to 980 µs: all of the first step's kernels, and none of the second's.
     drag(view, view.stage.locator("canvas").first, (0.005, 0.49), y=36)
     expect(view.stage.locator(".pv-range")).to_contain_text("Device work: 550 µs")
     expect(view.button("Clear").stage.locator(".pv-range")).to_be_hidden()
 
 
-def test_search_steps_through_the_matches_and_wraps(gpu_notebook):
-    view = gpu_notebook.show("gpu.show.timeline()").search("aten::mm")
+def test_search_steps_through_the_matches_and_wraps(notebook):
+    view = notebook.show("gpu.show.timeline()").search("aten::mm")
     expect(view.matches).to_have_text("2 matches · 400 µs")
     for key, step in (("Enter", 0), ("Enter", 1), ("Enter", 0), ("Shift+Enter", 1)):
         expect(view.press(key).matches).to_contain_text(f"{step + 1} of 2")
-        assert gpu_notebook.value("view.selected['step'].tolist()") == [step]
+        assert notebook.value("view.selected['step'].tolist()") == [step]
 
 
-def test_keys_wheel_drag_and_minimap_move_the_view(gpu_notebook):
-    view = gpu_notebook.show("gpu.show.timeline()")
+def test_keys_wheel_drag_and_minimap_move_the_view(notebook):
+    view = notebook.show("gpu.show.timeline()")
     view.canvas.hover(position={"x": 300, "y": 5})
     view.canvas.focus()
     pictures = [view.picture()]
@@ -74,8 +74,8 @@ def test_keys_wheel_drag_and_minimap_move_the_view(gpu_notebook):
     assert view.press("0").picture() == pictures[0]
 
 
-def test_a_lane_folds_and_async_spans_have_their_own_row(gpu_notebook):
-    view = gpu_notebook.show("gpu.show.timeline()")
+def test_a_lane_folds_and_async_spans_have_their_own_row(notebook):
+    view = notebook.show("gpu.show.timeline()")
     assert view.find("upload")["y"] > view.find("cudaLaunchKernel", step_px=(2, 8))["y"]
     kernel_y = view.find("gemm_backward")["y"]
     view.canvas.click(position={"x": 10, "y": 8})

@@ -19,7 +19,7 @@ VIEW = {"layout": "top-down", "python": "all", "metric": "host", "step": None, "
 def ask_everything(trace):
     source = TraceSource(trace._tables)
     info = source.answer("info", {})
-    window = {"python": "user", "window": [info["firstNs"], info["lastNs"] + 1]}
+    window = {"python": "user", "window": [0, info["extents"]["all"][1] + 1]}
     queries = [
         *[(name, {}) for name in ("overview", "details", "link_marks")],
         *[
@@ -123,3 +123,9 @@ def test_a_closed_widget_lets_go_of_its_trace():
     view.close()
     gc.collect()
     assert tables() is None
+
+
+def test_hidden_frames_dont_stretch_the_timeline():
+    waiting = span("threading.py(9): run", 0, 900, "python_function", tid=2)
+    extents = TraceSource(build([span("aten::mm", 5, 10), waiting])._tables).answer("info", {})["extents"]
+    assert (extents["user"], extents["all"]) == ([5000, 15_000], [0, 900_000])

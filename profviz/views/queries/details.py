@@ -11,7 +11,7 @@ from profviz.tables.forest import ancestors
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase
 from profviz.tables.units import counted, format_ns
-from profviz.views.labels import module_label, short_label
+from profviz.views.labels import distinct_module_labels, short_label
 from profviz.views.wire import Answer
 
 _MAX_STACK = 40
@@ -87,7 +87,7 @@ def _of_module(tables: Tables, rows: Ints) -> str:
     holders = [
         one for one in tables.texts("module") if all(f"{path}.".startswith(f"{one}.") for path in paths)
     ]
-    return f"of {module_label(max(holders, key=len))}" if holders else ""
+    return f"of {distinct_module_labels(tables.texts('module'))[max(holders, key=len)]}" if holders else ""
 
 
 def _times(tables: Tables, rows: Ints, outermost: Ints) -> list[tuple[str, str]]:

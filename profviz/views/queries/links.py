@@ -8,7 +8,7 @@ from profviz.analysis.relations import Relations
 from profviz.tables.arrays import Array, Ints, sum_by, take
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
-from profviz.views.labels import module_label, short_label
+from profviz.views.labels import distinct_module_labels, module_label, short_label
 from profviz.views.wire import Answer, floats
 
 
@@ -55,6 +55,7 @@ def links(tables: Tables, step: int | None) -> Answer:
         "module": module.astype(np.int32),
         "modulePaths": paths,
         "moduleLabels": [module_label(path) for path in paths],
+        "distinctLabels": list(map(distinct_module_labels(paths).get, paths)),
         "moduleParents": module_parents(paths).astype(np.int32),
     }
 

@@ -14,7 +14,7 @@ from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import PHASES, Kind, Phase
 from profviz.views import summary
 from profviz.views.findings import findings_frame
-from profviz.views.labels import module_label
+from profviz.views.labels import distinct_module_labels
 from profviz.views.palette import swatches
 from profviz.views.queries import ops
 from profviz.views.wire import Answer, floats
@@ -138,11 +138,11 @@ def _top_modules(tables: Tables) -> Answer:
         floats(modules[f"self_{phase}{'_device' * on_device}_ns"]) for phase in ("forward", "backward")
     )
     top = np.argsort(-(forward + backward), kind="stable")[:_TOP]
-    paths = modules.index[top].tolist()
+    paths, labels = modules.index[top].tolist(), distinct_module_labels(modules.index, 2)
     return {
         "onDevice": on_device,
         "paths": paths,
-        "labels": [module_label(path, 2) for path in paths],
+        "labels": [labels[path] for path in paths],
         "forwardNs": forward[top],
         "backwardNs": backward[top],
     }

@@ -25,7 +25,7 @@ def figure_html(figure: dict[str, Any]) -> str:
 
 def page_scripts(plotly: bool) -> str:
     """For the end of the body. They bring every fragment of the page to life."""
-    module = linked_module("hosts/page.js").replace("<", "\\u003c")
+    module = linked_module("hosts/page.js")
     library = _plotly_html() if plotly else ""
     return f'<style>{style_sheet()}</style>{library}<script type="module">{module}</script>'
 

@@ -19,7 +19,7 @@ from profviz.tables.forest import subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
 from profviz.tables.units import counted
-from profviz.views.labels import module_label, short_label
+from profviz.views.labels import distinct_module_labels, short_label
 from profviz.views.queries import details, links, ops, overview
 from profviz.views.queries.flame import label_columns
 from profviz.views.queries.source import TraceSource
@@ -144,7 +144,7 @@ def _events(tables: Tables) -> Answer:
             column: {"index": tables.column(column).astype(np.int32), "names": tables.texts(column)}
             for column in ("module", "source", "shapes", "thread")
         },
-        "moduleLabels": [module_label(path) for path in tables.texts("module")],
+        "moduleLabels": list(map(distinct_module_labels(tables.texts("module")).get, tables.texts("module"))),
     }
 
 

@@ -1,4 +1,5 @@
 import { el } from "../ui/dom.js";
+import { sentenceList } from "../ui/heading.js";
 import { CountsFlame } from "./counts-flame.js";
 import { FunctionsView } from "./functions.js";
 
@@ -10,9 +11,8 @@ export const COUNTS_PARTS = {
   },
   footer: ({ info }) => {
     const { sentences } = /** @type {import("./types.js").CountsInfo} */ (/** @type {unknown} */ (info));
-    const lines = sentences.map((sentence) => el("div", {}, sentence));
     return {
-      element: el("section", { className: "pv-details", ariaLabel: "Summary" }, ...lines),
+      element: el("section", { className: "pv-details", ariaLabel: "Summary" }, sentenceList(sentences)),
       sync: async () => {},
     };
   },

@@ -94,7 +94,14 @@ export class ChangesTable {
       format: (value) => diff.amount(value, metric),
     });
     return [
-      { title: "Name", leastPx: 130, grows: 4, value: (row) => labels[row], tip: (row) => names[row] },
+      {
+        title: "Name",
+        keepsEnd: true,
+        leastPx: 130,
+        grows: 4,
+        value: (row) => labels[row],
+        tip: (row) => names[row],
+      },
       cost(0),
       cost(1),
       {
@@ -105,7 +112,7 @@ export class ChangesTable {
         format: (value) => diff.amount(value, metric, true),
         bar: (row) => diff.colour(delta[row], verdict[row]),
       },
-      { title: "Ratio", leastPx: 58, value: (row) => ratio[row], format: formatRatio },
+      { title: "Ratio", leastPx: 66, value: (row) => ratio[row], format: formatRatio },
       {
         title: "Calls",
         leastPx: 92,

@@ -58,7 +58,10 @@ export class DiffState {
    */
   colour(delta, verdict) {
     const isDecided = !["same", "unclear"].includes(this.info.verdicts[verdict]);
-    return this.shell.theme.pick(delta > 0 ? this.info.slower : this.info.faster, isDecided ? 1 : 0.35);
+    return this.shell.theme.pick(
+      delta > 0 ? this.info.slower : this.info.faster,
+      isDecided ? 1 : this.shell.theme.isDark ? 0.55 : 0.4,
+    );
   }
 
   /** @returns {[string, string][]} */

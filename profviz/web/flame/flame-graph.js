@@ -1,6 +1,7 @@
-import { barAt, paintRow, writeLabel } from "../canvas/bars.js";
+import { barAt, paintRow } from "../canvas/bars.js";
 import { listen, NAVIGATION_KEYS } from "../canvas/gestures.js";
 import { Surface } from "../canvas/surface.js";
+import { writeLabel } from "../canvas/text.js";
 import { Viewport } from "../canvas/viewport.js";
 import { el, fill } from "../ui/dom.js";
 import { roving } from "../ui/focus.js";

@@ -69,5 +69,9 @@ for (const [role, make] of Object.entries({ view, downloads })) {
 // The charts come last: plotly takes longer to start than everything else.
 for (const script of fragments("plotly")) {
   const plotly = await loadPlotly(script.textContent ?? "");
-  for (const figure of fragments("figure")) await drawFigure(plotly, figure);
+  for (const figure of fragments("figure")) {
+    await drawFigure(plotly, figure);
+    // The explorer answers clicks between two charts.
+    await new Promise((resolve) => setTimeout(resolve));
+  }
 }

@@ -1,6 +1,6 @@
-import { textWidth } from "../canvas/bars.js";
 import { listen } from "../canvas/gestures.js";
 import { Surface } from "../canvas/surface.js";
+import { textWidth } from "../canvas/text.js";
 import { dropdown } from "../ui/controls.js";
 import { el, fill, styled } from "../ui/dom.js";
 import { formatNs } from "../ui/format.js";
@@ -165,7 +165,7 @@ export class HeatMap {
     }
     pen.clearRect(0, 0, widthPx, TOP_PX);
     pen.fillStyle = colours.muted;
-    const every = Math.ceil((textWidth(pen, stepName(stepNumbers.at(-1) ?? 0)) + 12) / columnPx);
+    const every = Math.ceil((textWidth(stepName(stepNumbers.at(-1) ?? 0)) + 12) / columnPx);
     for (const [column, step] of stepNumbers.entries()) {
       if (column % every === 0) pen.fillText(stepName(step), leftOf(column) + 5 * gapX, TOP_PX / 2);
     }

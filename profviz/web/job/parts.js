@@ -19,7 +19,10 @@ export const JOB_PARTS = {
       0,
       sentences.findIndex((text) => / is the straggler\b/.test(text)),
     );
-    const rest = [...sentences.slice(at + 1), ...sentences.slice(0, at)];
+    // The notes are listed here, so the sentence that points to them can go.
+    const rest = [...sentences.slice(at + 1), ...sentences.slice(0, at)].filter(
+      (text) => !text.includes("job.notes"),
+    );
     return heading(sentences[at], rest, { title: counted(notes.length, "note"), rows: notes });
   },
   footer: (shell) => new RanksTable(shell),

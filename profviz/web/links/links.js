@@ -200,7 +200,7 @@ export class LinksView {
   /** @returns {Column[]} */
   #columns() {
     const { theme, info } = this.shell;
-    const { forwardName, backwardName, isInferred, module, modulePaths, moduleLabels } = this.data;
+    const { forwardName, backwardName, isInferred, module, modulePaths, distinctLabels } = this.data;
     const [forwardNs, backwardNs] = [this.data.forwardNs[this.metric], this.data.backwardNs[this.metric]];
     const [ahead, back] = [FORWARD, BACKWARD].map((phase) => theme.pick(info.phases[phase].colours));
     const ratio = (/** @type {number} */ link) =>
@@ -210,8 +210,9 @@ export class LinksView {
     const columns = [
       info.hasModules && {
         title: "Module",
-        ...width,
-        value: (link) => moduleLabels[module[link]] ?? "–",
+        leastPx: 90,
+        grows: 3,
+        value: (link) => distinctLabels[module[link]] ?? "–",
         tip: (link) => modulePaths[module[link]] ?? "",
       },
       {
@@ -246,7 +247,7 @@ export class LinksView {
       {
         title: "Ratio",
         help: "Backward time divided by forward time",
-        leastPx: 56,
+        leastPx: 68,
         value: ratio,
         format: formatRatio,
         isAlarming: (link) => ratio(link) >= info.costly.ratio && backwardNs[link] >= 0.002 * this.#wholeNs,

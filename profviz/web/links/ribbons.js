@@ -1,6 +1,6 @@
-import { fitted, textWidth } from "../canvas/bars.js";
 import { listen } from "../canvas/gestures.js";
 import { Surface } from "../canvas/surface.js";
+import { fitted, textWidth } from "../canvas/text.js";
 import { BACKWARD, FORWARD } from "../codes.js";
 import { formatNs, formatRatio } from "../ui/format.js";
 import { BOLD_FONT, FONT } from "../ui/theme.js";
@@ -15,7 +15,6 @@ const BRACKET_PX = 17;
 const END_PX = 7;
 const HEAD_PX = 22;
 const TIME_PX = 54;
-const RATIO_PX = 46;
 const LEAST_RIBBON_SHARE = 0.2;
 
 /**
@@ -44,6 +43,7 @@ export class Ribbons {
   #ends = [[], []];
   #leftPx = 0;
   #rightPx = 0;
+  #ratioPx = 0;
   /** @type {Group | null} */
   #cursor = null;
 
@@ -114,6 +114,11 @@ export class Ribbons {
     return this.style.isCostly(group) ? [group.label, group.nodeLabel] : [group.label];
   }
 
+  /** @param {Group} group */
+  #fontOf(group) {
+    return this.style.isCostly(group) ? BOLD_FONT : FONT;
+  }
+
   #leastHeightPx() {
     return HEAD_PX + this.#shown.length * SLOT_PX + 150;
   }
@@ -167,12 +172,11 @@ export class Ribbons {
     const gutterPx = BRACKET_PX * Math.max(0, ...this.#brackets.map(({ depth }) => depth + 1));
     // The labels get the room that they need, as long as the ribbons keep theirs.
     const widest = (/** @type {(group: Group) => string} */ textOf) =>
-      shown.reduce((most, group) => {
-        pen.font = this.style.isCostly(group) ? BOLD_FONT : FONT;
-        return Math.max(most, textWidth(pen, textOf(group)));
-      }, 0);
+      shown.reduce((most, group) => Math.max(most, textWidth(textOf(group), this.#fontOf(group))), 0);
+    this.#ratioPx = widest(ratioText) + 12;
     const leftPx = widest(leftLabel) + TIME_PX + 32;
-    const rightPx = widest((group) => this.#rightLabels(group).join("  ")) + END_PX + TIME_PX + RATIO_PX + 16;
+    const rightPx =
+      widest((group) => this.#rightLabels(group).join("  ")) + END_PX + TIME_PX + this.#ratioPx + 16;
     const share = Math.min(1, ((1 - LEAST_RIBBON_SHARE) * widthPx - gutterPx) / (leftPx + rightPx));
     this.#leftPx = Math.round(gutterPx + share * leftPx);
     this.#rightPx = Math.round(widthPx - share * rightPx);
@@ -256,8 +260,9 @@ export class Ribbons {
     /** @type {(text: string, xPx: number, yPx: number, colour: string, align?: CanvasTextAlign) => void} */
     const write = (text, xPx, yPx, fillStyle, textAlign = "left") =>
       Object.assign(pen, { fillStyle, textAlign }).fillText(text, xPx, yPx);
-    pen.font = costly ? BOLD_FONT : FONT;
-    const label = fitted(pen, leftLabel(group), this.#leftPx - TIME_PX - gutterPx - 30);
+    const font = this.#fontOf(group);
+    pen.font = font;
+    const label = fitted(leftLabel(group), this.#leftPx - TIME_PX - gutterPx - 30, font);
     if (group === this.#cursor || this.style.isMarked(group)) {
       pen.fillStyle = colours.chosen;
       pen.fillRect(gutterPx, fromPx - SLOT_PX / 2, this.#leftPx - END_PX - gutterPx, SLOT_PX);
@@ -274,22 +279,15 @@ export class Ribbons {
 
     let xPx = this.#rightPx + END_PX + TIME_PX;
     write(formatNs(group.backwardNs), xPx, toPx, strong, "right");
-    xPx += RATIO_PX;
-    if (group.isLinked)
-      write(
-        formatRatio(group.backwardNs / group.forwardNs),
-        xPx,
-        toPx,
-        costly ? strong : colours.muted,
-        "right",
-      );
+    xPx += this.#ratioPx;
+    write(ratioText(group), xPx, toPx, costly ? strong : colours.muted, "right");
     xPx += 10;
     const [name, node] = this.#rightLabels(group);
-    const title = fitted(pen, name, this.surface.widthPx - xPx - 4);
+    const title = fitted(name, this.surface.widthPx - xPx - 4, font);
     write(title, xPx, toPx, group.isModule || costly || group === this.#cursor ? strong : colours.muted);
-    xPx += textWidth(pen, title) + 6;
+    xPx += textWidth(title, font) + 6;
     pen.font = FONT;
-    if (node) write(fitted(pen, node, this.surface.widthPx - xPx - 4), xPx, toPx, strong);
+    if (node) write(fitted(node, this.surface.widthPx - xPx - 4), xPx, toPx, strong);
   }
 
   /**
@@ -308,7 +306,7 @@ export class Ribbons {
     pen.translate(depth * BRACKET_PX + BRACKET_PX / 2 - 0.5, (topPx + bottomPx) / 2);
     pen.rotate(-Math.PI / 2);
     pen.fillStyle = colours.ink;
-    pen.fillText(fitted(pen, group.label, bottomPx - topPx - 4), 0, 0);
+    pen.fillText(fitted(group.label, bottomPx - topPx - 4), 0, 0);
     pen.restore();
   }
 }
@@ -316,6 +314,11 @@ export class Ribbons {
 /** @param {Group} group */
 function leftLabel({ label, children, links }) {
   return children.length === 0 && links.length > 1 && label ? `${label} (${links.length})` : label;
+}
+
+/** @param {Group} group */
+function ratioText({ isLinked, forwardNs, backwardNs }) {
+  return isLinked ? formatRatio(backwardNs / forwardNs) : "";
 }
 
 /** @param {End} end */

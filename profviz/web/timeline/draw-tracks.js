@@ -1,6 +1,7 @@
 // The picture of a timeline's lanes.
 
-import { eachVisible, paintRow, textWidth, writeLabel } from "../canvas/bars.js";
+import { eachVisible, paintRow } from "../canvas/bars.js";
+import { textWidth, writeLabel } from "../canvas/text.js";
 import { counted, formatNs } from "../ui/format.js";
 import { BOLD_FONT, FONT } from "../ui/theme.js";
 import { drawArrows } from "./arrows.js";
@@ -67,7 +68,7 @@ function drawHeading(pen, tracks, lane, topPx) {
   pen.fill();
   const [title, rest] = lane.isDevice ? [lane.group, lane.name] : [lane.name, lane.group];
   pen.font = BOLD_FONT;
-  const titlePx = textWidth(pen, title);
+  const titlePx = textWidth(title, BOLD_FONT);
   pen.fillStyle = colours.ink;
   pen.fillText(title, 18, middlePx);
   pen.font = FONT;

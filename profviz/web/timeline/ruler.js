@@ -1,6 +1,7 @@
-import { fitted, paintRow, textWidth } from "../canvas/bars.js";
+import { paintRow } from "../canvas/bars.js";
 import { listen } from "../canvas/gestures.js";
 import { Surface } from "../canvas/surface.js";
+import { fitted, textWidth } from "../canvas/text.js";
 import { Viewport } from "../canvas/viewport.js";
 import { formatNs, formatTick } from "../ui/format.js";
 
@@ -9,11 +10,12 @@ import { formatNs, formatTick } from "../ui/format.js";
 const MINIMAP_PX = 26;
 const AXIS_PX = 20;
 const STEPS_PX = 17;
+const LEAST_STEP_LABEL_PX = 14;
 
 /** Above the lanes: a minimap of the whole trace, the time axis, and the steps. */
 export class Ruler {
-  /** The minimap's bars, which don't change as one zooms. */
-  #minimap = { canvas: document.createElement("canvas"), widthPx: 0 };
+  /** The minimap's bars, which don't change as one zooms, and what they do depend on. */
+  #minimap = { canvas: document.createElement("canvas"), inputs: /** @type {unknown[]} */ ([]) };
 
   /** @param {Tracks} tracks */
   constructor(tracks) {
@@ -52,12 +54,6 @@ export class Ruler {
     });
   }
 
-  /** Call when the bars or their colours change. */
-  renew() {
-    this.#minimap.widthPx = 0;
-    this.surface.invalidate();
-  }
-
   /** @param {CanvasRenderingContext2D} pen */
   #draw(pen) {
     this.#drawMinimap(pen);
@@ -67,38 +63,42 @@ export class Ruler {
     const toPx = (/** @type {number} */ ns) =>
       Math.max(-2, Math.min(widthPx + 2, viewport.shareOf(ns) * widthPx));
 
-    const stepNs = tickStep(viewport.span, widthPx, pen, viewport.high);
+    const stepNs = tickStep(viewport.span, widthPx, viewport.high);
     for (let tick = Math.ceil(viewport.low / stepNs); tick * stepNs <= viewport.high; tick++) {
       const [xPx, text] = [Math.round(toPx(tick * stepNs)), formatTick(tick * stepNs, stepNs, viewport.high)];
       pen.fillStyle = colours.muted;
       pen.fillRect(xPx, MINIMAP_PX + 5, 1, AXIS_PX - 6);
-      if (xPx + 4 + textWidth(pen, text) < widthPx) pen.fillText(text, xPx + 4, MINIMAP_PX + 11);
+      if (xPx + 4 + textWidth(text) < widthPx) pen.fillText(text, xPx + 4, MINIMAP_PX + 11);
     }
     for (const { step, startNs, endNs } of steps) {
       const [leftPx, rightPx] = [Math.max(0, toPx(startNs)), Math.min(widthPx, toPx(endNs))];
       if (rightPx <= leftPx) continue;
       pen.fillStyle = colours.chosen;
       pen.fillRect(leftPx, MINIMAP_PX + AXIS_PX, Math.max(1, rightPx - leftPx - 1), STEPS_PX - 2);
+      // A long run has hundreds of steps, each a pixel wide.
+      if (rightPx - leftPx < LEAST_STEP_LABEL_PX) continue;
       const texts = [`Step ${step} · ${formatNs(endNs - startNs)}`, `Step ${step}`, `${step}`];
-      const text = texts.find((one) => textWidth(pen, one) + 8 < rightPx - leftPx);
+      const text = texts.find((one) => textWidth(one) + 8 < rightPx - leftPx);
       pen.fillStyle = colours.ink;
       if (text) pen.fillText(text, leftPx + 4, MINIMAP_PX + AXIS_PX + 8);
     }
     if (range) {
       const [leftPx, rightPx] = range.map(toPx);
-      const text = fitted(pen, formatNs(range[1] - range[0]), rightPx - leftPx - 4);
+      const text = fitted(formatNs(range[1] - range[0]), rightPx - leftPx - 4);
       pen.fillStyle = colours.accent;
       pen.fillRect(leftPx, MINIMAP_PX + 3, rightPx - leftPx, AXIS_PX - 4);
       pen.fillStyle = colours.paper;
-      pen.fillText(text, (leftPx + rightPx - textWidth(pen, text)) / 2, MINIMAP_PX + 11);
+      pen.fillText(text, (leftPx + rightPx - textWidth(text)) / 2, MINIMAP_PX + 11);
     }
   }
 
   /** @param {CanvasRenderingContext2D} pen */
   #drawMinimap(pen) {
-    const { viewport, shell } = this.tracks;
+    const { viewport, shell, all, colouring } = this.tracks;
     const { widthPx } = this.surface;
-    if (this.#minimap.widthPx !== widthPx) this.#paintMinimap(widthPx);
+    const inputs = [widthPx, devicePixelRatio, all.whole, viewport.last, colouring.key];
+    if (inputs.some((input, at) => input !== this.#minimap.inputs[at])) this.#paintMinimap(widthPx);
+    this.#minimap.inputs = inputs;
     pen.drawImage(this.#minimap.canvas, 0, 0, widthPx, MINIMAP_PX);
     const whole = viewport.last - viewport.first;
     const leftPx = ((viewport.low - viewport.first) / whole) * widthPx;
@@ -126,7 +126,6 @@ export class Ruler {
       const box = { widthPx, topPx: 1 + row * rowPx, heightPx: Math.max(1, rowPx) };
       paintRow(pen, slices, row, everything, box, (bar) => colouring.of(slices.phase[bar], slices.kind[bar]));
     }
-    this.#minimap.widthPx = widthPx;
   }
 }
 
@@ -134,11 +133,10 @@ export class Ruler {
  * A round distance between ticks that leaves room for their labels.
  * @param {number} spanNs
  * @param {number} widthPx
- * @param {CanvasRenderingContext2D} pen
  * @param {number} largestNs
  */
-function tickStep(spanNs, widthPx, pen, largestNs) {
-  const roomPx = textWidth(pen, formatTick(0, spanNs / 20, largestNs)) + 56;
+function tickStep(spanNs, widthPx, largestNs) {
+  const roomPx = textWidth(formatTick(0, spanNs / 20, largestNs)) + 56;
   const least = Math.max(1, (spanNs * roomPx) / widthPx);
   const decade = 10 ** Math.floor(Math.log10(least));
   return decade * ([1, 2, 5].find((factor) => factor * decade >= least) ?? 10);

@@ -104,7 +104,7 @@ export class TimelineView {
     ]);
     if (search) shell.showMatches(this.#matchText);
     this.colouring.update(tracks.all.whole?.phase ?? [], tracks.all.whole?.kind ?? []);
-    this.ruler.renew();
+    this.ruler.surface.invalidate();
     this.memory.surface.invalidate();
     await tracks.surface.drawn();
   }

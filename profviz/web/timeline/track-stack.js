@@ -98,7 +98,7 @@ export class TrackStack {
       this.tracks.flatMap(({ all }) => [...new Set(all.whole?.[name])]),
     );
     this.colouring.update(phases, kinds);
-    this.ruler?.renew();
+    this.ruler?.surface.invalidate();
     await Promise.all(this.tracks.map(({ surface }) => surface.drawn()));
   }
 }

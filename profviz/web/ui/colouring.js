@@ -6,12 +6,13 @@ import { el, fill } from "./dom.js";
 /** Colour by phase or by kind, with its legend and its menu. */
 export class Colouring {
   #legend = el("div", "pv-legend");
+  /** Changes when the colours do. */
+  key = "";
   /** @type {string[]} */
   #solid = [];
   /** @type {string[]} */
   #pale = [];
-  /** @type {boolean[]} */
-  #isWrapper = [];
+  #isWrapper;
 
   /** @param {Shell} shell */
   constructor(shell) {
@@ -26,10 +27,13 @@ export class Colouring {
       this.byPhase,
       (byPhase) => {
         this.byPhase = byPhase;
+        this.#mix();
         shell.sync();
       },
     );
     this.element = el("div", "pv-colouring", this.#legend, menu);
+    this.#isWrapper = shell.info.kinds.map(({ name }) => /python|annotation/.test(name));
+    this.#mix();
   }
 
   /**
@@ -38,11 +42,7 @@ export class Colouring {
    * @param {Iterable<number>} kinds
    */
   update(phases, kinds) {
-    const { info, theme } = this.shell;
-    const swatches = this.byPhase ? info.phases : info.kinds;
-    this.#solid = swatches.map(({ colours }) => theme.pick(colours));
-    this.#pale = swatches.map(({ colours }) => theme.pick(colours, 0.55));
-    this.#isWrapper = info.kinds.map(({ name }) => /python|annotation/.test(name));
+    const swatches = this.#mix();
     const used = new Set(this.byPhase ? phases : kinds);
     const entries = swatches.flatMap(({ name }, code) =>
       used.has(code) ? [/** @type {[string, string]} */ ([name.replace("_", " "), this.#solid[code]])] : [],
@@ -58,5 +58,14 @@ export class Colouring {
   of(phase, kind) {
     if (this.byPhase) return kind < 0 || this.#isWrapper[kind] ? this.#pale[phase] : this.#solid[phase];
     return kind < 0 ? this.shell.theme.colours.line : this.#solid[kind];
+  }
+
+  #mix() {
+    const { info, theme } = this.shell;
+    const swatches = this.byPhase ? info.phases : info.kinds;
+    this.#solid = swatches.map(({ colours }) => theme.pick(colours));
+    this.#pale = swatches.map(({ colours }) => theme.pick(colours, 0.55));
+    this.key = this.#solid.join();
+    return swatches;
   }
 }

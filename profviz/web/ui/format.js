@@ -49,6 +49,7 @@ export function formatShare(part, whole) {
 /** @param {number} ratio */
 export function formatRatio(ratio) {
   if (!Number.isFinite(ratio)) return "–";
+  if (ratio > 0 && ratio < 0.005) return "<0.01×";
   return `${ratio >= 9.95 ? formatCount(Math.round(ratio)) : ratio.toFixed(ratio < 0.095 ? 2 : 1)}×`;
 }
 

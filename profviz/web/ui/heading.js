@@ -13,8 +13,13 @@ export function heading(verdict, sentences, { title, rows, open = false }) {
     "section",
     "pv-heading",
     el("p", "pv-summary", el("strong", {}, unbroken(verdict))),
-    sentences.length > 0 && el("p", {}, unbroken(sentences.join(" "))),
+    sentences.length > 0 && sentenceList(sentences),
     rows.length > 0 && el("details", { open }, el("summary", {}, title), pairs(rows)),
   );
   return { element, sync: async () => {} };
+}
+
+/** @param {string[]} sentences */
+export function sentenceList(sentences) {
+  return el("ul", "pv-sentences", ...sentences.map((sentence) => el("li", {}, unbroken(sentence))));
 }

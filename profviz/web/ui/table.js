@@ -1,3 +1,4 @@
+import { textWidth } from "../canvas/text.js";
 import { downloadCsv } from "./csv.js";
 import { el, fill, styled } from "./dom.js";
 import { roving } from "./focus.js";
@@ -5,6 +6,7 @@ import { HEADING_FONT } from "./theme.js";
 
 const ROW_PX = 23;
 const SPARE_ROWS = 40;
+const TAIL_LENGTH = 7;
 const [PADDING_PX, ARROW_PX] = [13, 14];
 
 /**
@@ -25,6 +27,7 @@ export function tableKeys(action, waitsForEnter = false) {
  * @property {string} title
  * @property {number} leastPx Of its values. There is always room for the title.
  * @property {number} [grows] Its share of the room that is left.
+ * @property {boolean} [keepsEnd] Text that doesn't fit loses its middle.
  * @property {boolean} [isMinor] Left out where the table is narrow.
  * @property {(row: number) => number | string} value What it sorts by. NaN sorts last.
  * @property {(value: number, row: number) => string} [format] Set on columns of numbers.
@@ -152,7 +155,7 @@ export class Table {
   /** @param {Column | undefined} sorted */
   #setWidths(sorted) {
     const tracks = this.columns.map((column) => {
-      const titlePx = headingWidth(column.title) + PADDING_PX + (column === sorted ? ARROW_PX : 0);
+      const titlePx = textWidth(column.title, HEADING_FONT) + PADDING_PX + (column === sorted ? ARROW_PX : 0);
       const least = `${Math.ceil(Math.max(column.leastPx, titlePx))}px`;
       return column.grows ? `minmax(${least}, ${column.grows}fr)` : least;
     });
@@ -184,7 +187,11 @@ export class Table {
     const cells = this.columns.map((column, index) => {
       const { value, format, tip, bar, isAlarming } = column;
       const text = format ? format(Number(value(row)), row) : String(value(row));
-      const cell = el("div", { className: classOf(column), role: "gridcell" }, text);
+      const cell = el(
+        "div",
+        { className: classOf(column), role: "gridcell" },
+        column.keepsEnd ? withEnd(text) : text,
+      );
       if (tip || !format) cell.title = tip?.(row) ?? text;
       cell.classList.toggle("pv-alarm", isAlarming?.(row) ?? false);
       const share = bar ? Math.abs(Number(value(row))) / this.#largest[index] : 0;
@@ -192,7 +199,7 @@ export class Table {
         cell.prepend(styled(el("i"), { width: `calc((100% - 12px) * ${share})`, background: bar(row) }));
       return cell;
     });
-    const className = position === this.#cursor ? "pv-row pv-cursor" : "pv-row";
+    const className = `pv-row${position % 2 ? " pv-odd" : ""}${position === this.#cursor ? " pv-cursor" : ""}`;
     const properties = { className, role: "row", ariaSelected: String(this.isMarked(row)) };
     const line = el("div", { ...properties, onclick: () => this.#pick(position) }, ...cells);
     return styled(line, { top: `${position * ROW_PX}px` });
@@ -248,9 +255,13 @@ function classOf({ format, isMinor }) {
   return [format && "pv-number", isMinor && "pv-minor"].filter(Boolean).join(" ");
 }
 
-const ruler = el("canvas").getContext("2d");
-
-/** @param {string} title */
-function headingWidth(title) {
-  return ruler ? Object.assign(ruler, { font: HEADING_FONT }).measureText(title).width : 0;
+/**
+ * Names differ at their ends, as in `_input` and `_weight`.
+ * @param {string} text
+ */
+function withEnd(text) {
+  const letters = [...text];
+  if (letters.length < 2 * TAIL_LENGTH) return text;
+  const parts = [letters.slice(0, -TAIL_LENGTH), letters.slice(-TAIL_LENGTH)];
+  return el("span", "pv-ends", ...parts.map((part) => el("span", {}, part.join(""))));
 }

@@ -1,0 +1,50 @@
+/** A row of pixels, stretched to a bar's height. That is one call of the pen, where slivers take hundreds. */
+export class Strip {
+  #canvas = new OffscreenCanvas(1, 1);
+  // The option keeps it off the GPU, since it is written anew for each row.
+  #pen = this.#canvas.getContext("2d", { willReadFrequently: true });
+  #image = new ImageData(1, 1);
+  #pixels = new Int32Array(this.#image.data.buffer);
+  #isEmpty = true;
+  /** Each colour as a pixel's four bytes. @type {Map<string, number>} */
+  #known = new Map();
+
+  /** @param {number} widthPx */
+  clear(widthPx) {
+    if (this.#canvas.width !== widthPx) {
+      this.#canvas.width = widthPx;
+      this.#image = new ImageData(widthPx, 1);
+      this.#pixels = new Int32Array(this.#image.data.buffer);
+    }
+    this.#pixels.fill(0);
+    this.#isEmpty = true;
+  }
+
+  /**
+   * @param {number} fromPx
+   * @param {number} toPx
+   * @param {string} colour As #rrggbb.
+   */
+  fill(fromPx, toPx, colour) {
+    let pixel = this.#known.get(colour);
+    if (pixel === undefined) {
+      const bytes = [1, 3, 5].map((at) => Number.parseInt(colour.slice(at, at + 2), 16));
+      pixel = new Int32Array(Uint8Array.of(...bytes, 255).buffer)[0];
+      this.#known.set(colour, pixel);
+    }
+    for (let xPx = fromPx; xPx < toPx; xPx++) this.#pixels[xPx] = pixel;
+    this.#isEmpty = false;
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} pen
+   * @param {number} topPx
+   * @param {number} heightPx
+   */
+  stretch(pen, topPx, heightPx) {
+    if (this.#isEmpty) return;
+    this.#pen?.putImageData(this.#image, 0, 0);
+    pen.imageSmoothingEnabled = false;
+    pen.drawImage(this.#canvas, 0, topPx, this.#canvas.width, heightPx);
+  }
+}
