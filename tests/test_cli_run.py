@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import profviz as pv
+from tests.capture.features import needs_all_threads
 from tests.test_cli import cli  # noqa: F401
 
 TRAINING = """
@@ -88,6 +89,7 @@ def test_a_script_that_ends_within_the_warm_up_is_told_so(run_script):
     assert "after 1 optimizer step, within --warmup 5" in result.err
 
 
+@needs_all_threads
 def test_a_module_is_recorded_with_the_threads_that_outlive_it(cli):  # noqa: F811
     code = """
 import threading, torch

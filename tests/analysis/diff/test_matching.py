@@ -180,6 +180,9 @@ def test_wall_time_is_the_drivers_where_workers_have_copies_of_its_steps():
 def test_inductors_deterministic_setting_shows_though_compiling_clears_it():
     import torch._inductor.config
 
+    if not hasattr(torch._inductor.config, "deterministic"):
+        pytest.skip("this torch's Inductor has no such setting")
+
     def recorded(deterministic):
         torch._dynamo.reset()
         compiled = torch.compile(lambda x: x.sin() + 1, backend="eager")
