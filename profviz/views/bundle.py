@@ -1,5 +1,8 @@
 """The front end as one ES module, which is all that anywidget takes. There is no build step."""
 
+import base64
+import gzip
+import hashlib
 import posixpath
 import re
 from functools import cache
@@ -10,6 +13,27 @@ _WEB = files("profviz") / "web"
 _IMPORT = re.compile(r'^import (\{[\w\s,]*\}) from "(\.[\w./-]+\.js)";', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async function|function|class|const) (\w+|\[[\w, ]+\]))", re.MULTILINE)
 _DOC_COMMENT = re.compile(r"/\*\*.*?\*/", re.DOTALL)
+
+# Every widget carries the module, and a reloaded page waits only seconds for the state of all of them.
+# So it travels compressed, and a page unpacks it once. Nothing is awaited at the top: anywidget gives
+# a module two seconds to start, which a busy machine exceeds.
+_WIDGET_LOADER = """\
+async function unpack() {
+  const bytes = Uint8Array.from(atob("%(packed)s"), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  const code = await new Response(stream).text();
+  const url = URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
+  return import(url).finally(() => URL.revokeObjectURL(url));
+}
+const entry = (globalThis[Symbol.for("profviz %(digest)s")] ??= unpack());
+export default { render: async (host) => (await entry).default.render(host) };
+"""
+
+
+def widget_module() -> str:
+    code = linked_module("hosts/widget.js").encode()
+    packed = base64.b64encode(gzip.compress(code, mtime=0)).decode()
+    return _WIDGET_LOADER % {"packed": packed, "digest": hashlib.sha256(code).hexdigest()[:16]}
 
 
 @cache

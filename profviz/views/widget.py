@@ -12,7 +12,7 @@ import traitlets
 
 from profviz.tables.model import Tables
 from profviz.tables.schema import PUBLIC_COLUMNS
-from profviz.views.bundle import linked_module, style_sheet
+from profviz.views.bundle import style_sheet, widget_module
 from profviz.views.queries.source import TraceSource
 from profviz.views.report.embedding import EMBED_VARIABLE, view_html
 from profviz.views.wire import Answer, encode
@@ -50,7 +50,7 @@ class Source(Protocol):
 class View(anywidget.AnyWidget):
     """A widget that relays the front end's queries to a source."""
 
-    _esm = linked_module("hosts/widget.js")
+    _esm = widget_module()
     _css = style_sheet()
     _config = traitlets.Dict().tag(sync=True)
 

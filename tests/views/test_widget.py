@@ -129,3 +129,7 @@ def test_hidden_frames_dont_stretch_the_timeline():
     waiting = span("threading.py(9): run", 0, 900, "python_function", tid=2)
     extents = TraceSource(build([span("aten::mm", 5, 10), waiting])._tables).answer("info", {})["extents"]
     assert (extents["user"], extents["all"]) == ([5000, 15_000], [0, 900_000])
+
+
+def test_a_widgets_state_is_small_since_a_reload_fetches_that_of_all():
+    assert len(json.dumps(build("aten::mm 0 10").show().get_state())) < 100_000
