@@ -56,7 +56,8 @@ def _origins(tables: Tables) -> Ints:
         return np.where(caused, tables.cause, rows)
     # A callback may be registered steps after the call that it waits for.
     up = take(tables.cause, nearest(tables.parent, caused & ~tables.named(REGISTRATION)))
-    return nearest(up, up < 0)
+    first = nearest(up, up < 0)
+    return np.where(first >= 0, first, rows)
 
 
 def _marked_steps(tables: Tables, rows: Ints, marked: Ints) -> pd.DataFrame:

@@ -8,17 +8,24 @@ _CLIMBS = 64
 
 
 def nearest(parent: Ints, marked: Mask) -> Ints:
-    """For each row, itself if marked, else its closest marked ancestor."""
+    """For each row, itself if marked, else its closest marked ancestor.
+
+    Callers also climb along causes, which a damaged file can tie into a ring. That has no ancestors.
+    """
     if not marked.any():
         return np.full(len(parent), -1, dtype=np.int64)
     up = np.where(marked, np.arange(len(parent)), parent)
     active = np.flatnonzero(~marked & (up >= 0))
-    while len(active):
+    # Each round doubles the distance that is climbed.
+    for _ in range(len(parent).bit_length() + 1):
+        if len(active) == 0:
+            break
         above = up[active]
         climbing = ~marked[above]
         active, above = active[climbing], up[above[climbing]]
         up[active] = above
         active = active[above >= 0]
+    up[active] = -1
     return up
 
 

@@ -295,3 +295,15 @@ def test_a_saved_file_with_sound_checksums_and_wrong_tables_is_refused(tmp_path,
 )
 def test_a_mangled_kernel_name_is_labelled_as_if_it_were_not(name, label):
     assert short_label(name, Kind.KERNEL) == label
+
+
+def test_events_that_cause_each_other_do_not_hang_the_analysis():
+    call = "rpc_async#f(a -> b)"
+    launch = span(f"{call}#remote_op: mm", 9, 10, "cuda_runtime", correlation=1)
+
+    trace = load_quietly(chrome([span("ProfilerStep#0", 0, 50), launch, kernel(call, 18, 5, correlation=1)]))
+
+    assert trace.events["cause_id"].tolist() == [-1, 2, 1]
+    assert trace.events["step"].tolist()[:2] == [0, 0]
+    assert len(trace.select(under=1).events) == 2
+    assert "3 events" in trace.summary()
