@@ -15,10 +15,12 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.explorer_speed import measure_explorer
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-ROUNDS = 2
+ROUNDS = 3
 
 _CHILD = """
 import json, resource, sys, time, warnings
@@ -76,8 +78,10 @@ def report(what, value, base, target=None):
 
 def against_json(name, path, targets=(None, None)):
     opener = "gzip.open" if path.suffix == ".gz" else "open"
-    base = measure(path, f"json.load({opener}(path, 'rb'))", "import gzip")
-    ours = measure(path, _LOAD, _PROFVIZ)
+    sides = [(f"json.load({opener}(path, 'rb'))", "import gzip"), (_LOAD, _PROFVIZ)]
+    # In turns, since a shared machine's speed drifts.
+    turns = [[measure(path, *side, rounds=1) for side in sides] for _ in range(ROUNDS)]
+    base, ours = np.min(turns, axis=0)
     for unit, value, of_json, target in zip(("s", "MB"), ours, base, targets, strict=True):
         report(f"load {name}, {unit}, to json.load", value, of_json, target)
     return ours[0], base[0]

@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from profviz.analysis.attribution import with_attribution
 from profviz.analysis.backward import find_backward
 from profviz.analysis.calls import with_calls
 from profviz.analysis.links import find_links, links_frame
 from profviz.analysis.phases import with_phases
 from profviz.analysis.steps import with_steps
-from profviz.tables.arrays import sum_by
+from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, narrowed, sum_by
 from profviz.tables.forest import depths
 from profviz.tables.model import Tables
 from profviz.tables.schema import SCAFFOLD_COLUMNS
@@ -28,8 +30,23 @@ def derive(tables: Tables) -> Tables:
 
 
 def _with_nesting(tables: Tables) -> Tables:
-    parent = tables.nest(tables.is_nested)
-    segments = tables.self_segments(tables.is_nested)
-    self_ns = sum_by(segments.row, segments.dur_ns, len(tables))
-    self_ns[tables.is_work] = tables.column("dur_ns")[tables.is_work]
-    return tables.with_columns(parent_id=parent, depth=depths(parent), self_ns=self_ns)
+    parent, dur_ns, size = tables.nest(tables.is_nested), tables.column("dur_ns"), len(tables)
+    depth = depths(parent)
+    self_ns = np.where(tables.is_nested | tables.is_work, dur_ns - sum_by(parent, dur_ns, size), 0)
+    # That is self time wherever siblings don't overlap, and far quicker than cutting the lane into segments.
+    if (crossed := _on_crossed_lanes(tables, depth)).any():
+        segments = tables.self_segments(crossed)
+        self_ns[crossed] = sum_by(segments.row, segments.dur_ns, size)[crossed]
+    return tables.with_columns(parent_id=parent, depth=depth, self_ns=self_ns)
+
+
+def _on_crossed_lanes(tables: Tables, depth: Ints) -> Mask:
+    """The nested rows of each lane on which two spans of one depth overlap."""
+    lane, start_ns, end_ns = tables.lane, tables.column("start_ns"), tables.end_ns
+    rows = np.flatnonzero(tables.is_nested & (end_ns > start_ns))
+    level = group_numbers(lane[rows], depth[rows])[0]
+    order = np.argsort(narrowed(level), kind="stable")
+    rows, level = rows[order], level[order]
+    overlaps = (level[1:] == level[:-1]) & (start_ns[rows[1:]] < end_ns[rows[:-1]])
+    crossed: Mask = mask_of(lane[rows[1:][overlaps]], int(lane.max(initial=0)) + 1)[lane] & tables.is_nested
+    return crossed

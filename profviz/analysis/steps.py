@@ -101,17 +101,18 @@ def step_index(steps: pd.DataFrame, times_ns: Ints) -> Ints:
 
 def working_steps(tables: Tables) -> Ints:
     """The steps in which something ran. Stopping after a last `step()` leaves an empty one."""
-    busy = tables.of_kind(Kind.OP) | tables.is_work
-    step = tables.column("step")
-    numbers = pd.unique(step[busy])
-    numbers = numbers[numbers >= 0]
-    return np.sort(numbers if len(numbers) else tables.steps["step"].unique())
+    if working_steps not in tables.memo:
+        numbers = pd.unique(tables.column("step")[tables.of_kind(Kind.OP) | tables.is_work])
+        numbers = numbers[numbers >= 0]
+        tables.memo[working_steps] = np.sort(numbers if len(numbers) else tables.steps["step"].unique())
+    found: Ints = tables.memo[working_steps]
+    return found
 
 
 def steady_steps(tables: Tables) -> Ints:
     """The steps that make the mean step. One that compiles also warms caches, so it goes if another stays."""
     numbers = working_steps(tables)
-    steady = np.setdiff1d(numbers, tables.column("step")[tables.column("phase") == Phase.COMPILE])
+    steady = np.setdiff1d(numbers, tables.column("step")[tables.column("phase") == int(Phase.COMPILE)])
     return steady if len(steady) else numbers
 
 

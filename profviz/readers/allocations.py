@@ -34,5 +34,5 @@ def _carried_over(records: pd.DataFrame) -> Ints:
     """
     size, total = records["bytes"].to_numpy(), records["allocated_bytes"].to_numpy()
     frees_earlier = (size < 0) & ~records["address"].duplicated().to_numpy()
-    carried: Ints = total[0] - size[0] + np.cumsum(size * frees_earlier)
-    return np.minimum(carried.clip(0), total)
+    carried: Ints = np.minimum((total[0] - size[0] + np.cumsum(size * frees_earlier)).clip(0), total)
+    return carried

@@ -55,6 +55,8 @@ class SpanArgs:
         return map(attrgetter("call_stack"), self._parsed) if self._has("call_stack") else None
 
     def shapes(self) -> Iterable[bytes] | None:
+        if b'"Input ' not in self.text:
+            return None
         if self._has("early_shapes"):
             return (bytes(found.shapes or found.early_shapes) for found in self._parsed)
         return map(bytes, map(attrgetter("shapes"), self._parsed)) if self._has("shapes") else None

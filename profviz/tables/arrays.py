@@ -63,6 +63,11 @@ def group_numbers(*columns: Array) -> tuple[Ints, Ints]:
     return table[key], first
 
 
+def narrowed(counts: Ints) -> Ints:
+    """As 16-bit integers if they fit, which NumPy sorts by radix, several times faster than wider ones."""
+    return counts.astype(np.int16) if counts.max(initial=0) < 2**15 else counts
+
+
 def split_by(group: Ints, rows: Ints) -> list[Ints]:
     """`rows` split by `group[rows]`, groups ascending, each in its original order."""
     if len(rows) == 0:

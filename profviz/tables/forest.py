@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from profviz.tables.arrays import Array, Ints, Mask, split_by, take
+from profviz.tables.arrays import Array, Ints, Mask, narrowed, split_by, take
 
 _CLIMBS = 64
 
@@ -61,10 +61,7 @@ def depths(parent: Ints) -> Ints:
 
 def levels(parent: Ints) -> list[Ints]:
     """The rows at each depth, roots first."""
-    depth = depths(parent)
-    # NumPy sorts 16-bit integers by radix, several times faster than wider ones.
-    narrow = depth.astype(np.int16) if depth.max(initial=0) < 2**15 else depth
-    return split_by(narrow, np.arange(len(parent)))
+    return split_by(narrowed(depths(parent)), np.arange(len(parent)))
 
 
 def subtree_sums(parent: Ints, values: Array, add: np.ufunc = np.add) -> Ints:

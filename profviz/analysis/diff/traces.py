@@ -145,7 +145,7 @@ class TraceComparison:
         metric = "kernels" if (by, metric) == ("kernel", "calls") else metric
         # NumPy lets other threads run, and the charges are most of the work.
         with ThreadPoolExecutor(_THREADS) as threads:
-            list(threads.map(lambda run: run.charges(metric), self._groupings.runs))
+            list(threads.map(lambda run: (run.charges(metric), run.is_call), self._groupings.runs))
         before, after = (
             figures_of(runs, self._by(by), first, metric, self._groupings.has_shapes)
             for runs, first in zip(self.sides, (0, len(self.sides[0])), strict=True)
