@@ -49,9 +49,7 @@ def test_a_new_environment_turns_a_trace_into_a_working_report(source, tmp_path)
 
     assert run("profviz", "report", trace, "-o", "report.html").stdout == "Wrote report.html\n"
     assert "torch is not installed" in run("profviz", "demo").stdout
-    assert (
-        "pip install " in run("profviz", "export", ROOT / "notebooks" / "01-tour.ipynb").stderr
-    )
+    assert "pip install " in run("profviz", "export", ROOT / "notebooks" / "01-tour.ipynb").stderr
 
     with chromium() as browser, opened(browser, tmp_path / "report.html") as view:
         for tab in ("Timeline", "Links", "Ops"):

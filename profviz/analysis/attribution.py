@@ -8,13 +8,14 @@ import re
 from collections import defaultdict
 
 import numpy as np
+import pandas as pd
 
 from profviz.analysis.backward import Backward
 from profviz.analysis.checkpoints import CHECKPOINT_FRAME
 from profviz.analysis.links import Links
 from profviz.tables.arrays import Ints, Mask, categorical, group_numbers, take
 from profviz.tables.forest import levels, nearest, nearest_above
-from profviz.tables.frames import MODULE_PREFIX, is_module_frame, is_user_frame
+from profviz.tables.frames import MODULE_PREFIX, at_line, is_module_frame, is_user_frame
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 
@@ -49,6 +50,15 @@ def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables
         module=categorical(take(path, call), paths),
         module_class=categorical(take(module_class, call), classes),
         source=categorical(take(own_source, nearest(up, is_source)), [*sources, *stacks]),
+    )
+
+
+def sources_with_lines(tables: Tables, rows: Ints) -> pd.Categorical:
+    """`source` as the views show it: with the line of the call, where that is known."""
+    source, line, texts = tables.column("source")[rows], tables.column("line")[rows], tables.texts("source")
+    number, first = group_numbers(source, line)
+    return categorical(
+        number, [at_line(texts[source[at]], line[at]) if source[at] >= 0 else None for at in first]
     )
 
 

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from profviz.analysis.visible import visible_rows
 from profviz.tables.arrays import Ints, Mask, mask_of, take
 from profviz.tables.forest import closest, nearest, nearest_above
 from profviz.tables.model import Tables
@@ -49,7 +50,9 @@ class Relations:
         return _distinct(np.where(self._tables.is_host[rows], rows, self._tables.cause[rows]))
 
     def parents(self, rows: Ints) -> Ints:
-        return _distinct(self._tables.parent[rows])
+        """The callers, past the library frames that the views hide."""
+        tables = self._tables
+        return _distinct(closest(tables.parent, visible_rows(tables, "user"), tables.parent[rows]))
 
     def launches(self, rows: Ints) -> Ints:
         return _distinct(self._tables.cause[rows[~self._tables.is_host[rows]]])

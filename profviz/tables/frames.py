@@ -11,13 +11,14 @@ _FRAME = re.compile(r"(?P<path>.+)\((?P<line>-?\d+)\): (?P<function>.*)", re.DOT
 # torch strips `sys.path` from file names, so an installed package shows only by its first folder.
 _PACKAGES = frozenset(
     """
-    IPython PIL _pytest absl accelerate aiohttp apex click comm cv2 datasets debugpy decorator deepspeed
-    diffusers einops execnet fairscale filelock fire flash_attn fsspec functorch google huggingface_hub
-    hydra ignite ipykernel ipykernel_launcher ipywidgets jinja2 jupyter_client lightning lightning_fabric
-    lightning_utilities matplotlib nest_asyncio networkx numpy omegaconf optree packaging pandas peft
-    pluggy profviz pyarrow pytest pytorch_lightning ray requests safetensors scipy sklearn sympy
-    tensorboard timm tokenizers torch torch_npu torch_xla torchaudio torchgen torchmetrics torchrec
-    torchvision tornado tqdm traitlets transformers triton typer typing_extensions urllib3 wandb xdist zmq
+    IPython PIL _pytest absl accelerate aiohttp anywidget apex click comm cv2 datasets dateutil debugpy
+    decorator deepspeed diffusers einops execnet fairscale filelock fire flash_attn fsspec functorch google
+    httpx huggingface_hub hydra ignite ipykernel ipykernel_launcher ipywidgets jinja2 jupyter_client
+    jupyter_core lightning lightning_fabric lightning_utilities matplotlib msgspec nest_asyncio networkx
+    numpy omegaconf optree packaging pandas peft plotly pluggy profviz psutil pyarrow pytest
+    pytorch_lightning ray requests safetensors scipy six sklearn sympy tensorboard timm tokenizers torch
+    torch_npu torch_xla torchaudio torchgen torchmetrics torchrec torchvision tornado tqdm traitlets
+    transformers triton trl typer typing_extensions urllib3 wandb xdist yaml zmq
     """.split()  # noqa: SIM905
 )
 # Scripts are more often called this than the standard modules of the same name are profiled.

@@ -8,7 +8,7 @@ from profviz.analysis.modules import NO_MODULE
 from profviz.tables.counts import function_label
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns
-from profviz.views.labels import module_label, short_label
+from profviz.views.labels import distinct_module_labels, short_label
 
 TIME_METRICS = ("wall", "host", "device", "compile")
 
@@ -24,8 +24,9 @@ def row_texts(table: pd.DataFrame, by: str) -> tuple[list[str], list[str]]:
     """A short label and a full name for each row."""
     if by == "module":
         rows = list(zip(table["module"], table["phase"], strict=True))
+        ends = distinct_module_labels(table["module"], 2)
         labels = [
-            f"{phase}, no module" if path == NO_MODULE else f"{short_label(module_label(path, 2))} {phase}"
+            f"{phase}, no module" if path == NO_MODULE else f"{short_label(ends[path])} {phase}"
             for path, phase in rows
         ]
         return labels, [f"{path} {phase}" for path, phase in rows]

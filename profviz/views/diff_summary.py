@@ -14,7 +14,7 @@ from profviz.analysis.diff.verdict import ALPHA, run_interval
 from profviz.analysis.modules import NO_MODULE
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
 from profviz.views.counts_summary import counts_sentences
-from profviz.views.labels import module_label, short_label
+from profviz.views.labels import module_among, short_label
 
 _CAUSES = 3
 _LEAST_CAUSE = 0.1
@@ -83,7 +83,7 @@ def _cause(comparison: TraceComparison, by: str, row: Any, whole: float) -> str:
         subject = f"{row.after_names} (it was {row.before_names})" if swapped else short_label(row.key)
         subject = "The time between ops" if row.key == BETWEEN_OPS else subject
     elif by == "module" and row.module != NO_MODULE:
-        subject = f"The {row.phase} of {short_label(module_label(row.module, 3))}"
+        subject = f"The {row.phase} of {module_among(row.module, comparison.table(by, 'wall')['module'])}"
     else:
         phase = row.key if by == "phase" else row.phase
         outside = " outside modules" if by == "module" and phase not in _PHASE_WORDS else ""

@@ -7,7 +7,7 @@ from profviz.tables.frames import at_line
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 from profviz.tables.units import counted, format_ns, format_share
-from profviz.views.labels import module_label, short_label
+from profviz.views.labels import module_among, short_label
 
 MAX_EVIDENCE = 1000
 
@@ -112,5 +112,5 @@ def _label(tables: Tables, row: int) -> str:
 def _place(tables: Tables, row: int) -> str:
     module, source = (tables.events[column].iloc[row] for column in ("module", "source"))
     source = at_line(source, tables.column("line")[row]) if isinstance(source, str) else None
-    inside = f" in {short_label(module_label(module, 3))}" if isinstance(module, str) else ""
+    inside = f" in {module_among(module, tables.texts('module'))}" if isinstance(module, str) else ""
     return inside + (f", from {short_label(source, Kind.PYTHON)}," if source else "")

@@ -52,6 +52,11 @@ def module_label(path: str, parts: int = 1) -> str:
     return ".".join(re.split(r"\.(?!\d+(?:\.|$))", path)[-parts:])
 
 
+def module_among(path: str, paths: Iterable[str]) -> str:
+    """A module's name in a sentence: three parts of its path, or as many as tell it from the others."""
+    return short_label(distinct_module_labels([path, *paths], 3)[path])
+
+
 def distinct_module_labels(paths: Iterable[str], least_parts: int = 1) -> dict[str, str]:
     """The shortest end of each path that is no other's: a model has many a `mlp.fc`, and one `h.3.mlp.fc`."""
     labels: dict[str, str] = {}

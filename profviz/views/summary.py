@@ -13,12 +13,13 @@ from profviz.analysis.memory import EARLIER, highest_peak
 from profviz.analysis.modules import NO_MODULE, compiled_modules, modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
 from profviz.analysis.steps import mean_step, steady_steps, steps_frame, working_steps
+from profviz.analysis.visible import visible_rows
 from profviz.tables.arrays import sum_by
 from profviz.tables.model import Tables
 from profviz.tables.notes import MESSAGES, describe_faults
 from profviz.tables.schema import PHASES, Kind
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
-from profviz.views.labels import module_label, short_label
+from profviz.views.labels import module_among, short_label
 
 NEEDS_STACKS = "To see modules and source lines, use pv.record, or record with with_stack=True."
 # The notes that `caveat` words more exactly.
@@ -62,7 +63,10 @@ def as_summary(lines: list[str]) -> Summary:
 def headline(tables: Tables) -> str:
     if len(tables) == 0:
         return "no events"
-    span_ns = tables.end_ns.max() - tables.column("start_ns").min()
+    # A helper thread's library frames can outlast the work many times over.
+    shown = visible_rows(tables, "user")
+    shown = shown if shown.any() else ~shown
+    span_ns = tables.end_ns.max(initial=0, where=shown) - tables.column("start_ns")[shown.argmax()]
     steps = tables.steps["step"].nunique()
     return f"{counted(len(tables), 'event')} over {format_ns(span_ns)}" + (
         f", {counted(steps, 'step')}" if steps else ""
@@ -115,7 +119,7 @@ def _fallbacks(tables: Tables, each: str) -> str:
     for key, module, source, calls, _, copy_ns in fallbacks.head(_NAMED_FALLBACKS).itertuples(index=False):
         facts = [f"{calls:,.3g} call{'' if calls == 1 else 's'}{each}"]
         facts += [f"{format_ns(copy_ns)} in copies"] if pd.notna(copy_ns) else []
-        facts += [f"in {short_label(module_label(module, 3))}"] if isinstance(module, str) else []
+        facts += [f"in {module_among(module, tables.texts('module'))}"] if isinstance(module, str) else []
         facts += [f"from {short_label(source, Kind.PYTHON)}"] if isinstance(source, str) else []
         parts.append(f"{short_label(key)} ({', '.join(facts)})")
     rest = len(fallbacks) - len(parts)
@@ -181,7 +185,7 @@ def _module(tables: Tables, each: str) -> str:
     remark = " It is compiled, so that includes the modules in its graph." * (
         path in compiled_modules(tables)
     )
-    label = short_label(module_label(path, 3))
+    label = module_among(path, tables.texts("module"))
     return f"The module with the most {where} of its own is {label}: {times}{each}.{remark}"
 
 

@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
 import profviz as pv
+from profviz.analysis.relations import Relations
 from profviz.views.findings import _place
+from profviz.views.queries.details import describe
 
 TEXT = Path(__file__).read_text().splitlines()
 
@@ -60,6 +63,15 @@ def test_a_backward_node_has_the_line_that_ran_its_forward(trace, node, code):
     assert TEXT[link["line"] - 1].strip() == code
     assert trace.events["line"][link["forward_id"]] == link["line"]
     assert f"test_call_lines.py:{link['line']})" in _place(trace._tables, link["backward_id"])
+
+
+def test_the_details_pane_shows_the_line_and_skips_torchs_frames_on_the_way_to_the_caller(trace):
+    tables, link = trace._tables, trace.links().set_index("backward_name").loc["SoftplusBackward0"]
+
+    details = describe(tables, Relations(tables), np.array([link["forward_id"]]))
+
+    assert dict(details["facts"])["Source"].endswith(f"test_call_lines.py({link['line']}): forward")
+    assert {one["title"]: one["label"] for one in details["links"]}["Caller"].startswith("forward")
 
 
 def test_an_operator_has_no_line_and_not_that_of_the_call_before(trace):

@@ -27,6 +27,23 @@ def test_a_summary_gives_the_step_the_costliest_call_and_a_modules_own_time():
     ]
 
 
+def test_a_module_is_named_by_enough_of_its_path_to_tell_it_from_its_twins():
+    def stage(number, at, length):
+        names = [f"Stage_{number}", "Layers_0", "Layer_0", "Conv_0"]
+        return [
+            span(f"nn.Module: {name}", at + n, length - 2 * n, "python_function")
+            for n, name in enumerate(names)
+        ]
+
+    assert "own is Stage_1.Layers_0.Layer_0.Conv_0:" in build(stage(0, 0, 20) + stage(1, 30, 60)).summary()
+
+
+def test_a_helper_threads_library_frames_do_not_lengthen_the_trace():
+    trace = build([span("aten::mm", 10, 20), span("threading.py(1): wait", 0, 900, "python_function", tid=2)])
+
+    assert "2 events over 20.0 µs" in trace.summary()
+
+
 def test_a_phase_that_was_left_out_is_not_said_to_take_no_time():
     assert "Net_0: 60.0 µs backward a step." in build(TRAINING).select(phase="backward").summary()
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from profviz.analysis.attribution import sources_with_lines
 from profviz.analysis.relations import Relations
 from profviz.analysis.visible import visible_rows
 from profviz.tables.arrays import Ints
@@ -113,7 +114,7 @@ def _times(tables: Tables, rows: Ints, outermost: Ints) -> list[tuple[str, str]]
 
 
 def _facts(tables: Tables, rows: Ints) -> list[tuple[str, str]]:
-    events = tables.events.iloc[rows]
+    events = tables.events.iloc[rows].assign(source=sources_with_lines(tables, rows))
     facts = []
     for column in ("module", "source", "shapes", "phase", "kind", "step", "thread"):
         counts = (

@@ -5,7 +5,7 @@ import pandas as pd
 
 from profviz.analysis.fallbacks import fallback_rows, fallbacks_frame
 from profviz.analysis.modules import NO_MODULE, modules_frame
-from profviz.analysis.steps import steps_frame, working_steps
+from profviz.analysis.steps import steady_steps, steps_frame, working_steps
 from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
 from profviz.tables.arrays import Ints, mask_of
 from profviz.tables.combine import narrow
@@ -64,7 +64,7 @@ def extents(tables: Tables) -> Answer:
 
 def typical_step(tables: Tables) -> int | None:
     """The step of median length: the first is often a warm-up."""
-    steps = tables.steps[tables.steps["step"].isin(working_steps(tables))].sort_values("dur_ns")
+    steps = tables.steps[tables.steps["step"].isin(steady_steps(tables))].sort_values("dur_ns")
     return int(steps["step"].iloc[(len(steps) - 1) // 2]) if len(steps) else None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.attribution import sources_with_lines
 from profviz.analysis.fallbacks import fallback_rows
 from profviz.analysis.flames import MAX_NODES, Layout, build_flame, flame_costs
 from profviz.analysis.rows import lay_out
@@ -125,6 +126,7 @@ def _events(tables: Tables) -> Answer:
         *(tables.of_kind(Kind.OP, Kind.ANNOTATION, Kind.RUNTIME), visible_rows(tables, "user")),
         *(tables.events["device_ns"].isna().to_numpy(), mask_of(fallback_rows(tables)[0], len(tables))),
     ]
+    sources = sources_with_lines(tables, np.arange(len(tables)))
     return {
         "id": tables.events.index.to_numpy(),
         "startNs": tables.column("start_ns"),
@@ -142,8 +144,9 @@ def _events(tables: Tables) -> Answer:
         "flags": sum(flag.astype(np.int32) << bit for bit, flag in enumerate(flags)),
         **{
             column: {"index": tables.column(column).astype(np.int32), "names": tables.texts(column)}
-            for column in ("module", "source", "shapes", "thread")
+            for column in ("module", "shapes", "thread")
         },
+        "source": {"index": sources.codes.astype(np.int32), "names": sources.categories.tolist()},
         "moduleLabels": list(map(distinct_module_labels(tables.texts("module")).get, tables.texts("module"))),
     }
 

@@ -153,7 +153,10 @@ export class Events {
   #related(rows, relation) {
     const hosts = rows.filter((row) => this.is(row, HOST));
     if (relation === "op") return rows.map((row) => this.op[row]);
-    if (relation === "parent") return rows.map((row) => this.parent[row]);
+    if (relation === "parent") {
+      const parents = rows.map((row) => this.parent[row]);
+      return this.#closest(parents, (row) => this.is(row, USER_VISIBLE));
+    }
     if (relation === "forward") return this.touching(rows, "outer").map((link) => link.forward);
     if (relation === "backward") return this.touching(rows, "forward").map((link) => link.node);
     if (relation === "kernels") return this.effects(rows).filter((row) => this.is(row, WORK));
