@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-import profviz as pv
+from profviz.api.diff import diff as compare
 from profviz.cli.files import check_output, given, kind_of, open_input, records, wrote
 from profviz.cli.terminal import GATE_FAILED, BadInput, Outcome
 from profviz.views.amounts import TIME_METRICS, format_amount, row_texts
@@ -26,7 +26,7 @@ def diff(args: Namespace) -> Outcome:
         mix = " with ".join(f"{source} ({kind})" for kind, source in kinds.items())
         raise BadInput(f"Can't compare {mix}.")
     try:
-        change = pv.diff([opened[one] for one in before], [opened[one] for one in after], labels=args.labels)
+        change = compare([opened[one] for one in before], [opened[one] for one in after], labels=args.labels)
         by = args.by or change._comparison.groupings[0]
         table = change.table(by, args.metric)
     except ValueError as error:

@@ -10,7 +10,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
-import profviz as pv
+from profviz.api.loading import example
+from profviz.api.recording import record
 from profviz.cli.files import REPORT, check_output, format_of, named_after, write, wrote
 from profviz.cli.terminal import BAD_INPUT, INTERRUPTED, BadInput, Outcome, write_lines
 from profviz.tables.units import counted
@@ -25,13 +26,13 @@ def demo(args: Namespace) -> Outcome:
         from profviz.capture.demo import demo_training
 
         model, train_step = demo_training()
-        with pv.record(model, warmup=2) as recording:
+        with record(model, warmup=2) as recording:
             for _ in range(5):
                 train_step()
                 recording.step()
         trace, origin = recording.trace, "Recorded a small model, one of whose layers has a slow backward."
     else:
-        trace, origin = pv.example(), "torch is not installed, so this is the example recorded beforehand."
+        trace, origin = example(), "torch is not installed, so this is the example recorded beforehand."
     write(trace, args.output, REPORT, redact=args.redact)
     sentences = trace.summary().split("\n")
     data = {"recorded": recorded, "summary": sentences, "outputs": [args.output]}
@@ -52,7 +53,7 @@ def run(args: Namespace) -> Outcome:
         raise BadInput("profviz run needs torch: pip install torch")
     from profviz.capture.optimizers import after_each_step
 
-    recording = pv.record(**{name: getattr(args, name) for name in _OPTIONS})
+    recording = record(**{name: getattr(args, name) for name in _OPTIONS})
     steps, unwritten = 0, dict(outputs)
 
     def keep() -> None:
