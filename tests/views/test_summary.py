@@ -3,6 +3,7 @@
 import pytest
 
 import profviz as pv
+from profviz.views.queries.overview import overview
 from tests.builders import build, kernel, launched, span, spans
 
 TRAINING = """
@@ -72,6 +73,7 @@ def test_a_step_that_compiles_is_named_and_left_out_of_the_mean_step():
     assert "Step 0 compiles for 800 µs, and is left out" in trace.summary()
     assert "A step takes 30.0 µs" in trace.summary()
     assert trace.ops(per_step=True)["self_ns"]["aten::mm"] == 20_000
+    assert [one["step"] for one in overview(trace._tables)["steps"]] == [1]
     assert "left out" not in trace.select(steps=0).summary()
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from profviz.analysis.fallbacks import fallback_rows, fallbacks_frame
 from profviz.analysis.modules import NO_MODULE, modules_frame
-from profviz.analysis.steps import steady_steps, steps_frame, working_steps
+from profviz.analysis.steps import steady_steps, steps_frame
 from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
 from profviz.tables.arrays import Ints, mask_of
 from profviz.tables.combine import narrow
@@ -70,7 +70,7 @@ def typical_step(tables: Tables) -> int | None:
 
 def overview(tables: Tables) -> Answer:
     steps = steps_frame(tables)
-    steps = steps[steps.index.isin(working_steps(tables))]
+    steps = steps[steps.index.isin(steady_steps(tables))]
     notes = notes_frame(tables.notes)
     on_device = bool(tables.is_work.any())
     return {
