@@ -98,6 +98,8 @@ def add_results(records: Records, results: Any) -> None:
 def _add_activities(records: Records, activities: list[Any], events: list[Any]) -> None:
     """Activities hold what an export would; events add the threads, which it drops."""
     event_id = _numbers(events, "correlation_id")
+    # Python frames have no id, and are most of the events. Each value read from one is a call into C++.
+    events, event_id = list(compress(events, (event_id > 0).tolist())), event_id[event_id > 0]
     start_ns, start_thread = _numbers(events, "start_ns"), _numbers(events, "start_thread_id")
     end_thread = _numbers(events, "end_thread_id")
     starts, ids = _numbers(activities, "timestamp"), _numbers(activities, "correlation_id")
