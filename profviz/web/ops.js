@@ -4,7 +4,7 @@ import { segmented } from "./ui/controls.js";
 import { el, fill } from "./ui/dom.js";
 import { counted, formatCount, formatNs } from "./ui/format.js";
 import { histogramCard } from "./ui/histogram.js";
-import { Table, tableKeys } from "./ui/table.js";
+import { nameColumn, Table, tableKeys } from "./ui/table.js";
 
 /** @import { Shell } from "./shell.js" */
 /** @import { Column } from "./ui/table.js" */
@@ -110,14 +110,7 @@ export class OpsView {
     });
     /** @type {(Column | false)[]} */
     const wanted = [
-      {
-        title: "Name",
-        keepsEnd: true,
-        leastPx: 130,
-        grows: 4,
-        value: (row) => labels[row],
-        tip: (row) => names[row],
-      },
+      nameColumn(labels, names),
       launchedBy !== null && {
         title: "Launched by",
         keepsEnd: true,

@@ -2,7 +2,7 @@ import { Memo } from "../shell.js";
 import { dropdown, segmented } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { counted, formatCount, formatRatio } from "../ui/format.js";
-import { Table, tableKeys } from "../ui/table.js";
+import { nameColumn, Table, tableKeys } from "../ui/table.js";
 import { DiffState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
@@ -94,14 +94,7 @@ export class ChangesTable {
       format: (value) => diff.amount(value, metric),
     });
     return [
-      {
-        title: "Name",
-        keepsEnd: true,
-        leastPx: 130,
-        grows: 4,
-        value: (row) => labels[row],
-        tip: (row) => names[row],
-      },
+      nameColumn(labels, names),
       cost(0),
       cost(1),
       {

@@ -265,3 +265,20 @@ function withEnd(text) {
   const parts = [letters.slice(0, -TAIL_LENGTH), letters.slice(-TAIL_LENGTH)];
   return el("span", "pv-ends", ...parts.map((part) => el("span", {}, part.join(""))));
 }
+
+/**
+ * A column of short labels, with the full names as tips.
+ * @param {string[]} labels
+ * @param {string[]} names
+ * @returns {Column}
+ */
+export function nameColumn(labels, names) {
+  return {
+    title: "Name",
+    keepsEnd: true,
+    leastPx: 130,
+    grows: 4,
+    value: (row) => labels[row],
+    tip: (row) => names[row],
+  };
+}
