@@ -84,6 +84,7 @@ def _sentences(tables: Tables) -> list[str]:
         return ["The trace has no events."]
     each = " a step" if len(tables.steps) else ""
     faults = describe_faults(tables.notes)
+    devices = devices_frame(tables, per_step=True)
     found = [
         f"The trace has {headline(tables)}.",
         _compiling(tables),
@@ -92,8 +93,8 @@ def _sentences(tables: Tables) -> list[str]:
         _module(tables, each),
         _recomputing(tables, each),
         _device(tables, each),
-        _idle(tables, each),
-        _lag(tables),
+        _idle(tables, devices, each),
+        _lag(tables, devices),
         _fallbacks(tables, each),
         _memory(tables),
         f"It needed repair or has gaps: {faults}. See trace.notes." if faults else "",
@@ -208,8 +209,7 @@ def _memory(tables: Tables) -> str:
     return f"{subject} peaks at {format_bytes(whole)}: {parts}."
 
 
-def _idle(tables: Tables, each: str) -> str:
-    devices = devices_frame(tables, per_step=True)
+def _idle(tables: Tables, devices: pd.DataFrame, each: str) -> str:
     span_ns, busy_ns, idle_ns = (devices[name].sum() for name in ("span_ns", "busy_ns", "idle_ns"))
     if not span_ns:
         return ""
@@ -232,9 +232,9 @@ def _idle(tables: Tables, each: str) -> str:
     )
 
 
-def _lag(tables: Tables) -> str:
+def _lag(tables: Tables, devices: pd.DataFrame) -> str:
     """Without this, a GPU that is busy for longer than a step takes looks like a mistake."""
-    steps, devices = steps_frame(tables), devices_frame(tables, per_step=True)
+    steps = steps_frame(tables)
     step_ns = steps.loc[steps.index.isin(steady_steps(tables)), "dur_ns"].mean()
     if not devices["busy_ns"].max() > _LAGGING * step_ns:
         return ""
