@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: lab test check format examples counts aliases screenshots browser
 .PHONY: bench bench-recording bench-verdicts bench-ranks fuzz binder versions install-check
 
+# Containers run as root, which Jupyter refuses unless it is told. The server stays on loopback, behind its token.
 lab: $(ENV)
-	$(BIN)/jupyter lab notebooks/01-tour.ipynb
+	$(BIN)/jupyter lab --allow-root --ip=127.0.0.1 $(ARGS) notebooks/01-tour.ipynb
 
 test: $(ENV) browser
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
