@@ -2,8 +2,8 @@
 
 import re
 
-from profviz.analysis.backward import WRAPPER_PREFIX
-from profviz.tables.families import family_of
+from profviz.analysis.derive.backward import WRAPPER_PREFIX
+from profviz.tables.vocabulary.families import family_of
 
 _RULES = [
     (re.compile(pattern), replacement)

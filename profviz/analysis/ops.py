@@ -7,10 +7,10 @@ import pandas as pd
 
 from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import categorical, nullable, sum_by, take
-from profviz.tables.families import ATEN, family_of
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
 from profviz.tables.schema import PUBLIC_COLUMNS
+from profviz.tables.vocabulary.families import ATEN, family_of
 
 _SUMS = ["calls", "total_ns", "self_ns", "device_ns", "self_device_ns"]
 

@@ -5,7 +5,7 @@ import pandas as pd
 
 from profviz.tables.arrays import Ints, Mask, categorical, mask_of, nullable, sum_by, take
 from profviz.tables.model import Tables
-from profviz.tables.rpc_names import (
+from profviz.tables.vocabulary.rpc_names import (
     CALLBACK,
     DEFERRED,
     ERROR,

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.allocations import allocating_rows
-from profviz.analysis.backward import WRAPPER_PREFIX
+from profviz.analysis.derive.backward import WRAPPER_PREFIX
 from profviz.analysis.match_names import match_name
 from profviz.analysis.steps import steady_steps, step_index, working_steps
-from profviz.analysis.wall import Charges, wall_charges
+from profviz.analysis.wall.ledger import Charges, wall_charges
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, sum_by, take
 from profviz.tables.forest import nearest, nearest_above
 from profviz.tables.model import Tables

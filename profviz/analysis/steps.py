@@ -11,8 +11,8 @@ from profviz.tables.arrays import Ints, Mask, split_by, sum_by, take
 from profviz.tables.forest import nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
-from profviz.tables.rpc_names import REGISTRATION
 from profviz.tables.schema import PHASES, STEP_COLUMNS, Kind, Phase, empty_frame
+from profviz.tables.vocabulary.rpc_names import REGISTRATION
 
 _STEP_NUMBER = re.compile(r"ProfilerStep#(\d{1,9})$")
 OPTIMIZER_STEP = r"Optimizer\.step#"

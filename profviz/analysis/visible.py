@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from profviz.tables.arrays import Ints, Mask
-from profviz.tables.frames import is_module_frame, is_user_frame
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.frames import is_module_frame, is_user_frame
 
 PythonFrames: TypeAlias = Literal["all", "user", "modules", "none"]
 

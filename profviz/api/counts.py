@@ -24,7 +24,7 @@ from profviz.readers.callgrind_stats import is_callgrind_stats, read_callgrind_s
 from profviz.readers.stream import open_stream
 from profviz.tables.counts import CountTables
 from profviz.tables.errors import TraceError, TraceWarning
-from profviz.views.counts_summary import counts_headline, summarize_counts
+from profviz.views.text.counts_summary import counts_headline, summarize_counts
 from profviz.writers.atomic import PathLike, write_text
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from profviz.api.counts import Counts
 from profviz.api.opening import open_any
 from profviz.api.trace import Trace
 from profviz.tables.errors import TraceWarning
-from profviz.views.diff_summary import diff_sentences
-from profviz.views.summary import as_summary
+from profviz.views.text.diff_summary import diff_sentences
+from profviz.views.text.summary import as_summary
 from profviz.writers.atomic import PathLike, write_text
 
 if TYPE_CHECKING:

@@ -20,8 +20,8 @@ from profviz.readers.rank_files import RankSource, rank_files
 from profviz.tables.combine import join, rename_worker
 from profviz.tables.errors import TraceError, TraceWarning
 from profviz.tables.model import Tables
-from profviz.views.job_summary import job_faults, job_headline, job_sentences
-from profviz.views.summary import as_summary
+from profviz.views.text.job_summary import job_faults, job_headline, job_sentences
+from profviz.views.text.summary import as_summary
 from profviz.writers.atomic import PathLike, write_text
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import os
 import traceback
 from typing import IO, Any, NamedTuple
 
-from profviz.analysis.derive import derive
+from profviz.analysis.derive.pipeline import derive
 from profviz.readers.callgrind import is_callgrind
 from profviz.readers.chrome import read_chrome
 from profviz.readers.folder import trace_files

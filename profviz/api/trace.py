@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.bandwidth import bandwidth_frame
 from profviz.analysis.compilations import compilations_frame
-from profviz.analysis.devices import devices_frame
-from profviz.analysis.efficiency import efficiency_frame
 from profviz.analysis.fallbacks import fallbacks_frame
-from profviz.analysis.idle import idle_frame
+from profviz.analysis.gpu.bandwidth import bandwidth_frame
+from profviz.analysis.gpu.devices import devices_frame
+from profviz.analysis.gpu.efficiency import efficiency_frame
+from profviz.analysis.gpu.idle import idle_frame
 from profviz.analysis.memory import memory_frame, memory_peak_frame
 from profviz.analysis.modules import modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
@@ -25,8 +25,8 @@ from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
 from profviz.tables.schema import PUBLIC_COLUMNS
-from profviz.views.findings import findings_frame
-from profviz.views.summary import headline, summarize
+from profviz.views.text.findings import findings_frame
+from profviz.views.text.summary import headline, summarize
 from profviz.writers.atomic import PathLike, write_text
 from profviz.writers.chrome import write_chrome
 

@@ -11,7 +11,7 @@ import torch
 from profviz.capture import private, rpc_private
 from profviz.capture.ledger import Ledger, Patches, name_of, never_compiled
 from profviz.tables.notes import Notes
-from profviz.tables.rpc_names import CALLBACK, ERROR, REGISTRATION
+from profviz.tables.vocabulary.rpc_names import CALLBACK, ERROR, REGISTRATION
 
 _PLUMBING = ("torch.distributed.rpc.", "profviz.capture.")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from profviz.analysis.derive import derive
+from profviz.analysis.derive.pipeline import derive
 from profviz.analysis.rpc import with_rpc_notes
 from profviz.capture.profiler import refuse_if_profiling
 from profviz.capture.rpc_fleet import Fleet

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from profviz.capture import private
 from profviz.capture.spans import Span
 from profviz.readers.marks import MARK, Entry
-from profviz.tables.rpc_names import ERROR
+from profviz.tables.vocabulary.rpc_names import ERROR
 
 _Class = TypeVar("_Class", bound=type)
 _TAGS_PER_PROCESS = 2**40

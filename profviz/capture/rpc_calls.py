@@ -11,7 +11,7 @@ from profviz.capture import private, rpc_private
 from profviz.capture.callbacks import Callbacks, is_plumbing
 from profviz.capture.ledger import Ledger, Patches, drop_own_frame, name_of, never_compiled
 from profviz.tables.notes import Notes
-from profviz.tables.rpc_names import DEFERRED, ERROR, SERVE, Call
+from profviz.tables.vocabulary.rpc_names import DEFERRED, ERROR, SERVE, Call
 
 _MODES = {"rpc_sync": "sync", "rpc_async": "async", "remote": "remote"}
 _ledgers: dict[str, Ledger] = {}

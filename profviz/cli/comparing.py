@@ -9,7 +9,7 @@ import pandas as pd
 from profviz.api.diff import diff as compare
 from profviz.cli.files import check_output, given, kind_of, open_input, records, wrote
 from profviz.cli.terminal import GATE_FAILED, BadInput, Outcome
-from profviz.views.amounts import TIME_METRICS, format_amount, row_texts
+from profviz.views.text.amounts import TIME_METRICS, format_amount, row_texts
 
 _ENOUGH_RUNS = 3
 

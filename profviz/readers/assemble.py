@@ -18,11 +18,11 @@ from profviz.readers.remote_ops import link_legacy_rpc
 from profviz.tables.args import ArgsStore, parse_json
 from profviz.tables.arrays import Array, Ints, Mask, categorical, mask_of
 from profviz.tables.errors import TraceError
-from profviz.tables.keys import key_of
 from profviz.tables.model import Tables
 from profviz.tables.nesting import nest
 from profviz.tables.notes import Notes, describe_faults
 from profviz.tables.schema import KIND_DTYPE, Kind
+from profviz.tables.vocabulary.keys import key_of
 
 # Of spans with one interval, these are outermost first: a frame calls an op, which calls the runtime.
 _OUTER_FIRST = (Kind.PYTHON, Kind.ANNOTATION, Kind.OTHER, Kind.DEVICE_ANNOTATION, Kind.OP)

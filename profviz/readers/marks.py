@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from profviz.tables.arrays import Mask, categorical, take
-from profviz.tables.keys import key_of
 from profviz.tables.model import Tables
-from profviz.tables.rpc_names import UNFINISHED, with_outcome
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.keys import key_of
+from profviz.tables.vocabulary.rpc_names import UNFINISHED, with_outcome
 
 MARK = "mark "
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from profviz.tables.arrays import Ints, categorical, split_by, take
 from profviz.tables.model import Tables
-from profviz.tables.rpc_names import REMOTE_OP, parse_call
+from profviz.tables.vocabulary.rpc_names import REMOTE_OP, parse_call
 
 
 def share_out(

@@ -14,8 +14,8 @@ from profviz.tables.arrays import Ints, categorical, take
 from profviz.tables.combine import join
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
-from profviz.tables.rpc_names import outcome_of
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.rpc_names import outcome_of
 
 
 @dataclass(frozen=True)

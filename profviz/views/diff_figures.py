@@ -5,9 +5,9 @@ import plotly.graph_objects as go
 
 from profviz.analysis.diff.comparison import Comparison
 from profviz.tables.units import counted
-from profviz.views.amounts import TIME_METRICS, format_amount, row_texts
 from profviz.views.figures import new_figure, plain, time_unit
 from profviz.views.palette import FASTER_COLOUR, PHASE_COLOURS, SLOWER_COLOUR
+from profviz.views.text.amounts import TIME_METRICS, format_amount, row_texts
 
 _UNDECIDED_OPACITY = 0.35
 

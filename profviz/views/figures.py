@@ -10,17 +10,17 @@ import pandas as pd
 import plotly.graph_objects as go
 import plotly.io as pio
 
-from profviz.analysis.findings import COSTLY_RATIO
+from profviz.analysis.findings.inspection import COSTLY_RATIO
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.ops import ops_frame
 from profviz.analysis.steps import mean_step, steps_frame
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
-from profviz.views.labels import distinct_module_labels, short_label
 from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS
 from profviz.views.queries.links import real_links
-from profviz.views.summary import NEEDS_STACKS
+from profviz.views.text.labels import distinct_module_labels, short_label
+from profviz.views.text.summary import NEEDS_STACKS
 from profviz.views.wire import floats
 
 _UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))

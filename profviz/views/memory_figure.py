@@ -8,8 +8,8 @@ from profviz.analysis.modules import NO_MODULE
 from profviz.tables.model import Tables
 from profviz.tables.units import format_bytes
 from profviz.views.figures import new_figure, plain, sentence_figure, time_unit
-from profviz.views.labels import distinct_module_labels
 from profviz.views.palette import PHASE_COLOURS
+from profviz.views.text.labels import distinct_module_labels
 
 NEEDS_MEMORY = "To see memory, record with memory=True, or torch's profile_memory=True."
 _POINTS = 600

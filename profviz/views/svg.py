@@ -7,8 +7,8 @@ import numpy as np
 
 from profviz.tables.forest import depths, subtree_sums
 from profviz.tables.schema import PHASES
-from profviz.views.amounts import format_amount
 from profviz.views.palette import FASTER_COLOUR, PHASE_COLOURS, SLOWER_COLOUR
+from profviz.views.text.amounts import format_amount
 from profviz.views.wire import Answer
 
 _WIDTH_PX, _ROW_PX, _LINE_PX, _CHARACTER_PX = 860, 18, 17, 6.4

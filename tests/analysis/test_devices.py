@@ -6,7 +6,7 @@ import random
 import pytest
 
 import profviz as pv
-from profviz.analysis.idle import idle_pieces
+from profviz.analysis.gpu.idle import idle_pieces
 from tests.builders import build, kernel, launch, launched, span, spans
 
 NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"

@@ -5,7 +5,7 @@ import pytest
 from profviz.analysis.diff.comparison import VERDICTS
 from profviz.analysis.diff.counts import CountsComparison
 from profviz.api.counts import load_callgrind
-from profviz.views.counts_summary import counts_sentences
+from profviz.views.text.counts_summary import counts_sentences
 from tests.callgrind_samples import SAMPLE, counts_of, sample_counts, stats_of
 
 IR = "instructions"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import profviz as pv
-from profviz.analysis.derive import derive
+from profviz.analysis.derive.pipeline import derive
 from profviz.readers.chrome import read_chrome
 from profviz.readers.json_events import Chunking
 from profviz.readers.stream import open_stream

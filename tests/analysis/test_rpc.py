@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from profviz.analysis.derive import derive
+from profviz.analysis.derive.pipeline import derive
 from profviz.readers.chrome import read_chrome
 from profviz.readers.stream import open_stream
 from profviz.readers.workers import Lead, Part, join_workers

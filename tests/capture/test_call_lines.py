@@ -9,8 +9,8 @@ from torch.utils.checkpoint import checkpoint
 
 import profviz as pv
 from profviz.analysis.relations import Relations
-from profviz.views.findings import _place
 from profviz.views.queries.details import describe
+from profviz.views.text.findings import _place
 
 TEXT = Path(__file__).read_text().splitlines()
 

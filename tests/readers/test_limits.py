@@ -20,9 +20,9 @@ from profviz.analysis.flames import build_flame
 from profviz.readers import json_events, limits, repair, stream
 from profviz.readers.records import Records
 from profviz.tables.forest import depths
-from profviz.tables.keys import key_of
 from profviz.tables.schema import Kind
-from profviz.views.labels import short_label
+from profviz.tables.vocabulary.keys import key_of
+from profviz.views.text.labels import short_label
 from profviz.writers.stored import write_stored
 from tests.builders import build, chrome, kernel, load_bytes, notes, span
 from tests.readers.damage import document, load_quietly, read, written

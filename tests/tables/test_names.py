@@ -2,9 +2,9 @@
 
 import pytest
 
-from profviz.tables.frames import Frame, is_user_frame, parse_frame
-from profviz.tables.keys import key_of
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
+from profviz.tables.vocabulary.frames import Frame, is_user_frame, parse_frame
+from profviz.tables.vocabulary.keys import key_of
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from profviz.analysis.diff.groupings import Grouping
 from profviz.analysis.run import Run
-from profviz.analysis.wall import Charges
+from profviz.analysis.wall.ledger import Charges
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, sum_by, take
 from profviz.tables.forest import levels
 from profviz.tables.schema import Kind

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.collectives import POINT_TO_POINT, bytes_of, count_of, input_bytes, known_name
-from profviz.analysis.wall import is_collective
+from profviz.analysis.wall.ledger import is_collective
 from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask, take
 from profviz.tables.forest import nearest

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.devices import TIMES, devices_frame
+from profviz.analysis.gpu.devices import TIMES, devices_frame
 from profviz.analysis.ranks.calls import collective_calls, is_communication
 from profviz.analysis.steps import steps_frame, working_steps
-from profviz.analysis.wall import host_layers, on_one_lane, overlay
+from profviz.analysis.wall.ledger import host_layers, on_one_lane, overlay
 from profviz.tables.arrays import Ints, group_numbers, sum_by, take
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.collectives import ROOTED
-from profviz.analysis.devices import TIMES
+from profviz.analysis.gpu.devices import TIMES
 from profviz.analysis.ranks.digest import Digest
 from profviz.analysis.ranks.matching import match_calls
 from profviz.analysis.ranks.roster import name_ranks, note, roster

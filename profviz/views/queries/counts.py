@@ -10,8 +10,8 @@ from profviz.analysis.count_graph import join_runs, unfold
 from profviz.analysis.counts import functions_frame, knows_iterations, mean_weights, shared_metrics
 from profviz.tables.arrays import take
 from profviz.tables.counts import CountTables, Function, function_label
-from profviz.views.counts_summary import counts_headline, format_count, summarize_counts
 from profviz.views.palette import PHASE_COLOURS
+from profviz.views.text.counts_summary import counts_headline, format_count, summarize_counts
 from profviz.views.wire import Answer, floats
 
 # The costliest libraries get a hue each, and the last colour, which is grey, is for all others.

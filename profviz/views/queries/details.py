@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from profviz.analysis.attribution import sources_with_lines
+from profviz.analysis.derive.attribution import sources_with_lines
 from profviz.analysis.relations import Relations
 from profviz.analysis.visible import visible_rows
 from profviz.tables.arrays import Ints
@@ -12,7 +12,7 @@ from profviz.tables.forest import ancestors
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase
 from profviz.tables.units import counted, format_ns
-from profviz.views.labels import distinct_module_labels, short_label
+from profviz.views.text.labels import distinct_module_labels, short_label
 from profviz.views.wire import Answer
 
 _MAX_STACK = 40

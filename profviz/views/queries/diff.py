@@ -10,13 +10,13 @@ from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.relations import Relations
 from profviz.tables.calltree import GROUP, MODULE
 from profviz.tables.combine import narrow
-from profviz.views.amounts import TIME_METRICS, format_amount, row_texts
-from profviz.views.diff_summary import diff_sentences
-from profviz.views.labels import short_label
 from profviz.views.palette import FASTER_COLOUR, SLOWER_COLOUR, swatches
 from profviz.views.queries.timeline import TimelineQueries
-from profviz.views.summary import as_summary
 from profviz.views.svg import changes_svg
+from profviz.views.text.amounts import TIME_METRICS, format_amount, row_texts
+from profviz.views.text.diff_summary import diff_sentences
+from profviz.views.text.labels import short_label
+from profviz.views.text.summary import as_summary
 from profviz.views.wire import Answer, floats
 
 _MAX_ROWS = 400

@@ -14,7 +14,7 @@ from profviz.tables.calltree import GROUP, MODULE, CallTree
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase
-from profviz.views.labels import short_label
+from profviz.views.text.labels import short_label
 from profviz.views.wire import Answer
 
 # A frame takes a phase's colour when this much of it is in that phase.

@@ -12,11 +12,11 @@ from profviz.analysis.relations import Relations
 from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
 from profviz.tables.units import format_ns
-from profviz.views.job_summary import activity_label, job_sentences
 from profviz.views.palette import SLOWER_COLOUR, swatches
 from profviz.views.queries.timeline import TimelineQueries
-from profviz.views.summary import as_summary
 from profviz.views.svg import changes_svg
+from profviz.views.text.job_summary import activity_label, job_sentences
+from profviz.views.text.summary import as_summary
 from profviz.views.wire import Answer, floats
 
 TABS = ["steps", "timeline", "collectives"]

@@ -8,7 +8,7 @@ from profviz.analysis.relations import Relations
 from profviz.tables.arrays import Array, Ints, sum_by, take
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
-from profviz.views.labels import distinct_module_labels, module_label, short_label
+from profviz.views.text.labels import distinct_module_labels, module_label, short_label
 from profviz.views.wire import Answer, floats
 
 

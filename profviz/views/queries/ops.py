@@ -9,7 +9,7 @@ from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import Ints, split_by, sum_by
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
-from profviz.views.labels import short_label
+from profviz.views.text.labels import short_label
 from profviz.views.wire import Answer, floats
 
 _BINS = 48

@@ -12,11 +12,11 @@ from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
 from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import PHASES, Kind, Phase
-from profviz.views import summary
-from profviz.views.findings import findings_frame
-from profviz.views.labels import distinct_module_labels
 from profviz.views.palette import swatches
 from profviz.views.queries import ops
+from profviz.views.text import summary
+from profviz.views.text.findings import findings_frame
+from profviz.views.text.labels import distinct_module_labels
 from profviz.views.wire import Answer, floats
 
 _TOP = 8

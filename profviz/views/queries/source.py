@@ -12,8 +12,8 @@ from profviz.tables.model import Tables
 from profviz.views.queries import details, links, ops, overview
 from profviz.views.queries.flame import FlameQueries
 from profviz.views.queries.timeline import TimelineQueries, timeline_memory
-from profviz.views.summary import as_summary, summarize
 from profviz.views.svg import flame_svg
+from profviz.views.text.summary import as_summary, summarize
 from profviz.views.wire import Answer
 
 DEFAULT_FLAME = {"layout": "top-down", "python": "user", "metric": "host", "step": None, "lane": None}

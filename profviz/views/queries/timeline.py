@@ -10,7 +10,7 @@ from profviz.analysis.rows import Timeline, lay_out, slices
 from profviz.analysis.visible import PythonFrames
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, sum_by
 from profviz.tables.model import Tables
-from profviz.views.labels import short_label
+from profviz.views.text.labels import short_label
 from profviz.views.wire import Answer
 
 # Up to this many bars are sent one by one, so that zooming needs no further request.

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 
 from profviz.analysis.ranks.stragglers import stragglers_frame
-from profviz.views.job_summary import job_headline
 from profviz.views.queries.job import TABS, JobSource
 from profviz.views.report.embedding import view_html
 from profviz.views.report.pages import page
 from profviz.views.report.redaction import redactor
+from profviz.views.text.job_summary import job_headline
 
 # `tensorboard_trace_handler` names a file by its host and process.
 _HOST_IN_NAME = re.compile(r"([\w.-]+)_\d+\.\d+\.pt\.trace\.")

@@ -17,9 +17,7 @@ from profviz.analysis.steps import steps_frame
 from profviz.tables.counts import CountTables
 from profviz.tables.model import Tables
 from profviz.views import figures
-from profviz.views.counts_summary import counts_headline
 from profviz.views.diff_figures import waterfall_figure
-from profviz.views.findings import findings_frame
 from profviz.views.memory_figure import memory_figure
 from profviz.views.queries import TABS
 from profviz.views.queries.counts import CountsSource
@@ -29,7 +27,9 @@ from profviz.views.report.embedding import view_html
 from profviz.views.report.fragments import CONTENT_POLICY, data_html, figure_html, page_scripts
 from profviz.views.report.packing import map_texts, pack
 from profviz.views.report.redaction import redactor
-from profviz.views.summary import headline, summarize
+from profviz.views.text.counts_summary import counts_headline
+from profviz.views.text.findings import findings_frame
+from profviz.views.text.summary import headline, summarize
 
 Clean = Callable[[str], str] | None
 

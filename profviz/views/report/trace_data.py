@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.attribution import sources_with_lines
+from profviz.analysis.derive.attribution import sources_with_lines
 from profviz.analysis.fallbacks import fallback_rows
 from profviz.analysis.flames import MAX_NODES, Layout, build_flame, flame_costs
 from profviz.analysis.rows import lay_out
@@ -20,11 +20,11 @@ from profviz.tables.forest import subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
 from profviz.tables.units import counted
-from profviz.views.labels import distinct_module_labels, short_label
 from profviz.views.queries import details, links, ops, overview
 from profviz.views.queries.flame import label_columns
 from profviz.views.queries.source import TraceSource
 from profviz.views.queries.timeline import lane_list
+from profviz.views.text.labels import distinct_module_labels, short_label
 from profviz.views.wire import Answer
 
 MAX_EVENTS = 300_000

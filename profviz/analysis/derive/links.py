@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.backward import WRAPPER_PREFIX, Backward, names_agree
+from profviz.analysis.derive.backward import WRAPPER_PREFIX, Backward, names_agree
 from profviz.tables.arrays import (
     Ints,
     Mask,

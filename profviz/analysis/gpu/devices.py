@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.steps import mean_step
-from profviz.analysis.wall import is_collective
+from profviz.analysis.wall.ledger import is_collective
 from profviz.tables.arrays import Ints, Mask, split_by, sum_by
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, empty_frame

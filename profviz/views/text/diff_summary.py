@@ -13,8 +13,8 @@ from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.diff.verdict import ALPHA, run_interval
 from profviz.analysis.modules import NO_MODULE
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
-from profviz.views.counts_summary import counts_sentences
-from profviz.views.labels import module_among, short_label
+from profviz.views.text.counts_summary import counts_sentences
+from profviz.views.text.labels import module_among, short_label
 
 _CAUSES = 3
 _LEAST_CAUSE = 0.1

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from profviz.analysis.attribution import with_attribution
-from profviz.analysis.backward import find_backward
-from profviz.analysis.calls import with_calls
-from profviz.analysis.links import find_links, links_frame
-from profviz.analysis.phases import with_phases
+from profviz.analysis.derive.attribution import with_attribution
+from profviz.analysis.derive.backward import find_backward
+from profviz.analysis.derive.calls import with_calls
+from profviz.analysis.derive.links import find_links, links_frame
+from profviz.analysis.derive.phases import with_phases
 from profviz.analysis.steps import with_steps
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, narrowed, sum_by
 from profviz.tables.forest import depths

@@ -2,7 +2,7 @@
 
 import re
 
-from profviz.tables.rpc_names import OUTCOME
+from profviz.tables.vocabulary.rpc_names import OUTCOME
 
 _RULES = [
     (re.compile(pattern), replacement)

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
-from profviz.analysis.backward import WRAPPER_PREFIX
+from profviz.analysis.derive.backward import WRAPPER_PREFIX
 from profviz.tables.calltree import MODULE
-from profviz.tables.frames import MODULE_PREFIX, parse_frame
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.frames import MODULE_PREFIX, parse_frame
 
 _MAX_LENGTH = 80
 _MAX_PARTS = 12

@@ -10,7 +10,7 @@ import pandas as pd
 from profviz.analysis.compilations import compilations_frame
 from profviz.analysis.fallbacks import fallback_rows
 from profviz.analysis.run import Run
-from profviz.analysis.wall import is_collective
+from profviz.analysis.wall.ledger import is_collective
 from profviz.tables.arrays import Ints, Mask, mask_of, split_by, take
 from profviz.tables.forest import nearest, nearest_above, subtree_sums
 from profviz.tables.model import Tables

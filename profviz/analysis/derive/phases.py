@@ -7,8 +7,8 @@ module calls, the ops that backward nodes link to, and the ops that lead up to t
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.backward import Backward
-from profviz.analysis.links import Links
+from profviz.analysis.derive.backward import Backward
+from profviz.analysis.derive.links import Links
 from profviz.analysis.steps import OPTIMIZER_STEP
 from profviz.tables.arrays import Ints, Mask, mask_of, split_by, take
 from profviz.tables.forest import nearest, nearest_above, subtree_sums

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from profviz.analysis.findings import Finding, Inspector
-from profviz.tables.frames import at_line
+from profviz.analysis.findings.inspection import Finding, Inspector
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 from profviz.tables.units import counted, format_ns, format_share
-from profviz.views.labels import module_among, short_label
+from profviz.tables.vocabulary.frames import at_line
+from profviz.views.text.labels import module_among, short_label
 
 MAX_EVIDENCE = 1000
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.devices import Gpu, check_grouping, gpus
+from profviz.analysis.gpu.devices import Gpu, check_grouping, gpus
 from profviz.analysis.steps import mean_step
-from profviz.analysis.wall import host_layers
+from profviz.analysis.wall.ledger import host_layers
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, sum_by, take
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.collectives import bytes_of, count_of, input_bytes, known_name
-from profviz.analysis.efficiency import rate
+from profviz.analysis.gpu.efficiency import rate
 from profviz.analysis.steps import mean_step
-from profviz.analysis.wall import is_collective
+from profviz.analysis.wall.ledger import is_collective
 from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask, group_numbers, nullable, sum_by, take
 from profviz.tables.forest import closest

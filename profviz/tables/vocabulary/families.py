@@ -2,7 +2,7 @@
 
 import re
 
-from profviz.tables.aliases import ALIASES
+from profviz.tables.vocabulary.aliases import ALIASES
 
 ATEN = "aten::"
 

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.flops import FORMULAS, WITH_VALUES, WRAPPERS, Call, count_flops
+from profviz.analysis.gpu.flops import FORMULAS, WITH_VALUES, WRAPPERS, Call, count_flops
 from profviz.analysis.modules import NO_MODULE, module_parents
 from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, mask_of, nullable, sum_by, take

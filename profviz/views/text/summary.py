@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.checkpoints import recomputed_ns
-from profviz.analysis.devices import devices_frame
 from profviz.analysis.fallbacks import fallbacks_frame
-from profviz.analysis.idle import BETWEEN_OPS, idle_frame
+from profviz.analysis.gpu.devices import devices_frame
+from profviz.analysis.gpu.idle import BETWEEN_OPS, idle_frame
 from profviz.analysis.memory import EARLIER, highest_peak
 from profviz.analysis.modules import NO_MODULE, compiled_modules, modules_frame
 from profviz.analysis.ops import kernels_frame, ops_frame
@@ -19,7 +19,7 @@ from profviz.tables.model import Tables
 from profviz.tables.notes import MESSAGES, describe_faults
 from profviz.tables.schema import PHASES, Kind
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
-from profviz.views.labels import module_among, short_label
+from profviz.views.text.labels import module_among, short_label
 
 NEEDS_STACKS = "To see modules and source lines, use pv.record, or record with with_stack=True."
 # The notes that `caveat` words more exactly.

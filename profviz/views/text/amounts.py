@@ -8,7 +8,7 @@ from profviz.analysis.modules import NO_MODULE
 from profviz.tables.counts import function_label
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns
-from profviz.views.labels import distinct_module_labels, short_label
+from profviz.views.text.labels import distinct_module_labels, short_label
 
 TIME_METRICS = ("wall", "host", "device", "compile")
 

@@ -6,7 +6,7 @@ from profviz.analysis.counts import functions_frame, knows_iterations, shared_me
 from profviz.analysis.diff.counts import CountsComparison
 from profviz.tables.counts import INSTRUCTIONS, CountTables, function_label
 from profviz.tables.units import counted, format_share
-from profviz.views.summary import Summary
+from profviz.views.text.summary import Summary
 
 _NAMED = 3
 

@@ -1,0 +1,1 @@
+"""What every trace gets when it is loaded. `pipeline` runs the parts in order."""

@@ -1,0 +1,1 @@
+"""How the GPUs spent their time, and why they were idle."""

@@ -1,0 +1,1 @@
+"""What torch, the vendors and their libraries call things."""
