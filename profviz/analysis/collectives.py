@@ -1,15 +1,26 @@
-"""The many ways in which torch, NCCL and gloo write a collective's name and size."""
+"""Which events are collectives, and the many ways in which their names and sizes are written."""
 
 import re
 from math import prod
 from typing import Any
+
+from profviz.tables.arrays import Mask
+from profviz.tables.model import Tables
+from profviz.tables.schema import Category
+from profviz.tables.vocabulary.runtime import HOST_COLLECTIVE
 
 POINT_TO_POINT = ("send", "recv")
 # Some ranks leave these before others have come. Nobody can leave any other collective that early.
 ROOTED = ("broadcast", "reduce", "gather", "scatter")
 # A name that holds another comes before it.
 _NAMES = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "send_recv", "barrier")
-_NAMES_BY_LETTERS = {name.replace("_", ""): name for name in (*_NAMES, *ROOTED, *POINT_TO_POINT)}
+# The serving engines' own kernels for an all-reduce, and the two exchanges of an expert layer.
+_OTHER_SPELLINGS = dict.fromkeys(("crossdevicereduce", "quickreduce"), "all_reduce") | {
+    "dispatch": "all_to_all",
+    "combine": "all_to_all",
+}
+_NAMES_BY_LETTERS = {name.replace("_", ""): name for name in _NAMES} | _OTHER_SPELLINGS
+_NAMES_BY_LETTERS |= {name: name for name in (*ROOTED, *POINT_TO_POINT)}
 # torch writes a dtype as its ScalarType in a collective's metadata, and as its C++ type among the inputs.
 _ITEM_BYTES = {
     1: r"byte|char|bool|(?:un)?signed char|q?u?int8|float8_\w+",
@@ -18,6 +29,12 @@ _ITEM_BYTES = {
     8: r"double|long(?: long)?(?: int)?|uint64|complexfloat|complex<float>",
     16: r"complexdouble|complex<double>",
 }
+
+
+def is_collective(tables: Tables) -> Mask:
+    """The events that last as long as a collective does: its kernels, or gloo's span on the host."""
+    runs_one = tables.is_work | (tables.is_host & tables.named(HOST_COLLECTIVE))
+    return tables.of_category(Category.COMMUNICATION) & runs_one
 
 
 def known_name(text: str) -> str | None:

@@ -57,7 +57,7 @@ class WeighedTree(NamedTuple):
 def build_flame(tables: Tables, layout: Layout, python: PythonFrames) -> Flame:
     visible = visible_rows(tables, "modules" if layout == "modules" else python)
     host = visible & tables.is_nested
-    parent = tables.parent.copy() if visible.all() else tables.nest(host)
+    parent = (tables.caller if visible.all() else tables.with_adoptions(tables.nest(host), host)).copy()
     launch = np.where(tables.is_work, tables.cause, -1)
     launcher = nearest(parent, host & ~tables.of_kind(Kind.RUNTIME))
     under = np.where(

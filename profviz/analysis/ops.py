@@ -1,4 +1,4 @@
-"""The op and kernel tables."""
+"""The op table."""
 
 from collections.abc import Sequence
 
@@ -18,8 +18,7 @@ _SUMS = ["calls", "total_ns", "self_ns", "device_ns", "self_device_ns"]
 def ops_frame(
     tables: Tables, by: Sequence[str] = (), per_step: bool = False, families: bool = False
 ) -> pd.DataFrame:
-    if unknown := [name for name in by if name not in PUBLIC_COLUMNS]:
-        raise ValueError(f"by={unknown[0]!r} is not a column of trace.events: {', '.join(PUBLIC_COLUMNS)}.")
+    check_columns(by)
     if families:
         tables = _by_family(tables)
     rows, steps = mean_step(tables, tables.column("is_call"), per_step)
@@ -36,7 +35,7 @@ def ops_frame(
         index=events.index,
         copy=False,
     )[rows]
-    frame = _aggregate(calls, [events[name][rows] for name in dict.fromkeys(["key", *by])], steps)
+    frame = aggregate(calls, [events[name][rows] for name in dict.fromkeys(["key", *by])], steps)
     # By position, since `by` may have put a level of the same name in the index.
     return frame.iloc[np.argsort(-frame["self_ns"].to_numpy(), kind="stable")]
 
@@ -52,20 +51,12 @@ def _by_family(tables: Tables) -> Tables:
     return tables.with_columns(key=key, is_call=is_call & ~wrapped, **sums)
 
 
-def kernels_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
-    rows, steps = mean_step(tables, tables.is_work, per_step)
-    work = tables.events.loc[rows, ["name", "kind", "dur_ns"]].rename(columns={"dur_ns": "total_ns"})
-    op_key = take(tables.column("key"), tables.rows_of(tables.column("op_id")[rows]))
-    work = work.assign(calls=1, op=pd.Categorical.from_codes(op_key, tables.events["key"].cat.categories))
-    frame = _aggregate(work[["calls", "total_ns"]], [work["name"]], steps)
-    by_op = work.groupby(["name", "op"], observed=True)["total_ns"].sum().reset_index()
-    main_op = by_op.sort_values("total_ns", kind="stable").drop_duplicates("name", keep="last")
-    frame.insert(2, "op", main_op.astype({"name": "str", "op": "str"}).set_index("name")["op"])
-    frame.insert(3, "kind", work.drop_duplicates("name").astype({"name": "str"}).set_index("name")["kind"])
-    return frame.sort_values("total_ns", ascending=False, kind="stable")
+def check_columns(by: Sequence[str]) -> None:
+    if unknown := [name for name in by if name not in PUBLIC_COLUMNS]:
+        raise ValueError(f"by={unknown[0]!r} is not a column of trace.events: {', '.join(PUBLIC_COLUMNS)}.")
 
 
-def _aggregate(calls: pd.DataFrame, keys: list[pd.Series], steps: int | None) -> pd.DataFrame:
+def aggregate(calls: pd.DataFrame, keys: list[pd.Series], steps: int | None) -> pd.DataFrame:
     groups = calls.groupby(keys, observed=True, dropna=False)
     frame = groups[[name for name in _SUMS if name in calls]].sum(min_count=1)
     if steps is not None:

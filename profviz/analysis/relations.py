@@ -37,6 +37,9 @@ class Relations:
             first = int(rows[0])
             last = int(np.searchsorted(tables.column("start_ns"), tables.end_ns[rows].max(), "right"))
             found[first:last] = nearest((tables.parent[first:last] - first).clip(-1), found[first:last]) >= 0
+            # A call that sticks out of one of the rows, as on ROCm, is held by it too.
+            if tables.caller is not tables.parent:
+                found |= nearest(tables.caller, mask_of(rows, len(tables))) >= 0
         return found
 
     def outermost(self, rows: Ints) -> Ints:

@@ -1,6 +1,7 @@
-"""One trace as diffs and findings see it: its steady steps, and what each event cost in each."""
+"""One trace as a diff sees it: its steady steps, and what each event cost in each."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,30 @@ from profviz.analysis.allocations import allocating_rows
 from profviz.analysis.derive.backward import WRAPPER_PREFIX
 from profviz.analysis.match_names import match_name
 from profviz.analysis.steps import steady_steps, step_index, working_steps
-from profviz.analysis.wall.ledger import Charges, wall_charges
+from profviz.analysis.wall.frames import mean_resources
+from profviz.analysis.wall.ledger import mean_ledger, wall_windows
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, sum_by, take
 from profviz.tables.forest import nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.nesting import cut_segments
-from profviz.tables.schema import Kind, Phase
+from profviz.tables.schema import Kind, Phase, Resource
 
 METRICS = ["wall", "host", "device", "calls", "bytes"]
+
+
+class Charges(NamedTuple):
+    """Amounts, each of one entry (-1 for none) in one window. `Run.entries` says what an entry is."""
+
+    row: Ints
+    window: Ints
+    amount: Ints
+
+
+class _Wall(NamedTuple):
+    charges: Charges
+    rows: Ints
+    phases: Ints
+    """The event and the phase of each entry past the events."""
 
 
 class Run:
@@ -47,7 +64,7 @@ class Run:
 
     @cached_property
     def windows(self) -> pd.DataFrame:
-        """The steady steps of every worker, with their `window` numbers."""
+        """The host's steady steps on every worker, with their `window` numbers."""
         tables = self.tables
         if self.has_steps:
             steps = tables.steps[tables.steps["step"].isin(self.steps)]
@@ -55,6 +72,15 @@ class Run:
         times = tables.events[["worker", "start_ns"]].assign(end_ns=tables.end_ns).astype({"worker": "str"})
         whole = times.groupby("worker", as_index=False).agg({"start_ns": "min", "end_ns": "max"})
         return whole.assign(dur_ns=whole["end_ns"] - whole["start_ns"], mark_id=-1, window=0, step=-1)
+
+    @cached_property
+    def wall_by_step(self) -> pd.Series:
+        windows = wall_windows(self.tables)
+        return windows[windows["counted"]].groupby("step")["dur_ns"].sum()
+
+    @cached_property
+    def resources(self) -> pd.Series:
+        return mean_resources(self.tables)
 
     @cached_property
     def names(self) -> tuple[Ints, list[str]]:
@@ -68,8 +94,8 @@ class Run:
         tables, name = self.tables, self.names[0]
         is_span = tables.column("is_call") | (tables.of_kind(Kind.OTHER) & ~tables.column("is_module"))
         is_span &= tables.is_host & ~tables.named(r"ProfilerStep\*")
-        above = nearest_above(tables.parent, is_span)
-        call = nearest(tables.parent, is_span & (take(name, above) != name))
+        above = nearest_above(tables.caller, is_span)
+        call = nearest(tables.caller, is_span & (take(name, above) != name))
         launcher = take(call, tables.rows_of(tables.column("op_id")))
         return np.where(tables.is_host, call, launcher)
 
@@ -85,11 +111,45 @@ class Run:
             found.setdefault(match_name(keys[code]), set()).add(keys[code].removeprefix(WRAPPER_PREFIX))
         return found
 
+    def entries(self, values: Ints, fill: int = -1) -> Ints:
+        """A column of the events, as one of the entries that costs are charged to.
+
+        The events come first. The ledger puts the time between two ops of one phase in that phase, whatever
+        span is open then, so an entry follows for each such span and phase. The last is for no event.
+        """
+        return np.concatenate([values, take(values, self._wall.rows, fill), [fill]])
+
+    @cached_property
+    def entry_phases(self) -> Ints:
+        return np.concatenate([self.tables.column("phase"), self._wall.phases, [Phase.OTHER]])
+
+    @cached_property
+    def _wall(self) -> _Wall:
+        tables, ledger = self.tables, mean_ledger(self.tables)
+        steps = wall_windows(tables)["step"].to_numpy()
+        window = np.searchsorted(self.steps, steps)[ledger.window]
+        differs = (
+            ledger.phase != take(tables.column("phase"), ledger.row, Phase.OTHER)
+        ) & ~ledger.is_left_out
+        rows, phases = ledger.row[differs], ledger.phase[differs]
+        number, first = group_numbers(rows, phases)
+        entry = ledger.row.copy()
+        entry[differs] = len(tables) + number
+        return _Wall(Charges(entry, window, ledger.dur_ns), rows[first], phases[first])
+
+    @cached_property
+    def device_steps_ns(self) -> Ints:
+        """For each steady step, the wall time in which a GPU computed or copied."""
+        _, window, amount = self._wall.charges
+        return sum_by(
+            window, amount * (mean_ledger(self.tables).resource == Resource.DEVICE), self.step_count
+        )
+
     def charges(self, metric: str) -> Charges:
         """At most one amount for each event and window."""
         if metric not in self._charges:
             row, window, amount = self._raw_charges(metric)
-            kept = (window >= 0) & ~take(self._compiles, row, False)
+            kept = (window >= 0) & (self.entry_phases[row] != Phase.COMPILE)
             row, window, amount = row[kept], window[kept], amount[kept]
             number, first = group_numbers(row, window)
             self._charges[metric] = Charges(row[first], window[first], sum_by(number, amount, len(first)))
@@ -98,14 +158,7 @@ class Run:
     def _raw_charges(self, metric: str) -> Charges:
         tables = self.tables
         if metric == "wall":
-            # Of several workers, the one that took longest stands for the step, as in `steps()`.
-            # RPC workers have copies of the driver's steps, without marks.
-            slowest = self.windows.sort_values(["dur_ns", "mark_id"]).drop_duplicates("window", keep="last")
-            parts = []
-            for worker, windows in slowest.sort_values("start_ns").groupby("worker"):
-                row, index, ns = wall_charges(tables, str(worker), windows)
-                parts.append((row, windows["window"].to_numpy()[index], ns))
-            return Charges(*map(np.concatenate, zip(*parts, strict=True)))
+            return self._wall.charges
         if metric == "host":
             return self._host_charges()
         if metric == "bytes":

@@ -9,7 +9,7 @@ import numpy as np
 from profviz.analysis.relations import Relations
 from profviz.tables.arrays import Mask, take
 from profviz.tables.model import Tables
-from profviz.tables.schema import PHASES
+from profviz.tables.schema import CATEGORIES, PHASES
 
 
 def selected_rows(
@@ -17,6 +17,7 @@ def selected_rows(
     *,
     steps: int | Iterable[int] | None = None,
     phase: str | Iterable[str] | None = None,
+    category: str | Iterable[str] | None = None,
     module: str | Iterable[str] | None = None,
     worker: str | int | Iterable[str | int] | None = None,
     between_ns: tuple[float | None, float | None] | None = None,
@@ -27,6 +28,9 @@ def selected_rows(
         keep &= np.isin(tables.column("step"), _known("step", _listed(steps), [*tables.steps["step"], -1]))
     if phase is not None:
         keep &= tables.where("phase", set(_known("phase", _listed(phase), PHASES)).__contains__)
+    if category is not None:
+        categories = _known("category", _listed(category), CATEGORIES)
+        keep &= tables.where("category", set(categories).__contains__)
     if worker is not None:
         workers = _known("worker", [str(one) for one in _listed(worker)], tables.texts("worker"))
         keep &= tables.where("worker", set(workers).__contains__)
@@ -81,6 +85,10 @@ def _known(what: str, wanted: list[Any], choices: list[Any]) -> list[Any]:
     unknown = [one for one in wanted if one not in choices]
     if unknown and (what != "step" or len(unknown) == len(wanted)):
         listed = [str(choice) for choice in dict.fromkeys(choices) if choice != -1]
-        shown = ", ".join(listed if len(listed) <= 8 else [*listed[:3], "...", listed[-1]]) or "none"
-        raise ValueError(f"The trace has no {what} {unknown[0]!r}. Its {what}s: {shown}.")
+        plural = "categories" if what == "category" else f"{what}s"
+        shown = (
+            ", ".join(listed if len(listed) <= len(CATEGORIES) else [*listed[:3], "...", listed[-1]])
+            or "none"
+        )
+        raise ValueError(f"The trace has no {what} {unknown[0]!r}. Its {plural}: {shown}.")
     return wanted

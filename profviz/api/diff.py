@@ -83,9 +83,9 @@ class Diff:
     def table(self, by: str = "op", metric: str | None = None) -> pd.DataFrame:
         """Self cost on each side with a verdict, largest change first. The deltas sum to the whole change.
 
-        `by` is "op", "module" (with phase), "phase", "kernel", "shapes" or "path"; for counts "op",
-        "library" or "path". `metric` is "wall", "host", "device", "calls" or "bytes"; for counts
-        "instructions".
+        `by` is "op", "module" (with phase), "phase", "category", "kernel", "shapes" or "path"; for
+        counts "op", "library" or "path". `metric` is "wall", "host", "device", "calls" or "bytes"; for
+        counts "instructions".
 
         >>> pv.diff(trace, trace).table("phase")["verdict"].unique().tolist()
         ['same']

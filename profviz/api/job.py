@@ -13,7 +13,7 @@ from profviz.analysis.ranks.job import JobTables
 from profviz.analysis.ranks.roster import name_ranks
 from profviz.analysis.ranks.stragglers import stragglers_frame
 from profviz.api.job_show import JobShow
-from profviz.api.rank_reading import digest_files
+from profviz.api.rank_reading import digest_files, one_worker
 from profviz.api.sources import read_source
 from profviz.api.trace import Trace
 from profviz.readers.rank_files import RankSource, rank_files
@@ -39,6 +39,8 @@ def load_ranks(
 ) -> "Job":
     """Read the traces of a distributed run: a folder, a glob or a list, of paths or fsspec URLs.
 
+    One file may also join several ranks, as the tools of SGLang and TraceLens write them.
+
     Each file is reduced to small tables where it is read: on `executor` if one is given, such as Dask's
     `client.get_executor()`, else in local processes if there is enough to read. A missing or damaged
     rank is listed in `job.notes` and announced by one `TraceWarning`; with `strict` it raises `TraceError`.
@@ -53,7 +55,7 @@ def load_ranks(
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor takes a concurrent.futures.Executor, not {type(executor).__name__}.")
     results = digest_files(rank_files(folder_or_glob), executor, progress)
-    digests = [one for one in results if not isinstance(one, str)]
+    digests = [one for read in results if not isinstance(read, str) for one in read]
     failures = [one for one in results if isinstance(one, str)]
     if not digests:
         raise TraceError(f"No rank could be read. {' '.join(failures[:3])}")
@@ -228,6 +230,7 @@ def _read_rank(job: JobTables, rank: int) -> Tables:
     cycles = []
     for known in job.cycles[rank]:
         tables = read_source(known.path, strict=False, progress=True).tables
+        tables = tables if known.worker is None else one_worker(tables, known.worker)
         if (len(tables), tables.meta["origin_ns"]) != (known.events, known.origin_ns):
             raise TraceError(f"{known.path} has changed since the job was loaded. Call pv.load_ranks again.")
         cycles.append(rename_worker(tables, str(rank)))

@@ -18,14 +18,14 @@ class TracePlot:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
 
-    def steps(self) -> "Figure":
-        """Each step's wall time, stacked by phase.
+    def steps(self, by: Literal["phase", "resource"] = "phase") -> "Figure":
+        """Each step's wall time, stacked by phase or by resource, as in `Trace.wall`.
 
         >>> figure = trace.plot.steps()
         """
         from profviz.views.figures import steps_figure
 
-        return steps_figure(self._tables)
+        return steps_figure(self._tables, one_of("by", by, ["phase", "resource"]))
 
     def ops(self, *, top: int = 15, metric: Literal["host", "device"] | None = None) -> "Figure":
         """The ops with the most time of their own, stacked by phase.

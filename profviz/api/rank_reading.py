@@ -3,16 +3,20 @@
 import multiprocessing
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from dataclasses import replace
 from types import ModuleType
 from typing import TypeVar
 
 from profviz.analysis.ranks.digest import Digest, digest
 from profviz.api.sources import read_source
+from profviz.tables.combine import narrow
 from profviz.tables.errors import TraceError
+from profviz.tables.model import Tables
 
 # An estimate of how much JSON it takes to repay starting processes, each of which imports pandas.
 _WORTH_PROCESSES_BYTES = 150_000_000
@@ -21,10 +25,11 @@ _COMPRESSION = 12
 _MOST_WORKERS = 8
 _PROGRESS_AFTER_S = 1.0
 _Item = TypeVar("_Item")
+_Read = list[Digest] | str
 
 
-def digest_file(path: str) -> Digest | str:
-    """Runs on a worker. Gives the digest, or the reason why there is none."""
+def digest_file(path: str) -> _Read:
+    """Runs on a worker. Gives the digest of each rank in the file, or the reason why there is none."""
     try:
         tables = read_source(path, strict=False, progress=False).tables
     except TraceError as error:
@@ -33,12 +38,27 @@ def digest_file(path: str) -> Digest | str:
         return f"{path}: {error.strerror or error}."
     if len(tables) == 0:
         return f"{path} has no events."
-    if (workers := len(tables.texts("worker"))) > 1:
-        return f"{path} holds {workers} workers, and not one rank. Open it with pv.load."
-    return digest(tables, path)
+    workers = tables.texts("worker")
+    if len(workers) == 1:
+        return [digest(tables, path)]
+    if not all(map(str.isdecimal, workers)):
+        return f"{path} holds {len(workers)} workers, and not one rank. Open it with pv.load."
+    # The file's notes are of all its ranks together, so only the first carries them.
+    return [
+        digest(
+            one_worker(tables if worker == workers[0] else replace(tables, notes=Counter()), worker),
+            path,
+            worker,
+        )
+        for worker in workers
+    ]
 
 
-def digest_files(paths: list[str], executor: Executor | None, progress: bool) -> list[Digest | str]:
+def one_worker(tables: Tables, worker: str) -> Tables:
+    return narrow(tables, tables.where("worker", worker.__eq__))
+
+
+def digest_files(paths: list[str], executor: Executor | None, progress: bool) -> list[_Read]:
     from tqdm.auto import tqdm
 
     def bar(items: Iterable[_Item]) -> Iterable[_Item]:
@@ -46,7 +66,7 @@ def digest_files(paths: list[str], executor: Executor | None, progress: bool) ->
             return items
         return tqdm(items, "ranks", total=len(paths), leave=False, unit="file", delay=_PROGRESS_AFTER_S)
 
-    def gather(futures: list[Future[Digest | str]]) -> list[Digest | str]:
+    def gather(futures: list[Future[_Read]]) -> list[_Read]:
         try:
             for done in bar(as_completed(futures)):
                 done.result()

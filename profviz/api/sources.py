@@ -5,12 +5,15 @@ import traceback
 from typing import IO, Any, NamedTuple
 
 from profviz.analysis.derive.pipeline import derive
+from profviz.analysis.derive.upgrade import attributed_again, has_crossings, with_new_columns
 from profviz.readers.callgrind import is_callgrind
 from profviz.readers.chrome import read_chrome
 from profviz.readers.folder import trace_files
 from profviz.readers.instruments import is_instruments, read_instruments
+from profviz.readers.joined_ranks import split_ranks
 from profviz.readers.limits import MAX_JSON_DEPTH, check_shape
 from profviz.readers.live import is_profiler, read_profiler
+from profviz.readers.scaffold import with_scaffold
 from profviz.readers.stored import read_stored
 from profviz.readers.stream import ByteStream, open_stream
 from profviz.tables.combine import join
@@ -45,7 +48,8 @@ def _read_stream(stream: ByteStream, strict: bool, process: int | str | None) ->
     elif is_callgrind(stream.peek()):
         raise TraceError(f"{stream.name} holds instruction counts. Open it with pv.load_callgrind.")
     elif is_stored(stream.peek()):
-        return Loaded(stream.name, read_stored(stream), is_saved=True)
+        tables, version = read_stored(stream)
+        return Loaded(stream.name, _upgraded(tables) if version == 1 else tables, is_saved=True)
     else:
         try:
             tables = read_chrome(stream, strict=strict)
@@ -56,6 +60,16 @@ def _read_stream(stream: ByteStream, strict: bool, process: int | str | None) ->
                 "so it is damaged or not a trace. Export it again."
             ) from None
     return Loaded(stream.name, derive(check_shape(tables, stream.name)))
+
+
+def _upgraded(tables: Tables) -> Tables:
+    """A trace of format version 1, with all that loading its source would give today."""
+    if tables.is_whole and (ranks := split_ranks(tables)) is not tables:
+        return derive(with_scaffold(ranks, relink=True))
+    # A selection lacks the spans that would say who called whom, so it keeps its attribution.
+    if tables.is_whole and has_crossings(tables):
+        tables = attributed_again(with_scaffold(tables, relink=False))
+    return with_new_columns(tables)
 
 
 def _read_source(source: Any, strict: bool, progress: bool, process: int | str | None) -> Loaded:

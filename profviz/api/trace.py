@@ -13,15 +13,16 @@ from profviz.analysis.gpu.bandwidth import bandwidth_frame
 from profviz.analysis.gpu.devices import devices_frame
 from profviz.analysis.gpu.efficiency import efficiency_frame
 from profviz.analysis.gpu.idle import idle_frame
+from profviz.analysis.gpu.kernels import kernels_with_launches
 from profviz.analysis.memory import memory_frame, memory_peak_frame
 from profviz.analysis.modules import modules_frame
-from profviz.analysis.ops import kernels_frame, ops_frame
+from profviz.analysis.ops import ops_frame
 from profviz.analysis.rpc import rpc_frame
 from profviz.analysis.selecting import selected_rows
-from profviz.analysis.steps import steps_frame
+from profviz.analysis.wall.frames import steps_frame, wall_frame
+from profviz.analysis.wall.ledger import selection
 from profviz.api.plot import TracePlot
 from profviz.api.show import TraceShow
-from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
 from profviz.tables.schema import PUBLIC_COLUMNS
@@ -103,6 +104,7 @@ class Trace:
         *,
         steps: int | Iterable[int] | None = None,
         phase: str | Iterable[str] | None = None,
+        category: str | Iterable[str] | None = None,
         module: str | Iterable[str] | None = None,
         worker: str | int | Iterable[str | int] | None = None,
         between_ns: tuple[float | None, float | None] | None = None,
@@ -112,7 +114,7 @@ class Trace:
 
         `module` includes submodules. `between_ns` keeps each event that overlaps the range, whole.
         `under` takes event ids, and keeps those events, what ran inside them, and the kernels, remote
-        work and callbacks that they led to.
+        work and callbacks that they led to. Steps keep their wall time, and `wall()` names what was left out.
 
         >>> trace.select(phase="backward", module="MLP_1").events["phase"].unique().tolist()
         ['backward']
@@ -121,12 +123,13 @@ class Trace:
             self._tables,
             steps=steps,
             phase=phase,
+            category=category,
             module=module,
             worker=worker,
             between_ns=between_ns,
             under=under,
         )
-        return Trace(narrow(self._tables, rows))
+        return Trace(selection(self._tables, rows))
 
     def ops(
         self, by: str | Sequence[str] | None = None, families: bool = False, *, per_step: bool = False
@@ -139,23 +142,38 @@ class Trace:
         >>> trace.ops(by="shapes").index.names
         FrozenList(['key', 'shapes'])
         """
-        return ops_frame(self._tables, [by] if isinstance(by, str) else list(by or ()), per_step, families)
+        return ops_frame(self._tables, _names(by), per_step, families)
 
-    def kernels(self, *, per_step: bool = False) -> pd.DataFrame:
-        """Kernels, copies and memsets by name, with the `op` that launches most of each.
+    def kernels(self, by: str | Sequence[str] | None = None, *, per_step: bool = False) -> pd.DataFrame:
+        """Kernels, copies and memsets by name, with their `category` and the `op` that launches most of each.
 
-        >>> trace.kernels().empty  # The example ran on a CPU.
+        `by` adds event columns to the index, as in `ops`.
+
+        >>> trace.kernels(by="phase").empty  # The example ran on a CPU.
         True
         """
-        return kernels_frame(self._tables, per_step)
+        return kernels_with_launches(self._tables, _names(by), per_step)
 
     def steps(self) -> pd.DataFrame:
-        """Each step's start and duration, and its wall time by phase, which sums to the duration.
+        """Each step's `wall_ns`, what it is `bound` by, and the host's own time in it by phase.
+
+        On a GPU the host runs ahead, so `wall_ns` is the step's time, and `dur_ns` only the host's mark.
 
         >>> len(trace.steps())
         3
         """
-        return steps_frame(self._tables)
+        return steps_frame(self._tables).copy()
+
+    def wall(self, by: str | Sequence[str] = "resource", per_step: bool = False) -> pd.DataFrame:
+        """Where the steps' wall time goes: `wall_ns` and its `share`, with each instant counted once.
+
+        `by` is `resource` (`device`, `communication`, `data` or `host`), `step`, a text column of the
+        events, or a list of those. It sums to the `wall_ns` of `steps()`; `per_step` gives the mean step.
+
+        >>> int(trace.wall("phase")["wall_ns"].sum()) == int(trace.steps()["wall_ns"].sum())
+        True
+        """
+        return wall_frame(self._tables, _names(by), per_step)
 
     def links(self) -> pd.DataFrame:
         """Each backward node that ran, with the forward op that created it and `how` that is known.
@@ -200,7 +218,8 @@ class Trace:
     def devices(self, by: Literal["step"] | None = None, *, per_step: bool = False) -> pd.DataFrame:
         """Each GPU's busy, idle, compute and communication time, as unions over its streams.
 
-        `by="step"` gives a row for every step, and those sum to the whole. `per_step` gives the mean step.
+        The whole runs from a GPU's first work to its last. `by="step"` gives each step's wall time, with the
+        idle time at its start and end, and `per_step` the mean step.
 
         >>> trace.devices().columns[:5].tolist()  # It has no rows: the example ran on a CPU.
         ['worker', 'device', 'span_ns', 'busy_ns', 'idle_ns']
@@ -210,8 +229,8 @@ class Trace:
     def idle(self, by: Literal["step"] | None = None, *, per_step: bool = False) -> pd.DataFrame:
         """Why the GPUs were idle, and in which op and module. It sums to the `idle_ns` of `devices()`.
 
-        A `reason` is `data_loading`, `host_busy`, `blocking_sync`, `launch_latency`, `stream_wait` or
-        `unknown`. `by` and `per_step` are as in `devices()`.
+        A `reason` is `data_loading`, `host_busy`, `blocking_sync`, `launch_latency`, `stream_wait`,
+        `profiler`, `unrecorded` or `unknown`. `by` and `per_step` are as in `devices()`.
 
         >>> by_reason = trace.idle().groupby("reason")["idle_ns"].sum()
         """
@@ -311,3 +330,7 @@ class Trace:
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.show()._repr_mimebundle_(**options)
+
+
+def _names(by: str | Sequence[str] | None) -> list[str]:
+    return [by] if isinstance(by, str) else list(by or ())

@@ -52,7 +52,7 @@ def _reading(source: str) -> Iterator[None]:
 
 
 def records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    rows = frame.reset_index(drop=frame.index.name is None).astype(object)
+    rows = frame.reset_index(drop=frame.index.names == [None]).astype(object)
     return rows.where(rows.notna(), None).to_dict("records")
 
 
@@ -62,6 +62,7 @@ def _trace_figures(trace: Trace, top: int) -> dict[str, Any]:
     return {
         "events": len(trace.events),
         "steps": records(trace.steps()),
+        "wall": records(trace.wall(["resource", "category"], per_step=True)),
         "ops": records(trace.ops().sort_values("self_ns", ascending=False, kind="stable").head(top)),
         "modules": records(modules.loc[own_ns.sort_values(ascending=False, kind="stable").index[:top]]),
         "kernels": records(trace.kernels().head(top)),

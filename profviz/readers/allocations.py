@@ -21,8 +21,8 @@ def memory_frame(memory: dict[str, Array], lanes: list[Lane], worker: str) -> pd
     frame = pd.DataFrame({name: texts[name] if name in texts else memory[name] for name in MEMORY_COLUMNS})
     frame = frame[frame["start_ns"] != clock.ABSENT].sort_values("start_ns", kind="stable", ignore_index=True)
     on_cpu = (frame["device"] == "cpu") & (frame["allocated_bytes"] >= 0) & (frame["address"] != -1)
-    if on_cpu.any():
-        frame.loc[on_cpu, "allocated_bytes"] -= _carried_over(frame[on_cpu])
+    for _, records in frame[on_cpu].groupby("process", observed=True):
+        frame.loc[records.index, "allocated_bytes"] -= _carried_over(records)
     return frame
 
 

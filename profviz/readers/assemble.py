@@ -12,6 +12,7 @@ from profviz.readers.allocations import memory_frame
 from profviz.readers.call_lines import lines_of
 from profviz.readers.causes import link_causes
 from profviz.readers.dialects import LEGACY_DEVICE, Lane, id_text, lanes_of, refine_kinds
+from profviz.readers.joined_ranks import split_ranks
 from profviz.readers.pairs import join_halves
 from profviz.readers.records import Interner, Records, Track
 from profviz.readers.remote_ops import link_legacy_rpc
@@ -80,7 +81,9 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables
     arrows["place"] = place[arrows["track"]]
     arrows["cat"] = np.array([str(track.cat) for track in tracks], dtype=object)[arrows["track"]]
     arrows["is_tail"] = np.array([track.ph == "s" for track in tracks])[arrows["track"]]
-    return link_legacy_rpc(link_causes(tables, spans["correlation"], place[spans["track"]], arrows))
+    return link_legacy_rpc(
+        link_causes(split_ranks(tables), spans["correlation"], place[spans["track"]], arrows)
+    )
 
 
 def _restore_padding(spans: dict[str, Array], arrows: dict[str, Array], notes: Notes) -> None:

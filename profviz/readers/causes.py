@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from profviz.tables.schema import Kind
 
 _LAUNCH = r"(?:cuda|cu|hip|hipExt)(?:Module|Ext)?Launch(?:Cooperative)?Kernel|(?:cuda|cu|hip)GraphLaunch"
 _DEVICE_ONLY_OP = r"aten::(?:_?cudnn_(?!is_acceptable)|miopen_|_?mps_|\w+_(?:for_)?mps$|_to_cpu$)"
+_NOTES = ("lost_kernel", "unlaunched_work", "overrunning_kernel", "device_unmeasured")
 _NEVER = np.iinfo(np.int64).max
 # Kernels of one stream overlap by microseconds on recent GPUs, but never hold another for this long.
 _OVERRUN_NS = 1_000_000
@@ -19,31 +21,46 @@ _OVERRUN_NS = 1_000_000
 
 def link_causes(tables: Tables, correlation: Ints, place: Ints, arrows: dict[str, Array]) -> Tables:
     """Fill `cause_id`, `arrow_id` and `lost_work`. `place` numbers (pid, tid) as `arrows` does."""
-    start_ns = tables.column("start_ns")
     cause = _by_correlation(tables, correlation)
 
     launching = np.isin(arrows["cat"], LAUNCH_ARROWS)
-    source, target = _arrow_ends(arrows, launching, place, start_ns, tables.is_host, tables.is_work)
+    source, target = _arrow_ends(tables, arrows, launching, place, tables.is_host, tables.is_work)
     cause[target] = np.where(cause[target] < 0, source, cause[target])
 
     # Several spans can start with an arrow in a microsecond trace. The numbers say which is meant.
     numbered = tables.of_kind(Kind.OP) & (tables.column("sequence_nr") >= 0)
     is_node = numbered & (tables.column("forward_thread") > 0)
     forward, backward = _arrow_ends(
-        arrows, np.isin(arrows["cat"], FORWARD_ARROWS), place, start_ns, numbered & ~is_node, is_node
+        tables, arrows, np.isin(arrows["cat"], FORWARD_ARROWS), place, numbered & ~is_node, is_node
     )
     arrow = np.full(len(tables), -1, dtype=np.int32)
     arrow[backward] = forward
 
+    return _with_causes(tables, cause, bool(launching.any())).with_columns(arrow_id=arrow)
+
+
+def relink_launches(tables: Tables, correlation: Ints) -> Tables:
+    """Fill `cause_id` and `lost_work` again, with their notes, after the events were given to workers."""
+    tables = replace(
+        tables, notes=Counter({kind: n for kind, n in tables.notes.items() if kind not in _NOTES})
+    )
+    return _with_causes(tables, _by_correlation(tables, correlation), has_launch_arrows=False)
+
+
+def lost_launches(tables: Tables, cause: Ints) -> Mask:
     lost = tables.of_kind(Kind.RUNTIME) & tables.named(_LAUNCH) & ~mask_of(cause[tables.is_work], len(tables))
-    lost &= ~_is_captured(tables)
+    return lost & ~_is_captured(tables)
+
+
+def _with_causes(tables: Tables, cause: Ints, has_launch_arrows: bool) -> Tables:
+    lost = lost_launches(tables, cause)
     notes = Counter(
         lost_kernel=int(lost.sum()),
         unlaunched_work=int((tables.is_work & (cause < 0)).sum()),
         overrunning_kernel=_count_overruns(tables),
-        device_unmeasured=int(not tables.is_work.any() and _device_ran(tables, lost, launching)),
+        device_unmeasured=int(not tables.is_work.any() and _device_ran(tables, lost, has_launch_arrows)),
     )
-    return tables.noting(**notes).with_columns(cause_id=cause, arrow_id=arrow, lost_work=lost)
+    return tables.noting(**notes).with_columns(cause_id=cause, lost_work=lost)
 
 
 def _by_correlation(tables: Tables, correlation: Ints) -> Ints:
@@ -52,10 +69,16 @@ def _by_correlation(tables: Tables, correlation: Ints) -> Ints:
     calls = np.flatnonzero(tables.of_kind(Kind.RUNTIME) & (correlation >= 0))
     caused = np.flatnonzero((tables.is_work | tables.of_kind(Kind.DEVICE_WAIT)) & (correlation >= 0))
     cause = np.full(len(tables), -1, dtype=np.int64)
-    # Ids repeat in files that join several processes, so the latest call before the work wins.
+    worker = tables.column("worker")
+    # Ids also repeat in files that join processes without saying so. The latest call before the work wins.
     # A drifting device clock can put the work first, so what is left takes any call with its id.
     for until in (start_ns, np.full(len(tables), _NEVER)):
-        found = latest_match([correlation[calls]], start_ns[calls], [correlation[caused]], until[caused])
+        found = latest_match(
+            [worker[calls], correlation[calls]],
+            start_ns[calls],
+            [worker[caused], correlation[caused]],
+            until[caused],
+        )
         cause[caused] = take(calls, found)
         caused = caused[found < 0]
         calls = calls[np.isin(correlation[calls], correlation[caused])]
@@ -63,12 +86,13 @@ def _by_correlation(tables: Tables, correlation: Ints) -> Ints:
 
 
 def _arrow_ends(
-    arrows: dict[str, Array], wanted: Mask, place: Ints, start_ns: Ints, sources: Mask, targets: Mask
+    tables: Tables, arrows: dict[str, Array], wanted: Mask, place: Ints, sources: Mask, targets: Mask
 ) -> tuple[Ints, Ints]:
     """The rows that arrows join. An arrow names no span: each end is at the start of one."""
     tails, heads = np.flatnonzero(wanted & arrows["is_tail"]), np.flatnonzero(wanted & ~arrows["is_tail"])
     if len(heads) == 0:
         return heads, heads
+    start_ns = tables.column("start_ns")
 
     def span_at(ends: Ints, candidates: Mask) -> Ints:
         rows = np.flatnonzero(candidates)
@@ -77,7 +101,12 @@ def _arrow_ends(
         return take(rows, latest_match(keys, start_ns[rows], [arrows["place"][ends], at], at))
 
     pair, time = arrows["pair"], arrows["start_ns"]
-    tail = latest_match([pair[tails]], time[tails], [pair[heads]], np.full(len(heads), _NEVER))
+    # Each rank of a joined file numbers its arrows by itself.
+    worker_at = np.full(max(place.max(), arrows["place"].max()) + 1, -1, dtype=np.int64)
+    worker_at[place] = tables.column("worker")
+    worker = worker_at[arrows["place"]]
+    never = np.full(len(heads), _NEVER)
+    tail = latest_match([worker[tails], pair[tails]], time[tails], [worker[heads], pair[heads]], never)
     source, target = take(span_at(tails, sources), tail), span_at(heads, targets)
     whole = (source >= 0) & (target >= 0)
     return source[whole], target[whole]
@@ -86,8 +115,12 @@ def _arrow_ends(
 def _is_captured(tables: Tables) -> Mask:
     """While a graph is being captured, a launch adds a node to it and runs no kernel."""
     begins = tables.named(r"(?:cuda|cu|hip)StreamBeginCapture")
-    switches = begins | tables.named(r"(?:cuda|cu|hip)StreamEndCapture")
-    return take(begins, np.maximum.accumulate(np.where(switches, np.arange(len(tables)), -1)), False)
+    if not begins.any():
+        return begins
+    switches = np.flatnonzero(begins | tables.named(r"(?:cuda|cu|hip)StreamEndCapture"))
+    worker = tables.column("worker")
+    last = latest_match([worker[switches]], switches, [worker], np.arange(len(tables)))
+    return take(begins[switches], last, False)
 
 
 def _count_overruns(tables: Tables) -> int:
@@ -99,8 +132,6 @@ def _count_overruns(tables: Tables) -> int:
     return overruns
 
 
-def _device_ran(tables: Tables, lost: Mask, launch_arrows: Mask) -> bool:
+def _device_ran(tables: Tables, lost: Mask, has_launch_arrows: bool) -> bool:
     allocated_on_device = (tables.memory["device"] != "cpu").any()
-    return bool(
-        lost.any() or launch_arrows.any() or allocated_on_device or tables.named(_DEVICE_ONLY_OP).any()
-    )
+    return bool(lost.any() or has_launch_arrows or allocated_on_device or tables.named(_DEVICE_ONLY_OP).any())

@@ -19,7 +19,7 @@ RATIO_FREE_BYTES = 64 << 20
 MAX_STACK_DEPTH = 100_000
 # A module's path names all modules above it, so their text grows with the square of the depth.
 MAX_MODULE_DEPTH = 1_000
-# Each GPU costs a pass over the host's events.
+# Each GPU is analysed by itself, which takes a few milliseconds however little it ran.
 MAX_DEVICES = 1_024
 
 

@@ -15,8 +15,20 @@ from profviz.readers import limits
 from profviz.readers.stream import ByteStream
 from profviz.tables.args import ArgsBlock, ArgsStore
 from profviz.tables.errors import TraceError
+from profviz.tables.forest import nearest
 from profviz.tables.model import FRAMES, Tables
-from profviz.tables.schema import KINDS, MEMORY_COLUMNS, PHASES, PUBLIC_COLUMNS, SAMPLE_COLUMNS, STEP_COLUMNS
+from profviz.tables.schema import (
+    CATEGORIES,
+    CHARGE_COLUMNS,
+    CYCLE_COLUMNS,
+    KINDS,
+    MARK_COLUMNS,
+    MEMORY_COLUMNS,
+    PHASES,
+    PUBLIC_COLUMNS,
+    SAMPLE_COLUMNS,
+    STEP_COLUMNS,
+)
 from profviz.tables.stored import ARGS_TABLE, FORMAT_VERSION, MANIFEST
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, pa.ArrowException, EOFError, OSError, RuntimeError)
@@ -24,10 +36,13 @@ _WRONG_CONTENT = (LookupError, ValueError, TypeError, OverflowError, AttributeEr
 # Tables of very regular events shrink far more than text does.
 _FREE_BYTES = 1 << 30
 _TEXT_COLUMNS = {"name", "key", "kind", "worker", "device", "process", "thread", "phase", "module"}
-_TEXT_COLUMNS |= {"module_class", "source", "shapes", "process_name", "thread_name"}
+_TEXT_COLUMNS |= {"module_class", "source", "shapes", "process_name", "thread_name", "category"}
+_EVENT_COLUMNS = [*PUBLIC_COLUMNS, "args_row", "op_id", "adopter_id", "is_earlier"]
+_SINCE_VERSION_2 = {"cycles", "charges", "category", "adopter_id", "is_earlier"}
 
 
-def read_stored(stream: ByteStream) -> Tables:
+def read_stored(stream: ByteStream) -> tuple[Tables, int]:
+    """The tables as they were saved, and their format version."""
     content = b"".join(iter(lambda: stream.read(1 << 24), b""))
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -40,9 +55,11 @@ def read_stored(stream: ByteStream) -> Tables:
                     f"{stream.name} has format version {manifest['version']}, and this profviz reads up to "
                     f"version {FORMAT_VERSION}. Upgrade profviz to open it."
                 )
+            version = manifest["version"]
             frames = {
                 name: _frame(_member(archive, f"{name}.parquet"), manifest["categories"].get(name, {}))
                 for name in (*FRAMES, ARGS_TABLE)
+                if version > 1 or name not in _SINCE_VERSION_2
             }
         for name in ("events", "links"):
             if "line" not in frames[name]:
@@ -54,7 +71,7 @@ def read_stored(stream: ByteStream) -> Tables:
             notes=Counter(manifest["notes"]),
             **frames | {"events": _indexed(frames["events"])},
         )
-        _check(tables)
+        _check(tables, version)
     except TraceError:
         raise
     except (*_DAMAGE, *_WRONG_CONTENT) as error:
@@ -62,7 +79,7 @@ def read_stored(stream: ByteStream) -> Tables:
         raise TraceError(
             f"{stream.name} is a damaged profviz file: {cause}. Copy or save it again."
         ) from error
-    return tables
+    return tables, version
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
@@ -97,14 +114,15 @@ def _indexed(events: pd.DataFrame) -> pd.DataFrame:
     return events.set_axis(pd.RangeIndex(len(ids), name="id") if is_whole else pd.Index(ids, name="id"))
 
 
-def _check(tables: Tables) -> None:
+def _check(tables: Tables, version: int) -> None:
     """What the analysis takes for granted. Checksums don't show that another program wrote it right."""
     events = tables.events
-    if missing := {*PUBLIC_COLUMNS, "args_row"} - set(events.columns):
+    needed = [name for name in _EVENT_COLUMNS if version > 1 or name not in _SINCE_VERSION_2]
+    if missing := set(needed) - set(events.columns):
         raise ValueError(f"it lacks the column {min(missing)}")
     if not (events.index.is_monotonic_increasing and events.index.is_unique):
         raise ValueError("its ids are out of order")
-    for name in (*PUBLIC_COLUMNS, "args_row"):
+    for name in needed:
         dtype = events[name].dtype
         if not (isinstance(dtype, pd.CategoricalDtype) if name in _TEXT_COLUMNS else dtype.kind in "ib"):
             raise ValueError(f"its column {name} is of type {dtype}")
@@ -113,7 +131,15 @@ def _check(tables: Tables) -> None:
     for name in ("name", "key", "kind", "dur_ns"):
         if (tables.column(name) < 0).any():
             raise ValueError(f"its column {name} has missing or negative values")
-    for name, columns in {"steps": STEP_COLUMNS, "memory": MEMORY_COLUMNS, "samples": SAMPLE_COLUMNS}.items():
+    if version > 1 and tables.texts("category") != CATEGORIES:
+        raise ValueError("its categories are unknown")
+    for name, columns in {
+        "steps": STEP_COLUMNS if version > 1 else MARK_COLUMNS,
+        "memory": MEMORY_COLUMNS,
+        "samples": SAMPLE_COLUMNS,
+        "cycles": CYCLE_COLUMNS,
+        "charges": CHARGE_COLUMNS,
+    }.items():
         if missing := columns.keys() - set(getattr(tables, name).columns):
             raise ValueError(f"its {name} table lacks the column {min(missing)}")
     if not all(isinstance(count, int) for count in tables.notes.values()):
@@ -125,3 +151,9 @@ def _check(tables: Tables) -> None:
     # The analysis climbs from child to parent, which never ends if they form a ring.
     if (tables.column("parent_id") >= events.index.to_numpy()).any():
         raise ValueError("an event comes before its parent")
+    if (
+        version > 1
+        and tables.caller is not tables.parent
+        and (nearest(tables.caller, tables.caller < 0) < 0).any()
+    ):
+        raise ValueError("its events call each other in a ring")

@@ -15,9 +15,9 @@ from profviz.tables.arrays import Ints, Mask, categorical, take
 from profviz.tables.forest import closest, depths
 from profviz.tables.model import FRAMES, Tables
 from profviz.tables.notes import Notes
-from profviz.tables.schema import HOW_DTYPE, KIND_DTYPE, PHASE_DTYPE
+from profviz.tables.schema import CATEGORY_DTYPE, HOW_DTYPE, KIND_DTYPE, PHASE_DTYPE
 
-_FIXED_DTYPES = {"kind": KIND_DTYPE, "phase": PHASE_DTYPE, "how": HOW_DTYPE}
+_FIXED_DTYPES = {"kind": KIND_DTYPE, "phase": PHASE_DTYPE, "category": CATEGORY_DTYPE, "how": HOW_DTYPE}
 # A clock that reads earlier than 1980 counts from the start of profiling, or of the machine.
 _WALL_CLOCK_NS = 10 * 365 * 24 * 3600 * 10**9
 
@@ -49,6 +49,7 @@ def narrow(tables: Tables, keep: Mask) -> Tables:
         depth=depths(np.where(parent >= 0, np.searchsorted(rows, parent), -1)),
         cause_id=kept_ids("cause_id"),
         op_id=kept_ids("op_id"),
+        adopter_id=kept_ids("adopter_id"),
     )
     for name in events.select_dtypes("category").columns.difference(list(_FIXED_DTYPES)):
         events[name] = events[name].cat.remove_unused_categories()
@@ -62,6 +63,14 @@ def narrow(tables: Tables, keep: Mask) -> Tables:
         kept = frame["worker"].isin(events["worker"].unique()) & frame["start_ns"].between(first, last)
         return frame[kept].reset_index(drop=True)
 
+    cycles = tables.cycles[tables.cycles["worker"].isin(events["worker"].unique())]
+    if len(cycles):
+        begins_ns = cycles["start_ns"].clip(lower=first)
+        cycles = cycles.assign(
+            start_ns=begins_ns, dur_ns=(cycles["start_ns"] + cycles["dur_ns"]).clip(upper=last) - begins_ns
+        )
+    charged = tables.charges["event_id"].to_numpy()
+    is_lost = (charged >= 0) & ~take(keep, tables.rows_of(charged), False)
     return replace(
         tables,
         events=events,
@@ -69,6 +78,10 @@ def narrow(tables: Tables, keep: Mask) -> Tables:
         links=tables.links[tables.links["backward_id"].isin(events.index)].reset_index(drop=True),
         memory=within(tables.memory),
         samples=within(tables.samples),
+        cycles=cycles[cycles["dur_ns"] >= 0].reset_index(drop=True),
+        charges=tables.charges.assign(
+            event_id=np.where(is_lost, -1, charged), is_left_out=tables.charges["is_left_out"] | is_lost
+        ),
     )
 
 
@@ -98,6 +111,9 @@ def join(parts: Sequence[Tables]) -> Tables:
         moves = zip(parts, new_ids, shifts, args_offsets.tolist(), strict=False)
         return _stack([_moved(getattr(move[0], table), *move) for move in moves])
 
+    def in_time_order(table: str) -> pd.DataFrame:
+        return stacked(table).sort_values("start_ns", kind="stable", ignore_index=True)
+
     links = stacked("links")  # It has no columns until the parts are derived.
     metas = [part.meta for part in parts]
     agreed = {key: value for key, value in metas[0].items() if all(meta.get(key) == value for meta in metas)}
@@ -106,10 +122,12 @@ def join(parts: Sequence[Tables]) -> Tables:
         args=ArgsStore(block for part in parts for block in part.args.blocks),
         meta=agreed | {"origin_ns": min(origins), "sources": metas},
         notes=+notes,
-        steps=stacked("steps").sort_values("start_ns", kind="stable", ignore_index=True),
+        steps=in_time_order("steps"),
         links=links.sort_values("backward_id", ignore_index=True) if len(links) else links,
-        memory=stacked("memory").sort_values("start_ns", kind="stable", ignore_index=True),
-        samples=stacked("samples").sort_values("start_ns", kind="stable", ignore_index=True),
+        memory=in_time_order("memory"),
+        samples=in_time_order("samples"),
+        cycles=in_time_order("cycles"),
+        charges=in_time_order("charges"),
     )
 
 
@@ -169,7 +187,7 @@ def _moved(frame: pd.DataFrame, part: Tables, new_ids: Ints, shift_ns: int, args
     changes = {
         str(name): take(new_ids, part.rows_of(frame[name].to_numpy())) for name in frame.filter(regex="_id$")
     }
-    for name, offset in (("start_ns", shift_ns), ("args_row", args_offset)):
+    for name, offset in (("start_ns", shift_ns), ("wall_start_ns", shift_ns), ("args_row", args_offset)):
         if name in frame:
             changes[name] = frame[name].to_numpy() + offset
     return frame.assign(**changes)

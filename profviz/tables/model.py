@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,16 +15,19 @@ from profviz.tables.args import ArgsStore
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
 from profviz.tables.notes import Notes
 from profviz.tables.schema import (
+    CHARGE_COLUMNS,
+    CYCLE_COLUMNS,
     DEVICE_WORK,
     LANE_COLUMNS,
     MEMORY_COLUMNS,
     SAMPLE_COLUMNS,
     STEP_COLUMNS,
+    Category,
     Kind,
     empty_frame,
 )
 
-FRAMES = ("events", "steps", "links", "memory", "samples")
+FRAMES = ("events", "steps", "links", "memory", "samples", "cycles", "charges")
 _DERIVED = {
     "lane": LANE_COLUMNS,
     "end_ns": ["start_ns", "dur_ns"],
@@ -32,6 +35,7 @@ _DERIVED = {
     "is_nested": ["device", "is_async"],
     "is_work": ["kind"],
 }
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,8 @@ class Tables:
     links: pd.DataFrame = field(default_factory=pd.DataFrame)
     memory: pd.DataFrame = field(default_factory=lambda: empty_frame(MEMORY_COLUMNS))
     samples: pd.DataFrame = field(default_factory=lambda: empty_frame(SAMPLE_COLUMNS))
+    cycles: pd.DataFrame = field(default_factory=lambda: empty_frame(CYCLE_COLUMNS))
+    charges: pd.DataFrame = field(default_factory=lambda: empty_frame(CHARGE_COLUMNS))
 
     def __len__(self) -> int:
         return len(self.events)
@@ -101,6 +107,10 @@ class Tables:
         found: Mask = np.logical_or.reduce([kind == int(one) for one in kinds])
         return found
 
+    def of_category(self, category: Category) -> Mask:
+        found: Mask = self.column("category") == int(category)
+        return found
+
     def rows_of(self, ids: Array) -> Ints:
         """The row of each id; -1 for ids that this trace lacks."""
         if self.is_whole:
@@ -120,6 +130,21 @@ class Tables:
         rows = np.flatnonzero(members & self.is_nested)
         return nesting.nest(self.lane, self.column("start_ns"), self.end_ns, rows, leaves)
 
+    def with_adoptions(self, parent: Ints, members: Mask | None = None) -> Ints:
+        """`parent`, a tree of `members`, with each span that sticks out of its true caller put under it."""
+        adopter_id = self.column("adopter_id")
+        rows = np.flatnonzero(adopter_id >= 0)
+        if len(rows) == 0:
+            return parent
+        adopter, start_ns, now = self.rows_of(adopter_id[rows]), self.column("start_ns"), parent[rows]
+        # A parent inside the adopter is closer still, and leads up to it.
+        stays = (now >= 0) & (start_ns[now] >= start_ns[adopter]) & (self.end_ns[now] <= self.end_ns[adopter])
+        if members is not None:
+            stays |= ~members[rows] | ~members[adopter]
+        parent = parent.copy()
+        parent[rows[~stays]] = adopter[~stays]
+        return parent
+
     def self_segments(self, members: Mask) -> nesting.Segments:
         """Self time as it would be if `members` were the only spans."""
         rows = np.flatnonzero(members & self.is_nested)
@@ -132,7 +157,7 @@ class Tables:
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:
-        """For small results that take long, and that several views need."""
+        """The results of `remembered` functions."""
         return {}
 
     @cached_property
@@ -149,6 +174,11 @@ class Tables:
     @cached_property
     def parent(self) -> Ints:
         return self.rows_of(self.column("parent_id"))
+
+    @cached_property
+    def caller(self) -> Ints:
+        """`parent`, mended where spans cross. Unlike a parent, a caller may come after its row."""
+        return self.with_adoptions(self.parent)
 
     @cached_property
     def cause(self) -> Ints:
@@ -172,3 +202,16 @@ class Tables:
     def device_measured(self) -> bool:
         """False where a device ran and none of its work was recorded."""
         return bool(self.is_work.any()) or not self.notes["device_unmeasured"]
+
+
+def remembered(compute: Callable[[Tables], _Result]) -> Callable[[Tables], _Result]:
+    """Work a result out once for each trace. Callers share it, so they must not change it."""
+
+    @wraps(compute)
+    def recall(tables: Tables) -> _Result:
+        if compute not in tables.memo:
+            tables.memo[compute] = compute(tables)
+        result: _Result = tables.memo[compute]
+        return result
+
+    return recall

@@ -16,6 +16,7 @@ from profviz.tables.arrays import Ints, Mask, split_by, take
 
 # Real stacks settle in a few dozen rounds. Past this, a plain scan is the linear way to finish.
 _VECTOR_ROUNDS = 96
+_MOST_CROSSED = 16
 _NO_REACH = np.iinfo(np.int64).min
 
 
@@ -25,6 +26,13 @@ class Segments(NamedTuple):
     row: Ints
     start_ns: Ints
     dur_ns: Ints
+
+    @property
+    def end_ns(self) -> Ints:
+        return self.start_ns + self.dur_ns
+
+    def only(self, chosen: Mask | Ints | slice) -> "Segments":
+        return Segments(self.row[chosen], self.start_ns[chosen], self.dur_ns[chosen])
 
 
 def nest(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints, leaves: Mask | None = None) -> Ints:
@@ -55,6 +63,26 @@ def self_segments(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints) -> Segme
     if not parts:
         return Segments(lasting, lasting, lasting)
     return Segments(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def crossing_pairs(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """The pairs of `rows` in which the second starts inside the first and ends after it."""
+    firsts, seconds = [rows[:0]], [rows[:0]]
+    for members in split_by(lane, rows):
+        starts, ends = start_ns[members], end_ns[members]
+        open_at_start = _previous_reaching(ends, starts + 1)
+        second, first = np.arange(len(members)), open_at_start
+        # Climb until a span holds the second one whole. A real span crosses only a few.
+        for _ in range(_MOST_CROSSED):
+            climbing = (first >= 0) & (ends[first] < ends[second])
+            first, second = first[climbing], second[climbing]
+            if len(first) == 0:
+                break
+            crosses = ends[first] > starts[second]
+            firsts.append(members[first[crosses]])
+            seconds.append(members[second[crosses]])
+            first = open_at_start[first]
+    return np.concatenate(firsts), np.concatenate(seconds)
 
 
 def cut_segments(segments: Segments, cuts_ns: Ints) -> Segments:

@@ -36,8 +36,36 @@ class Phase(IntEnum):
     OTHER = 5
 
 
+class Category(IntEnum):
+    """The codes of `events.category`."""
+
+    MATMUL = 0
+    CONVOLUTION = 1
+    ATTENTION = 2
+    NORMALIZATION = 3
+    ELEMENTWISE = 4
+    REDUCTION = 5
+    INDEXING = 6
+    OPTIMIZER = 7
+    COMMUNICATION = 8
+    COPY = 9
+    OTHER = 10
+
+
+class Resource(IntEnum):
+    """What an instant of wall time is charged to. The first that applies takes it."""
+
+    DEVICE = 0
+    COMMUNICATION = 1
+    DATA = 2
+    HOST = 3
+
+
 KINDS = [kind.name.lower() for kind in Kind]
 PHASES = [phase.name.lower() for phase in Phase]
+CATEGORIES = [category.name.lower() for category in Category]
+RESOURCES = [resource.name.lower() for resource in Resource]
+CATEGORY_DTYPE = pd.CategoricalDtype(CATEGORIES)
 KIND_DTYPE = pd.CategoricalDtype(KINDS)
 PHASE_DTYPE = pd.CategoricalDtype(PHASES)
 
@@ -49,7 +77,7 @@ PUBLIC_COLUMNS = [
     *("start_ns", "dur_ns", "self_ns", "device_ns", "self_device_ns"),
     *("parent_id", "depth", "cause_id", "is_async", "sequence_nr"),
     *("step", "phase", "module", "module_class", "source", "line", "shapes"),
-    *("process_name", "thread_name"),
+    *("process_name", "thread_name", "category"),
 ]
 
 LANE_COLUMNS = ["worker", "device", "process", "thread"]
@@ -67,6 +95,8 @@ SCAFFOLD_COLUMNS = [
 # Private columns that stay:
 #   args_row            where `Tables.args` holds the event's arguments
 #   op_id               on device work, the innermost op or annotation around its launch
+#   adopter_id          on a span that sticks out of its true caller, that caller; see `derive.crossing`
+#   is_earlier          device work from before the first step of its recording, which counts in no step
 #   is_module           the event is one call of a module
 #   is_call             the event is one call in `ops()`, not filtered out or merged into its parent
 #   call_self_ns        its self time there
@@ -75,8 +105,23 @@ SCAFFOLD_COLUMNS = [
 
 HOW_DTYPE = pd.CategoricalDtype(["arrow", "sequence_nr", "inferred", "none"])
 
-# One row per worker and step, by start. `mark_id` is the span on whose lane the loop ran.
-STEP_COLUMNS = {"worker": "str", "step": "int64", "start_ns": "int64", "dur_ns": "int64", "mark_id": "int64"}
+# One row per worker and step, by start. `start_ns` and `dur_ns` are the step on the host, and `mark_id` is
+# the span on whose lane the loop ran. A worker that only follows another's steps has no mark.
+MARK_COLUMNS = {"worker": "str", "step": "int64", "start_ns": "int64", "dur_ns": "int64", "mark_id": "int64"}
+# The step's wall time. That of one worker's steps never overlaps.
+STEP_COLUMNS = MARK_COLUMNS | {"wall_start_ns": "int64", "wall_ns": "int64"}
+
+# One row per stretch in which a worker was recorded, by start. Nothing is known of the time between them.
+CYCLE_COLUMNS = {"worker": "str", "start_ns": "int64", "dur_ns": "int64"}
+
+# A selection's part of the ledger of its whole trace, by start. It can't be worked out again, since the
+# events that were left out decide who gets each instant. A whole trace has no rows here.
+CHARGE_COLUMNS = {
+    "worker": "str",
+    **dict.fromkeys(("start_ns", "dur_ns", "event_id"), "int64"),
+    **dict.fromkeys(("resource", "phase"), "int8"),
+    "is_left_out": "bool",
+}
 
 # One row per allocation (positive bytes) or free (negative), in time order.
 MEMORY_COLUMNS = {

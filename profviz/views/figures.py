@@ -10,14 +10,16 @@ import pandas as pd
 import plotly.graph_objects as go
 import plotly.io as pio
 
-from profviz.analysis.findings.inspection import COSTLY_RATIO
+from profviz.analysis.findings.costly_backward import COSTLY_RATIO
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.ops import ops_frame
-from profviz.analysis.steps import mean_step, steps_frame
+from profviz.analysis.steps import mean_step
+from profviz.analysis.wall.frames import step_table
+from profviz.analysis.wall.host_costs import call_costs
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
-from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS
+from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS, RESOURCE_COLOURS
 from profviz.views.queries.links import real_links
 from profviz.views.text.labels import distinct_module_labels, short_label
 from profviz.views.text.summary import NEEDS_STACKS
@@ -25,29 +27,31 @@ from profviz.views.wire import floats
 
 _UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))
 _MAX_TICK = 44
+_STEP_COLOURS = {"phase": PHASE_COLOURS, "resource": RESOURCE_COLOURS}
 
 
-def steps_figure(tables: Tables) -> go.Figure:
-    steps = steps_frame(tables)
-    if steps.empty:
+def steps_figure(tables: Tables, by: str = "phase") -> go.Figure:
+    if tables.steps.empty:
         return sentence_figure("The trace has no steps. Call the recording's or the profiler's step().")
-    scale, unit = time_unit(steps["dur_ns"].max())
-    figure = new_figure("Where each step's time goes", 360)
-    for phase in PHASES:
-        if (ns := floats(steps[f"{phase}_ns"])).any():
-            figure.add_bar(
-                x=steps.index, y=ns / scale, **_series(phase, ns, (f"step {step}" for step in steps.index))
-            )
+    steps = step_table(tables, by)
+    scale, unit = time_unit(steps.sum(axis="columns").max())
+    figure = new_figure(f"Where each step's time goes, by {by}", 360)
+    for part in steps.columns:
+        if (ns := floats(steps[part])).any():
+            series = _series(part, ns, (f"step {step}" for step in steps.index), _STEP_COLOURS[by])
+            figure.add_bar(x=steps.index, y=ns / scale, **series)
     figure.update_xaxes(title="step", dtick=1 if len(steps) <= 30 else None)
     return figure.update_yaxes(title=f"wall time ({unit})")
 
 
 def ops_figure(tables: Tables, top: int, device: bool) -> go.Figure:
-    column = "self_device_ns" if device else "self_ns"
-    ops = ops_frame(tables, ["phase"], per_step=True)[column].astype("Float64").fillna(0)
-    if not ops.any():
+    if device:
+        ops = ops_frame(tables, ["phase"], per_step=True)["self_device_ns"].astype("Float64").fillna(0)
+        parts = ops.unstack("phase", fill_value=0).reindex(columns=PHASES, fill_value=0)
+    else:
+        parts = call_costs(tables, tables.column("is_call"))[0]
+    if not parts.to_numpy(float).any():
         return sentence_figure(f"The trace has no {'device work under an op' if device else 'PyTorch ops'}.")
-    parts = ops.unstack("phase", fill_value=0).reindex(columns=PHASES, fill_value=0)
     what = "device time" if device else "host time"
     return _ranking(parts, top, short_label, f"Ops by their own {what}{_each(tables)}")
 
@@ -139,11 +143,13 @@ def _clipped(label: str) -> str:
     return label if len(label) <= _MAX_TICK else f"{label[:half]}…{label[1 - half :]}"
 
 
-def _series(phase: str, ns: Any, names: Iterable[str]) -> dict[str, Any]:
+def _series(
+    part: str, ns: Any, names: Iterable[str], colours: dict[str, tuple[str, str]] = PHASE_COLOURS
+) -> dict[str, Any]:
     hover = [
-        f"{plain(name[:200])}<br>{phase}: {format_ns(value)}" for name, value in zip(names, ns, strict=True)
+        f"{plain(name[:200])}<br>{part}: {format_ns(value)}" for name, value in zip(names, ns, strict=True)
     ]
-    return {"name": phase, "marker_color": PHASE_COLOURS[phase][0], "hovertext": hover, "hoverinfo": "text"}
+    return {"name": part, "marker_color": colours[part][0], "hovertext": hover, "hoverinfo": "text"}
 
 
 def new_figure(title: str, height: int) -> go.Figure:

@@ -4,8 +4,8 @@ The hues are Okabe and Ito's, which stay apart under the common kinds of colour 
 The dark theme's are dark enough for white labels: a contrast of 4.5 to 1.
 """
 
-from profviz.analysis.findings.inspection import COSTLY_RATIO
-from profviz.tables.schema import KINDS, PHASES
+from profviz.analysis.findings.costly_backward import COSTLY_RATIO
+from profviz.tables.schema import KINDS, PHASES, RESOURCES
 
 _BLUE = ("#6cb4e8", "#2a76b6")
 _ORANGE = ("#f2a93f", "#ad630c")
@@ -23,6 +23,14 @@ PHASE_COLOURS = {
     "optimizer": _GREEN,
     "compile": _YELLOW,
     "other": _GREY,
+}
+
+# These stand beside the phases, so only `data`, which means the same in both, shares a colour with them.
+RESOURCE_COLOURS = {
+    "device": ("#55629a", "#8f9cd6"),
+    "communication": ("#b5402a", "#d9604a"),
+    "data": _PINK,
+    "host": ("#b8a98c", "#857656"),
 }
 
 KIND_COLOURS = {
@@ -48,6 +56,7 @@ def swatches() -> dict[str, object]:
     """The colours as the explorer takes them."""
     return {
         "phases": [{"name": name, "colours": PHASE_COLOURS[name]} for name in PHASES],
+        "resources": [{"name": name, "colours": RESOURCE_COLOURS[name]} for name in RESOURCES],
         "kinds": [{"name": name, "colours": KIND_COLOURS[name]} for name in KINDS],
         "costly": {"ratio": COSTLY_RATIO, "colours": COSTLY_COLOUR},
     }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from profviz.tables.schema import Kind
-from profviz.tables.units import format_bytes, format_ns
+from profviz.tables.units import format_bytes, format_ns, format_share
 from profviz.views.palette import PHASE_COLOURS
 from profviz.views.text.amounts import format_amount
 from profviz.views.text.labels import short_label
@@ -77,6 +77,8 @@ def _quantity(label: Hashable) -> str:
 def _format_of(name: str) -> Callable[[Any], str]:
     if name.endswith("_ns"):
         return format_ns
+    if name in ("share", "occupancy"):
+        return partial(format_share, whole=1)
     if name.endswith("bytes"):
         return format_bytes
     if name.endswith("flops"):

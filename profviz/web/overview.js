@@ -1,4 +1,4 @@
-import { BACKWARD, FORWARD } from "./codes.js";
+import { BACKWARD, COMMUNICATION, DEVICE, FORWARD } from "./codes.js";
 import { Memo } from "./shell.js";
 import { legend } from "./ui/controls.js";
 import { el, fill, styled } from "./ui/dom.js";
@@ -8,7 +8,7 @@ import { sentenceList } from "./ui/heading.js";
 import { ranking } from "./ui/ranking.js";
 
 /** @import { Shell } from "./shell.js" */
-/** @import { Costliest, Overview, Pick } from "./types.js" */
+/** @import { Costliest, Overview, Pick, Swatch } from "./types.js" */
 
 /** The Overview tab. */
 export class OverviewView {
@@ -63,7 +63,7 @@ export class OverviewView {
         "pv-cards",
         this.#modules(modules, each),
         this.#ops(`Ops by self time${each}`, ops, false),
-        kernels && this.#ops(`Device work${each}`, kernels, true),
+        kernels && this.#ops(`Device work by wall time${each}`, kernels, true),
       ),
       remarks.length > 0 && el("section", "pv-card", el("h4", {}, "Notes"), el("ul", {}, ...remarks)),
     );
@@ -100,21 +100,32 @@ export class OverviewView {
   /** @param {Overview["steps"]} steps */
   #steps(steps) {
     const { shell } = this;
-    const meanNs = shell.info.phases.map((_, phase) => {
-      return steps.reduce((sum, { phaseNs }) => sum + phaseNs[phase], 0) / steps.length;
-    });
-    const wholeNs = meanNs.reduce((sum, ns) => sum + ns, 0);
-    const stack = (/** @type {number[]} */ times) =>
-      times.map((ns, phase) => styled(el("i"), { flex: `${ns} 0 0`, background: this.#colour(phase) }));
-    const keys = meanNs.flatMap((ns, phase) => {
-      const text = `${shell.info.phases[phase].name} ${formatNs(ns)} (${formatShare(ns, wholeNs)})`;
-      return ns > 0 ? legend([[text, this.#colour(phase)]]) : [];
-    });
-    const longestNs = steps.reduce((most, { durNs }) => Math.max(most, durNs), 0);
-    const columns = steps.map(({ step, durNs, phaseNs, markId }) => {
-      const title = `Step ${step}: ${formatNs(durNs)}`;
-      const onclick = () => this.#open({ by: "events", ids: [markId] }, "timeline");
-      const bar = styled(el("span", {}, ...stack(phaseNs)), { height: `${(100 * durNs) / longestNs}%` });
+    const wallNs = steps.reduce((sum, step) => sum + step.wallNs, 0) / steps.length;
+    /** @param {number[]} times @param {Swatch[]} parts */
+    const stack = (times, parts) =>
+      times.map((ns, part) =>
+        styled(el("i"), { flex: `${ns} 0 0`, background: shell.theme.pick(parts[part].colours) }),
+      );
+    /** The mean step as a bar and its legend. @param {"phaseNs" | "resourceNs"} field @param {Swatch[]} parts */
+    const divided = (field, parts) => {
+      const meanNs = parts.map(
+        (_, part) => steps.reduce((sum, step) => sum + step[field][part], 0) / steps.length,
+      );
+      const keys = meanNs.flatMap((ns, part) => {
+        const text = `${parts[part].name} ${formatNs(ns)} (${formatShare(ns, wallNs)})`;
+        return ns > 0 ? legend([[text, shell.theme.pick(parts[part].colours)]]) : [];
+      });
+      return [el("div", "pv-phases", ...stack(meanNs, parts)), el("div", "pv-legend", ...keys)];
+    };
+    const { phases, resources } = shell.info;
+    // On a CPU the resources say nothing that the phases don't, unless ranks wait for each other.
+    const hasResources = steps.some(({ resourceNs }) => resourceNs[DEVICE] + resourceNs[COMMUNICATION] > 0);
+    const longestNs = steps.reduce((most, step) => Math.max(most, step.wallNs), 0);
+    const columns = steps.map((step) => {
+      const title = `Step ${step.step}: ${formatNs(step.wallNs)}`;
+      const onclick = () => this.#open({ by: "events", ids: [step.markId] }, "timeline");
+      const height = `${(100 * step.wallNs) / longestNs}%`;
+      const bar = styled(el("span", {}, ...stack(step.phaseNs, phases)), { height });
       return el("button", { title, ariaLabel: title, onclick }, bar);
     });
     return el(
@@ -123,9 +134,9 @@ export class OverviewView {
       el(
         "section",
         "pv-card",
-        el("h4", {}, `Where ${steps.length > 1 ? "the mean" : "the"} step's ${formatNs(wholeNs)} go`),
-        el("div", "pv-phases", ...stack(meanNs)),
-        el("div", "pv-legend", ...keys),
+        el("h4", {}, `Where ${steps.length > 1 ? "the mean" : "the"} step's ${formatNs(wallNs)} go`),
+        ...(hasResources ? divided("resourceNs", resources) : []),
+        ...divided("phaseNs", phases),
       ),
       steps.length > 1 &&
         el(

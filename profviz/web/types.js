@@ -28,6 +28,7 @@
  * @property {string | null} caveat What the times mean, where they don't mean the usual.
  * @property {string} needsStacks
  * @property {Swatch[]} phases By phase code.
+ * @property {Swatch[]} resources By resource code.
  * @property {Swatch[]} kinds By kind code.
  * @property {{ ratio: number, colours: Colours }} costly
  */
@@ -37,7 +38,8 @@
  *
  * @typedef {object} Overview
  * @property {string[]} sentences
- * @property {{ step: number, durNs: number, phaseNs: number[], markId: number }[]} steps
+ * @property {{ step: number, wallNs: number, phaseNs: number[], resourceNs: number[],
+ *   markId: number }[]} steps
  * @property {{ onDevice: boolean, paths: string[], labels: string[], forwardNs: Float64Array,
  *   backwardNs: Float64Array }} modules
  * @property {Costliest} ops

@@ -6,7 +6,6 @@ import random
 import pytest
 
 import profviz as pv
-from profviz.analysis.gpu.idle import idle_pieces
 from tests.builders import build, kernel, launch, launched, span, spans
 
 NCCL = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
@@ -79,15 +78,30 @@ def test_each_gpu_of_each_worker_has_a_row():
     ]
 
 
-def test_a_step_has_the_work_that_it_launched_and_the_gaps_before_that():
+def test_a_step_has_its_wall_time_and_the_rest_is_outside_the_steps():
     trace = two_steps()
     steps = trace.devices(by="step")
 
     assert steps["step"].tolist() == [-1, 1, 2]
-    assert micros(steps, ["busy_ns", "idle_ns"]) == [[5, 0], [68, 17], [10, 10]]
-    assert trace.idle(by="step").groupby("step")["idle_ns"].sum().to_dict() == {1: 17_000, 2: 10_000}
-    assert micros(trace.devices(per_step=True), ["busy_ns", "idle_ns"]) == [[39, 13.5]]
-    assert trace.idle(per_step=True)["idle_ns"].sum() == 13_500
+    assert micros(steps, ["busy_ns", "idle_ns"]) == [[5, 5], [68, 12], [10, 10]]
+    assert trace.idle(by="step").groupby("step")["idle_ns"].sum().to_dict() == {
+        -1: 5000,
+        1: 12_000,
+        2: 10_000,
+    }
+    assert micros(trace.devices(per_step=True), ["busy_ns", "idle_ns"]) == [[39, 11]]
+    assert trace.idle(per_step=True)["idle_ns"].sum() == 11_000
+
+
+def test_a_steps_idle_time_includes_its_start_and_end_and_the_whole_traces_does_not():
+    host = spans("ProfilerStep#0 0 100 user_annotation \n resize 0 60 python_function \n aten::cat 80 20")
+    trace = build([*host, *launched("gemm", at=60, runs=(62, 18), correlation=1)])
+
+    idle = trace.idle(per_step=True).set_index("key")["idle_ns"] / 1000
+    assert idle.to_dict() == {"resize": 60, "aten::cat": 20, "cudaLaunchKernel": 2}
+    assert micros(trace.devices(per_step=True), ["span_ns", "idle_ns"]) == [[100, 82]]
+    assert micros(trace.devices(), ["span_ns", "idle_ns"]) == [[18, 0]]
+    assert trace.idle().empty
 
 
 def test_a_selection_is_measured_from_its_own_first_work():
@@ -163,14 +177,68 @@ def test_queued_work_waits_for_its_own_stream_or_for_another(stream, reason):
     assert reasons([*first(), *second(at=4, starts=13, stream=stream)]) == {(reason, "cudaLaunchKernel"): 3}
 
 
-@pytest.mark.parametrize(("tid", "reason"), [(1, "stream_wait"), (2, "unknown")])
-def test_a_long_delay_is_not_latency(tid, reason):
-    wait = launch(2, 9, "cudaStreamWaitEvent", tid=tid)
+@pytest.mark.parametrize(("tid", "other_gpu_until", "waited"), [(1, 0, 0), (1, 710, 600), (2, 710, 0)])
+def test_a_long_delay_is_a_stream_wait_only_if_told_to_wait_while_another_stream_works(
+    tid, other_gpu_until, waited
+):
+    events = [*first(), launch(2, 9, "cudaStreamWaitEvent", tid=tid), *second(at=4, starts=1010)]
+    expected = {"launch_latency": 100, "stream_wait": waited, "unknown": 900 - waited}
 
-    assert reasons([*first(), wait, *second(at=4, starts=1010)]) == {
-        ("launch_latency", "cudaLaunchKernel"): 100,
-        (reason, "cudaLaunchKernel"): 900,
+    assert reasons([*events, kernel("other", 0, other_gpu_until, device=1)]) == {
+        (reason, "cudaLaunchKernel"): us for reason, us in expected.items() if us
     }
+
+
+@pytest.mark.parametrize(
+    ("record", "reason"),
+    [
+        ("Buffer Flush", "profiler"),
+        ("Activity Buffer Request", "profiler"),
+        ("Lazy Function Loading", "host_busy"),
+    ],
+)
+def test_the_profilers_own_stalls_are_named_but_not_the_loading_of_a_kernel(record, reason):
+    stall = span(record, 20, 500, "overhead", pid=-1, tid=0)
+    found = reasons([*first(), span("aten::add", 10, 600), stall, *second(at=600, starts=600)])
+
+    assert max(found, key=found.get) == (reason, record if reason == "profiler" else "aten::add")
+
+
+def test_a_flush_beside_data_loading_is_not_blamed():
+    host = [span("enumerate(DataLoader)#_Iter.__next__", 10, 590, "user_annotation")]
+    stall = span("Buffer Flush", 20, 500, "overhead", pid=-1, tid=0)
+
+    assert [reason for reason, _ in reasons([*first(), *host, stall, *second(at=600, starts=600)])] == [
+        "data_loading"
+    ]
+
+
+def test_setting_the_device_up_inside_a_copy_is_no_blocking_sync():
+    host = """
+        aten::to 10 5000
+          cudaDeviceGetStreamPriorityRange 10 4990 cuda_runtime
+          cudaStreamSynchronize 5000 10 cuda_runtime
+    """
+
+    assert reasons([*first(), *spans(host), *second(at=5010, starts=5010)]) == {
+        ("host_busy", "cudaDeviceGetStreamPriorityRange"): 4990,
+        ("blocking_sync", "aten::to"): 10,
+    }
+
+
+@pytest.mark.parametrize("asleep", ["<built-in function sleep>", "threading.py(300): wait"])
+@pytest.mark.parametrize("has_marks", [True, False])
+def test_a_sleeping_thread_never_outranks_the_launching_threads_python(asleep, has_marks):
+    host = [
+        *[span("ProfilerStep#0", 0, 1000, "user_annotation", tid=2)] * has_marks,
+        *(span("aten::empty", at, 1, tid=2) for at in range(5)),
+        span(asleep, 5, 990, "python_function", tid=2),
+        span("serve.py(3): tokenize", 10, 890, "python_function"),
+    ]
+    events = [*first(), *host, *second(at=900, starts=900)]
+
+    assert reasons(events) == {("host_busy", "serve.py(3): tokenize"): 890}
+    assert build(events).wall("key").index[0] == "serve.py(3): tokenize"
 
 
 def test_a_gap_before_work_without_a_launch_is_unknown():
@@ -219,7 +287,7 @@ def test_random_traces_agree_with_counting_every_microsecond(seed):
         events.append(span("aten::add", pick.randrange(400), pick.randrange(30), tid=pick.randrange(3)))
         ticks[device].append((name, start, start + dur))
     trace = build(events)
-    pieces, origin = idle_pieces(trace._tables), min(event["ts"] for event in events)
+    idle_ns = trace.idle().groupby("device")["idle_ns"].sum()
 
     for device, work in ticks.items():
         whole = set(range(min(start for _, start, _ in work), max(end for *_, end in work)))
@@ -230,22 +298,9 @@ def test_random_traces_agree_with_counting_every_microsecond(seed):
         busy = compute | talk | copy
         expected = [len(part) for part in (whole, busy, whole - busy, compute, talk, compute & talk)]
         assert micros(trace.devices(), FIGURES)[device] == expected
-        own = pieces.device == trace._tables.texts("device").index(f"cuda:{device}")
-        stretches = zip(pieces.start_ns[own] // 1000 + origin, pieces.dur_ns[own] // 1000, strict=True)
-        assert sorted(tick for at, dur in stretches for tick in range(at, at + dur)) == sorted(whole - busy)
+        assert idle_ns.get(f"cuda:{device}", 0) == 1000 * len(whole - busy)
     by_step = trace.devices(by="step").query("idle_ns > 0").set_index(["device", "step"])["idle_ns"]
     assert trace.idle(by="step").groupby(["device", "step"])["idle_ns"].sum().to_dict() == by_step.to_dict()
-
-
-def test_the_summary_gives_busy_and_idle_time_and_the_main_reason():
-    trace = build([*first(), span("aten::cat", 10, 30), *second(at=40, starts=50)])
-
-    assert (
-        "The GPU is busy for 13.0 µs and idle for 40.0 µs (75%); "
-        "75% of that is waiting for the host, most of all in aten::cat."
-    ) in trace.summary()
-    assert "The GPU is busy for 8.00 µs, and never idle." in build(first()).summary()
-    assert "GPU" not in build("aten::add 0 5").summary()
 
 
 def test_every_public_trace_has_the_manifests_figures_and_idle_sums_to_them(shared, shared_trace):

@@ -155,3 +155,55 @@ def test_the_public_traces_first_findings(shared_trace, name, kind, words):
     first = shared_trace(name).findings().iloc[0]
     assert first["kind"] == kind
     assert words in first["message"]
+
+
+def kinds(events):
+    return build(events).findings()["kind"].tolist()
+
+
+def test_a_node_that_communicates_or_holds_a_compiled_graph_is_no_costly_backward():
+    def body(node, *inner):
+        return lambda at, step: [
+            span(node.removesuffix("Backward"), at, 50, seq=step),
+            span(node, at + 200, 700, seq=step, fwd=1),
+            *(span(name, at + 210, 600) for name in inner),
+        ]
+
+    assert kinds(steps(body("ExchangeBackward", "aten::mm"))) == ["costly_backward"]
+    assert kinds(steps(body("ExchangeBackward", "c10d::alltoall_base_"))) == []
+    assert kinds(steps(body("CompiledFunctionBackward"))) == []
+
+
+def test_an_update_step_is_no_outlier_among_micro_batches_but_a_slow_micro_batch_is():
+    updates = [span("Optimizer.step#Lion.step", at, 200, "user_annotation") for at in (400, 1100)]
+
+    assert kinds([*lengths(100, 100, 100, 400, 100, 100, 100, 400), *updates]) == []
+    assert kinds([*lengths(100, 100, 100, 400, 100, 100, 100, 400, 250), *updates]) == ["outlier_step"]
+
+
+def test_a_sync_is_matched_with_its_own_gpu():
+    """GPU 1 runs dry in every step. The host waits for an event of GPU 0, which has more work queued."""
+
+    def body(at, step):
+        return [
+            *launched("small", at=at + 1, runs=(at + 5, 400), correlation=10 + step, device=1),
+            *launched("first", at=at + 3, runs=(at + 5, 500), correlation=20 + step),
+            *launched("second", at=at + 5, runs=(at + 505, 50), correlation=30 + step),
+            launch(at + 20, 100 + step, "cudaEventSynchronize", dur=490),
+        ]
+
+    assert "blocking_sync" not in kinds(steps(body))
+
+
+@pytest.mark.parametrize(
+    "kind", ["launch_bound", "pageable_copy", "blocking_sync", "costly_backward", "cpu_fallback"]
+)
+def test_a_finding_costs_the_same_on_four_equal_workers_as_on_one(kind):
+    sick, _, microseconds = CASES[kind]
+    findings = pv.merge({name: build(sick) for name in "abcd"}).findings()
+
+    assert findings[["kind", "cost_ns"]].to_numpy().tolist() == [[kind, 1000 * microseconds]]
+
+
+def test_tiny_kernels_on_one_gpu_cost_nothing_while_another_gpu_is_busy():
+    assert kinds([*kernels(4), kernel("gemm", 0, 3000, device=1)]) == []

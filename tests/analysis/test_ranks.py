@@ -209,3 +209,16 @@ def test_without_stacks_the_summary_says_how_to_see_the_sleep(gloo_folder):
 
     assert "Rank 1 is the straggler" in summary
     assert "not recorded. To see that code, record with with_stack=True." in summary
+
+
+@pytest.mark.parametrize("recording", ["cycles", "saved", "bare"])
+def test_the_rank_that_waits_for_gloo_is_bound_by_communication_and_the_late_one_is_not(
+    gloo_folder, recording
+):
+    job = pv.load_ranks(gloo_folder / recording)
+    steps = job.steps()
+
+    assert (set(steps.loc[0, "bound"]), set(steps.loc[1, "bound"])) == ({"communication"}, {"host"})
+    assert job[0].findings()["kind"][0] == "exposed_communication"
+    assert job[0].wall("category").index[0] == "communication"
+    assert job[0].wall("phase").index[0] == "backward"

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 import profviz as pv
 from profviz.analysis.relations import Relations
 from profviz.views.queries.details import describe
-from profviz.views.text.findings import _place
+from profviz.views.text.events import event_place
 
 TEXT = Path(__file__).read_text().splitlines()
 
@@ -62,7 +62,7 @@ def test_a_backward_node_has_the_line_that_ran_its_forward(trace, node, code):
 
     assert TEXT[link["line"] - 1].strip() == code
     assert trace.events["line"][link["forward_id"]] == link["line"]
-    assert f"test_call_lines.py:{link['line']})" in _place(trace._tables, link["backward_id"])
+    assert f"test_call_lines.py:{link['line']})" in event_place(trace._tables, link["backward_id"])
 
 
 def test_the_details_pane_shows_the_line_and_skips_torchs_frames_on_the_way_to_the_caller(trace):

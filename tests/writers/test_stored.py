@@ -13,6 +13,7 @@ from profviz.tables.model import FRAMES
 from tests.builders import build, load_bytes, span
 from tests.models import profiled, training
 from tests.views.gpu_trace import gpu_trace_text
+from tests.writers.saved.sources import SOURCES
 
 
 def assert_equal(one, other):
@@ -21,7 +22,7 @@ def assert_equal(one, other):
             getattr(trace._tables, name).drop(columns="args_row", errors="ignore") for trace in (one, other)
         ]
         pd.testing.assert_frame_equal(*frames)
-    for name in ("ops", "modules", "steps", "kernels"):
+    for name in ("ops", "modules", "steps", "kernels", "wall"):
         pd.testing.assert_frame_equal(getattr(one, name)(), getattr(other, name)())
     assert one.notes.equals(other.notes)
     assert one.meta == other.meta
@@ -79,6 +80,23 @@ def test_a_file_of_format_version_1_opens_whole():
     assert pv.diff(trace, trace).totals()["verdict"].eq("same").all()
 
 
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_file_of_version_1_gives_what_its_source_gives_today(name):
+    trace, fresh = pv.load(Path(__file__).parent / "saved" / f"version_1_{name}.profviz"), SOURCES[name]()
+
+    pd.testing.assert_frame_equal(trace.events, fresh.events)
+    for frame in ("steps", "wall", "idle", "devices", "kernels", "links", "memory", "findings"):
+        pd.testing.assert_frame_equal(getattr(trace, frame)(), getattr(fresh, frame)())
+    assert (trace.summary(), trace.notes.to_dict()) == (fresh.summary(), fresh.notes.to_dict())
+
+
+def test_a_selection_of_version_1_is_timed_by_the_events_that_it_has():
+    trace = pv.load(Path(__file__).parent / "saved" / "version_1_selection.profviz")
+
+    assert trace.steps().loc[2, ["dur_ns", "wall_ns"]].tolist() == [100_000, 2_045_000]
+    assert trace.wall()["wall_ns"]["communication"] == 400_000
+
+
 def test_the_file_holds_only_json_and_parquet(saved):
     with zipfile.ZipFile(saved) as archive:
         assert {name.rpartition(".")[2] for name in archive.namelist()} == {"json", "parquet"}
@@ -93,8 +111,8 @@ def test_a_selection_leaves_the_arguments_of_other_events_behind(tmp_path):
 
 def test_a_newer_version_asks_for_an_upgrade(saved):
     with zipfile.ZipFile(saved, "w") as archive:
-        archive.writestr("profviz.json", json.dumps({"version": 2}))
-    with pytest.raises(pv.TraceError, match=r"run\.profviz has format version 2.*Upgrade"):
+        archive.writestr("profviz.json", json.dumps({"version": 3}))
+    with pytest.raises(pv.TraceError, match=r"run\.profviz has format version 3.*Upgrade"):
         pv.load(saved)
 
 

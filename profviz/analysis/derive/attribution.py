@@ -25,7 +25,9 @@ def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables
     is_module = tables.of_kind(Kind.PYTHON, Kind.OTHER) & tables.where("name", is_module_frame)
     # Labels and steps open and close inside frames, so one as a parent could hide the frame around an op.
     is_label = tables.of_kind(Kind.ANNOTATION, Kind.OTHER) & ~is_module
-    parent = tables.nest(tables.is_nested, is_label) if is_python.any() else tables.parent
+    parent = (
+        tables.with_adoptions(tables.nest(tables.is_nested, is_label)) if is_python.any() else tables.caller
+    )
     in_backward = backward.spans
     up = _responsible(tables, parent, backward, links)
 

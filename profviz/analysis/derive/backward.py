@@ -36,7 +36,7 @@ def find_backward(tables: Tables) -> Backward:
     name = tables.column("name")
 
     # The node is matched by name: a hook that runs an op costs the wrapper its sequence number.
-    above = nearest_above(tables.parent, is_op)
+    above = nearest_above(tables.caller, is_op)
     in_wrapper = (
         is_op & ~is_wrapper & take(is_wrapper, above, False) & (name == wrapped[take(name, above, 0)])
     )

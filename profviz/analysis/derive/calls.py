@@ -22,11 +22,11 @@ def with_calls(tables: Tables) -> Tables:
     size, dur_ns = len(tables), tables.column("dur_ns")
     counted = tables.of_kind(Kind.OP, Kind.ANNOTATION, Kind.RUNTIME) & ~tables.named(_FILTERED_BY_TORCH)
     looks_through = bool((tables.is_nested & ~counted).any())
-    parent = tables.nest(counted) if looks_through else tables.parent
+    parent = tables.with_adoptions(tables.nest(counted), counted) if looks_through else tables.caller
 
     def under(own: Ints) -> Ints:
         sums = subtree_sums(parent, own)
-        return np.where(counted, sums, subtree_sums(tables.parent, own)) if looks_through else sums
+        return np.where(counted, sums, subtree_sums(tables.caller, own)) if looks_through else sums
 
     work_ns = np.where(tables.is_work, dur_ns, 0)
     launch = np.where(tables.is_work, tables.cause, -1)

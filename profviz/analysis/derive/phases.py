@@ -9,11 +9,11 @@ import pandas as pd
 
 from profviz.analysis.derive.backward import Backward
 from profviz.analysis.derive.links import Links
-from profviz.analysis.steps import OPTIMIZER_STEP
 from profviz.tables.arrays import Ints, Mask, mask_of, split_by, take
 from profviz.tables.forest import nearest, nearest_above, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASE_DTYPE, Kind, Phase
+from profviz.tables.vocabulary.runtime import OPTIMIZER_STEP, STEP_MARK
 
 _UNSET = -1
 _REDUCER = r"torch\.distributed\.ddp\.reducer::"
@@ -36,7 +36,7 @@ _BOOKKEEPING = r"aten::(?:item|_local_scalar_dense|is_nonzero)$|profiler::|\w+(?
 
 
 def with_phases(tables: Tables, backward: Backward, links: Links) -> Tables:
-    size, parent = len(tables), tables.parent
+    size, parent = len(tables), tables.caller
     mark = np.full(size, _UNSET, dtype=np.int8)
     for code, pattern in _MARKS.items():
         mark[tables.named(pattern) & tables.is_host] = code
@@ -106,13 +106,13 @@ def _by_position(tables: Tables, rows: Ints, mark: Ints, is_anchor: Mask, is_bar
 
 def _spread(tables: Tables, phase: Ints) -> Ints:
     """A frame or annotation takes the one phase of what it holds, else that of what holds it."""
-    is_step = tables.named(r"ProfilerStep\*")
+    is_step = tables.named(STEP_MARK)
     bits = np.where((phase != _UNSET) & (phase != Phase.OTHER), 1 << phase.clip(0).astype(np.int64), 0)
-    held = subtree_sums(tables.parent, np.where(is_step, 1 << Phase.OTHER, bits), np.bitwise_or)
+    held = subtree_sums(tables.caller, np.where(is_step, 1 << Phase.OTHER, bits), np.bitwise_or)
     without_compile = held & ~(1 << Phase.COMPILE)
     held = np.where(without_compile > 0, without_compile, held)
     sole = np.full(1 << len(Phase), Phase.OTHER, dtype=np.int8)
     sole[0] = _UNSET
     sole[[1 << code for code in Phase]] = list(Phase)
     phase = np.where(phase == _UNSET, sole[held], phase)
-    return take(phase, nearest(tables.parent, phase != _UNSET), Phase.OTHER)
+    return take(phase, nearest(tables.caller, phase != _UNSET), Phase.OTHER)

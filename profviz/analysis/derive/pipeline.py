@@ -1,15 +1,18 @@
-"""Complete what a reader gave: nesting, device time, steps, links and attribution."""
+"""Complete what a reader gave: nesting, device time, steps, links, attribution and wall time."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from profviz.analysis.derive.attribution import with_attribution
-from profviz.analysis.derive.backward import find_backward
+from profviz.analysis.derive.backward import Backward, find_backward
 from profviz.analysis.derive.calls import with_calls
-from profviz.analysis.derive.links import find_links, links_frame
+from profviz.analysis.derive.categories import with_categories
+from profviz.analysis.derive.crossing import with_adopters
+from profviz.analysis.derive.links import Links, find_links, links_frame
+from profviz.analysis.derive.marks import with_steps
 from profviz.analysis.derive.phases import with_phases
-from profviz.analysis.steps import with_steps
+from profviz.analysis.derive.step_times import with_step_times
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, narrowed, sum_by
 from profviz.tables.forest import depths
 from profviz.tables.model import Tables
@@ -18,9 +21,13 @@ from profviz.tables.schema import SCAFFOLD_COLUMNS
 
 def derive(tables: Tables) -> Tables:
     """`tables` must be whole, so that its ids are its rows."""
-    tables = with_steps(with_calls(_with_nesting(tables)))
+    tables = with_steps(with_calls(with_nesting(tables)))
     backward = find_backward(tables)
-    links = find_links(tables, backward)
+    return with_step_times(with_categories(with_origins(tables, backward, find_links(tables, backward))))
+
+
+def with_origins(tables: Tables, backward: Backward, links: Links) -> Tables:
+    """Each event's module, source and phase, and the table of links. Nothing later needs the scaffold."""
     tables = with_phases(with_attribution(tables, backward, links), backward, links)
     return replace(
         tables,
@@ -29,7 +36,7 @@ def derive(tables: Tables) -> Tables:
     )
 
 
-def _with_nesting(tables: Tables) -> Tables:
+def with_nesting(tables: Tables) -> Tables:
     parent, dur_ns, size = tables.nest(tables.is_nested), tables.column("dur_ns"), len(tables)
     depth = depths(parent)
     self_ns = np.where(tables.is_nested | tables.is_work, dur_ns - sum_by(parent, dur_ns, size), 0)
@@ -37,7 +44,7 @@ def _with_nesting(tables: Tables) -> Tables:
     if (crossed := _on_crossed_lanes(tables, depth)).any():
         segments = tables.self_segments(crossed)
         self_ns[crossed] = sum_by(segments.row, segments.dur_ns, size)[crossed]
-    return tables.with_columns(parent_id=parent, depth=depth, self_ns=self_ns)
+    return with_adopters(tables.with_columns(parent_id=parent, depth=depth, self_ns=self_ns), crossed)
 
 
 def _on_crossed_lanes(tables: Tables, depth: Ints) -> Mask:

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.diff.groupings import Grouping
-from profviz.analysis.run import Run
-from profviz.analysis.wall.ledger import Charges
+from profviz.analysis.run import Charges, Run
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, sum_by, take
 from profviz.tables.forest import levels
 from profviz.tables.schema import Kind
@@ -45,7 +44,7 @@ def figures_of(runs: list[Run], grouping: Grouping, first: int, metric: str, sha
     """`runs` are those of one side, which start at `first` in the grouping."""
     size, parts = len(grouping.keys), []
     for run, group, counted in zip(runs, grouping.group[first:], grouping.counted[first:], strict=False):
-        charges, own = run.charges(metric), group[:-1]
+        charges, own = run.charges(metric), group[: len(run.tables)]
         parts.append(
             Figures(
                 sum_by(group[charges.row], charges.amount, size)[None] / run.step_count,
@@ -63,7 +62,7 @@ def _quiet(run: Run, charges: Charges, group: Ints, size: int, metric: str) -> A
     owner, steps = group[charges.row], run.step_count
     # Which host call a kernel happens to hide differs from step to step.
     if metric != "wall" or not run.tables.is_work.any():
-        series, _ = group_numbers(owner, take(run.tables.column("key"), charges.row))
+        series, _ = group_numbers(owner, run.entries(run.tables.column("key"))[charges.row])
         nth = pd.Series(series).groupby(series * steps + charges.window).cumcount().to_numpy()
         quiet = _quartiles(charges, group_numbers(series, nth)[0], owner, size, steps)
         if quiet.sum() >= _LEAST_QUIET * charges.amount.sum() / steps:

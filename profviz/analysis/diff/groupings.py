@@ -9,19 +9,20 @@ import numpy as np
 from profviz.analysis.diff.places import Places
 from profviz.analysis.modules import NO_MODULE, compiled_modules
 from profviz.analysis.run import Run
+from profviz.analysis.wall.frames import BETWEEN_OPS
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
 from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import levels, nearest
-from profviz.tables.schema import PHASES, Kind, Phase
+from profviz.tables.schema import CATEGORIES, PHASES, Kind
 
-GROUPINGS = ["module", "op", "phase", "kernel", "shapes", "path"]
-BETWEEN_OPS, NO_OP, HOST = "(between ops)", "(no op)", "(no kernel running)"
+GROUPINGS = ["module", "op", "phase", "category", "kernel", "shapes", "path"]
+NO_OP, NO_CATEGORY, HOST = "(no op)", "(no category)", "(no kernel running)"
 
 
 class Grouping(NamedTuple):
     keys: list[Any]
     group: list[Ints]
-    """For each run, each event's group. One more entry at the end is for time that has no event."""
+    """For each run, the group of each of `Run.entries`."""
     counted: list[Mask]
     """For each run, the events that are a call of their group."""
 
@@ -43,6 +44,7 @@ class Groupings:
         # Modules and shapes can only be compared where every run has them.
         self.has_modules = all(run.tables.texts("module") for run in self.runs)
         self.has_shapes = all(run.tables.texts("shapes") for run in self.runs)
+        self.has_work = any(run.tables.is_work.any() for run in self.runs)
         self.places = Places()
         placed = {run: self.places.add(run.tables) for run in [*after, *before] if self.has_modules}
         self.before_paths = {
@@ -73,9 +75,9 @@ class Groupings:
             return self.paths
         numbers = _Numbers()
         groups = [self._number(numbers, run, name) for run in self.runs]
-        counted = [
-            run.tables.is_work & (run.window >= 0) if name == "kernel" else run.is_call for run in self.runs
-        ]
+        # Under a CUDA graph there are no ops, so on a GPU a category's calls are its kernels.
+        by_work = name == "kernel" or (name == "category" and self.has_work)
+        counted = [run.tables.is_work & (run.window >= 0) if by_work else run.is_call for run in self.runs]
         return Grouping(list(numbers), groups, counted)
 
     def module_path(self, place: int) -> str:
@@ -84,20 +86,22 @@ class Groupings:
     def _number(self, numbers: _Numbers, run: Run, name: str) -> Ints:
         tables, (code, names) = run.tables, run.names
         texts = [*names, NO_OP, BETWEEN_OPS]
-        op = np.append(np.where(run.op >= 0, take(code, run.op), np.where(tables.is_host, -1, -2)), -1)
-        phase = np.append(tables.column("phase"), Phase.OTHER)
-        place = np.append(take(self._top, self._place[run]), -1)
+        op = run.entries(np.where(run.op >= 0, take(code, run.op), np.where(tables.is_host, -1, -2)))
+        phase = run.entry_phases
+        place = run.entries(take(self._top, self._place[run]))
         if name == "op":
             return numbers.of(texts.__getitem__, op)
         if name == "phase":
             return numbers.of(PHASES.__getitem__, phase)
+        if name == "category":
+            return numbers.of([*CATEGORIES, NO_CATEGORY].__getitem__, run.entries(tables.column("category")))
         if name == "module":
             return numbers.of(lambda *key: key, place, phase)
         if name == "kernel":
-            return numbers.of([*names, HOST].__getitem__, np.append(np.where(tables.is_work, code, -1), -1))
+            return numbers.of([*names, HOST].__getitem__, run.entries(np.where(tables.is_work, code, -1)))
         if name == "shapes":
             shapes, known = (
-                np.append(take(tables.column("shapes"), run.op), -1),
+                run.entries(take(tables.column("shapes"), run.op)),
                 [*tables.texts("shapes"), None],
             )
             return numbers.of(lambda one, shape: (texts[one], known[shape]), op, shapes)
@@ -129,12 +133,10 @@ class Groupings:
         def call_key(parent: int, name: int, is_work: bool) -> Hashable:
             return (parent, Label(names[name], Kind.KERNEL if is_work else Kind.OP), -1)
 
-        home = nodes.of(
-            home_key, np.append(self._place[run], -1), np.append(tables.column("phase"), Phase.OTHER)
-        )
+        home = nodes.of(home_key, run.entries(self._place[run]), run.entry_phases)
         is_member = (run.op == np.arange(len(tables))) | tables.is_work
-        above = np.where(is_member & tables.is_host, take(run.op, tables.parent), run.op)
-        above = np.where(take(home, above) == home[:-1], above, -1)
+        above = np.where(is_member & tables.is_host, take(run.op, tables.caller), run.op)
+        above = np.where(take(home, above) == home[: len(tables)], above, -1)
         node = home.copy()
         for rows in levels(above):
             outer = np.where(above[rows] >= 0, node[above[rows]], home[rows])

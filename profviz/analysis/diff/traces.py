@@ -34,6 +34,8 @@ _EXACT = ("calls", "bytes")
 # Whole runs drift together, so their own interval must be clearer than a row's to decide alone.
 _WHOLE_ALPHA = 0.005
 _SAME_WHOLE = 0.02
+# A GPU's own clock speed moves its time by a few percent from run to run.
+_DEVICE_APART = 1.1
 
 
 class _Judged(NamedTuple):
@@ -49,7 +51,7 @@ class TraceComparison:
         self._groupings = groupings = Groupings(*self.sides)
         self.cautions = settings.cautions(*self.sides, labels)
         every = [*before, *after]
-        has_work = any(tables.is_work.any() for tables in every)
+        has_work = groupings.has_work
         offered = {
             "device": has_work and all(tables.device_measured for tables in every),
             "bytes": all(len(tables.memory) for tables in every),
@@ -142,7 +144,8 @@ class TraceComparison:
 
     def _figures(self, by: str, metric: str) -> tuple[Figures, Figures]:
         # By kernel, the calls that count are the kernels.
-        metric = "kernels" if (by, metric) == ("kernel", "calls") else metric
+        by_work = by == "kernel" or (by == "category" and self._groupings.has_work)
+        metric = "kernels" if by_work and metric == "calls" else metric
         # NumPy lets other threads run, and the charges are most of the work.
         with ThreadPoolExecutor(_THREADS) as threads:
             list(threads.map(lambda run: (run.charges(metric), run.is_call), self._groupings.runs))
@@ -182,7 +185,18 @@ class TraceComparison:
             decided = ~table["verdict"].isin(["same", "unclear"])
             explained = max(explained, table["excess"][decided].sum() / delta)
         is_clear = explained >= 0.5 or explained * abs(delta) >= 0.1 * min(before.mean(), after.mean())
+        is_clear = is_clear or (metric in ("wall", "device") and self.device_change() / delta >= 0.5)
         return direction if is_clear or (interval and interval[0] * interval[1] > 0) else UNCLEAR
+
+    def device_change(self) -> float:
+        """The change in the mean step's `device` time, or 0 unless it shows clearly in every step.
+
+        Load on the host doesn't lengthen kernels. So where all of them are slower alike, which among host
+        ops would pass for a busy machine, the step has changed.
+        """
+        old, new = (np.concatenate([run.device_steps_ns for run in runs]) for runs in self.sides)
+        is_apart = new.min() > _DEVICE_APART * old.max() or old.min() > _DEVICE_APART * new.max()
+        return float(new.mean() - old.mean()) if is_apart and old.all() and new.all() else 0.0
 
     def _table(self, by: str, metric: str) -> pd.DataFrame:
         """Indexed by group."""

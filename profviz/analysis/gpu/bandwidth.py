@@ -7,15 +7,15 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.collectives import bytes_of, count_of, input_bytes, known_name
+from profviz.analysis.collectives import bytes_of, count_of, input_bytes, is_collective, known_name
 from profviz.analysis.gpu.efficiency import rate
 from profviz.analysis.steps import mean_step
-from profviz.analysis.wall.ledger import is_collective
 from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask, group_numbers, nullable, sum_by, take
 from profviz.tables.forest import closest
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.runtime import DEVICE_COLLECTIVE_LABEL, HOST_COLLECTIVE
 
 _LABELS = ["worker", "device", "kind", "name", "group_size"]
 _BUS_PASSES = {"all_reduce": 2} | dict.fromkeys(
@@ -87,12 +87,11 @@ def _collective_sources(tables: Tables, counted: Mask) -> tuple[Ints, Ints]:
 
     A call may launch several kernels, and torch repeats its size on each, so they count together.
     """
-    on_host = tables.is_host & tables.named("gloo:")
-    rows = np.flatnonzero((is_collective(tables) | on_host) & counted)
-    launch = np.where(on_host[rows], -1, tables.cause[rows])
+    rows = np.flatnonzero(is_collective(tables) & counted)
+    launch = np.where(tables.is_host[rows], -1, tables.cause[rows])
     comms, label = (
-        closest(tables.parent, tables.named(pattern), launch)
-        for pattern in ("record_param_comms$", "[nr]ccl:")
+        closest(tables.caller, tables.named(pattern), launch)
+        for pattern in ("record_param_comms$", DEVICE_COLLECTIVE_LABEL)
     )
     group, first = group_numbers(np.select([label >= 0, comms >= 0], [label, comms], rows))
     return np.column_stack([rows, comms, label])[first], sum_by(
@@ -121,7 +120,7 @@ def _describe(sources: tuple[tuple[Any, ...], ...]) -> tuple[str, int, int]:
             count = max(count_of(sent), count_of(received))
             return _plain_name(name), count_of(group_size), bytes_of(count, dtype)
     for key, *_, shapes, types in parsed:
-        if re.match(r"(?:[nr]ccl|gloo):", key):
+        if re.match(f"{DEVICE_COLLECTIVE_LABEL}|{HOST_COLLECTIVE}", key):
             name = _plain_name(key.partition(":")[2])
             # What a gather receives depends on the size of its group, which is not known here.
             return name, -1, -1 if "gather" in name else input_bytes(shapes, types)

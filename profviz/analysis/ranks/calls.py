@@ -1,16 +1,25 @@
-"""One rank's calls of collectives: NCCL and RCCL kernels, and gloo's spans on the host."""
+"""One rank's calls of collectives: kernels that communicate, and gloo's spans on the host."""
 
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.collectives import POINT_TO_POINT, bytes_of, count_of, input_bytes, known_name
-from profviz.analysis.wall.ledger import is_collective
+from profviz.analysis.collectives import (
+    POINT_TO_POINT,
+    bytes_of,
+    count_of,
+    input_bytes,
+    is_collective,
+    known_name,
+)
+from profviz.analysis.gpu.clock import device_clock
 from profviz.tables.args import parse_json
-from profviz.tables.arrays import Ints, Mask, take
+from profviz.tables.arrays import Ints, take
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
+from profviz.tables.vocabulary.runtime import DEVICE_COLLECTIVE_LABEL
 
 CALL_COLUMNS = {
     "name": "str",
@@ -22,17 +31,17 @@ CALL_COLUMNS = {
 }
 
 
-def is_communication(tables: Tables) -> Mask:
-    return is_collective(tables) | (tables.is_host & tables.named("gloo:"))
-
-
 def collective_calls(tables: Tables) -> pd.DataFrame:
     """In the order of their start."""
-    rows = np.flatnonzero(is_communication(tables))
+    rows = np.flatnonzero(is_collective(tables))
+    start_ns = device_clock(tables).start_ns
+    rows = rows[np.argsort(start_ns[rows], kind="stable")]
     on_host = tables.is_host[rows]
     launch = np.where(on_host, -1, tables.cause[rows])
-    span = np.where(on_host, rows, take(nearest(tables.parent, tables.named("[nr]ccl:")), launch))
-    record = take(nearest(tables.parent, tables.named("record_param_comms")), launch)
+    span = np.where(
+        on_host, rows, take(nearest(tables.caller, tables.named(DEVICE_COLLECTIVE_LABEL)), launch)
+    )
+    record = take(nearest(tables.caller, tables.named("record_param_comms")), launch)
     texts, codes = [*tables.texts("name"), ""], tables.column("name")
     calls = [
         _describe(texts[own], texts[around], is_gloo, span_args | record_args | own_args)
@@ -51,8 +60,8 @@ def collective_calls(tables: Tables) -> pd.DataFrame:
         )
     ]
     frame = pd.DataFrame(calls, columns=list(CALL_COLUMNS)[:5], dtype=object)
-    times = {name: tables.column(name)[rows] for name in ("step", "start_ns", "dur_ns")}
-    return frame.assign(**times, row=rows).astype(CALL_COLUMNS)
+    times = {name: tables.column(name)[rows] for name in ("step", "dur_ns")}
+    return frame.assign(**times, start_ns=start_ns[rows], row=rows).astype(CALL_COLUMNS)
 
 
 def _args(tables: Tables, rows: Ints) -> list[dict[str, Any]]:
@@ -65,7 +74,7 @@ def _describe(
     own: str, span: str, is_gloo: bool, args: dict[str, Any]
 ) -> tuple[str, str, str, int, int | None]:
     called = span.partition(":")[2] or str(args.get("Collective name", ""))
-    ran = known_name(own.partition("(")[0])
+    ran = known_name(re.split("[(<]", own.replace("(anonymous namespace)", ""))[0])
     name = known_name(called) or called or ran or "collective"
     size = _bytes(args)
     family = name if name in POINT_TO_POINT else ran or name

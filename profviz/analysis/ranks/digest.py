@@ -6,15 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.collectives import is_collective
+from profviz.analysis.gpu.clock import device_clock
 from profviz.analysis.gpu.devices import TIMES, devices_frame
-from profviz.analysis.ranks.calls import collective_calls, is_communication
-from profviz.analysis.steps import steps_frame, working_steps
-from profviz.analysis.wall.ledger import host_layers, on_one_lane, overlay
+from profviz.analysis.gpu.streams import gpus
+from profviz.analysis.ranks.calls import collective_calls
+from profviz.analysis.steps import working_steps
+from profviz.analysis.wall.frames import step_table, steps_frame
+from profviz.analysis.wall.host import host_timelines
 from profviz.tables.arrays import Ints, group_numbers, sum_by, take
+from profviz.tables.intervals import flattened, overlay
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
 from profviz.tables.notes import Notes
-from profviz.tables.schema import Kind, Phase
+from profviz.tables.vocabulary.gpus import gpu_name
 
 NO_EVENT = "(nothing recorded)"
 # Of what a rank did between two collectives, the longest parts are kept.
@@ -26,6 +31,8 @@ class Digest:
     """Times count from `origin_ns`. A `row` is a position in the file's events."""
 
     path: str
+    worker: str | None
+    """Which of the file's workers it is, where the file joins several ranks."""
     rank: int | None
     world_size: int | None
     has_subgroups: bool
@@ -41,13 +48,18 @@ class Digest:
     """`steps_frame`, with `step` as a column and `is_working`."""
     devices: pd.DataFrame
     """The device figures by step, summed over the rank's GPUs."""
+    whole_devices: pd.DataFrame
+    """The same for the whole trace, as one row."""
+    wall: pd.DataFrame
+    """The ledger, with `step` and a column for each resource."""
+    gpu_names: frozenset[str]
     calls: pd.DataFrame
     """`collective_calls`, with `event_id`."""
     activities: pd.DataFrame
     """Wall time since the call before: `call`, `key`, `ns`, and of the longest event `row`, `module`, ..."""
 
 
-def digest(tables: Tables, path: str) -> Digest:
+def digest(tables: Tables, path: str, worker: str | None = None) -> Digest:
     """`tables` has one worker, and at least one event."""
     job = tables.meta.get("distributedInfo")
     job = job if isinstance(job, dict) else {}
@@ -56,7 +68,8 @@ def digest(tables: Tables, path: str) -> Digest:
     steps = steps_frame(tables).drop(columns="worker").reset_index()
     return Digest(
         path=path,
-        rank=_count(job.get("rank")),
+        worker=worker,
+        rank=_count(job.get("rank") if worker is None else worker),
         world_size=world_size,
         has_subgroups=isinstance(groups, list)
         and any(isinstance(one, dict) and one.get("pg_size", world_size) != world_size for one in groups),
@@ -69,6 +82,9 @@ def digest(tables: Tables, path: str) -> Digest:
         notes=tables.notes,
         steps=steps.assign(is_working=steps["step"].isin([*working_steps(tables), *calls["step"].unique()])),
         devices=devices_frame(tables, by="step").groupby("step", as_index=False)[TIMES].sum(),
+        whole_devices=devices_frame(tables).groupby("worker")[TIMES].sum(),
+        wall=step_table(tables, "resource").reset_index(),
+        gpu_names=frozenset(filter(None, (gpu_name(tables.meta, gpu.device) for gpu in gpus(tables)))),
         calls=calls.assign(event_id=tables.ids_of(calls["row"].to_numpy())),
         activities=_activities(tables, calls["start_ns"].to_numpy()),
     )
@@ -80,19 +96,12 @@ def _count(value: Any) -> int | None:
 
 def _activities(tables: Tables, arrivals_ns: Ints) -> pd.DataFrame:
     """Collectives are looked through: on a rank that waits, they would hide what its host did meanwhile."""
-    members = ~is_communication(tables)
-    cuts_ns = np.append(tables.column("start_ns").min(), arrivals_ns)
-    layers = [on_one_lane(tables, tables.is_work & members)]
-    layers += host_layers(tables, members, tables.steps["mark_id"].to_numpy())
-    # A thread that waits for gloo records nothing, which would pass for code of the range around it.
-    is_bare = tables.of_kind(Kind.ANNOTATION) & (tables.column("phase") != Phase.DATA)
-    gloo = on_one_lane(tables, ~members & tables.is_host)
-    edges_ns = np.concatenate([gloo.start_ns, gloo.start_ns + gloo.dur_ns])
-    pieces = overlay(layers, np.append(cuts_ns, edges_ns[edges_ns < cuts_ns[-1]]))
-    in_gloo = pieces.start_ns < take(
-        gloo.start_ns + gloo.dur_ns, np.searchsorted(gloo.start_ns, pieces.start_ns, "right") - 1, 0
-    )
-    pieces = Segments(*(column[~(in_gloo & take(is_bare, pieces.row, True))] for column in pieces))
+    clock, is_call = device_clock(tables), is_collective(tables)
+    work = np.flatnonzero(tables.is_work & ~is_call)
+    computing = flattened(Segments(work, clock.start_ns[work], tables.column("dur_ns")[work]))
+    (host,) = host_timelines(tables).values()
+    pieces = overlay([computing, host.pieces], np.append(clock.start_ns.min(), arrivals_ns))
+    pieces = pieces.only(~take(is_call, pieces.row, False))
     call = np.searchsorted(arrivals_ns, pieces.start_ns, "right")
     event, first = group_numbers(call, pieces.row)
     event_ns = sum_by(event, pieces.dur_ns, len(first))

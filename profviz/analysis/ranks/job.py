@@ -11,6 +11,7 @@ from profviz.analysis.ranks.digest import Digest
 from profviz.analysis.ranks.matching import match_calls
 from profviz.analysis.ranks.roster import name_ranks, note, roster
 from profviz.tables.arrays import latest_match, nullable, take
+from profviz.tables.schema import RESOURCES
 
 COLLECTIVE_COLUMNS = [
     *("collective", "rank", "name", "group", "step", "bytes", "start_ns", "dur_ns"),
@@ -87,8 +88,14 @@ class JobTables:
         return steps.join(self._figures(steps.index))
 
     @cached_property
+    def wall(self) -> pd.DataFrame:
+        """The wall time of each resource, by rank and step."""
+        wall = self.stacked("wall").groupby(["rank", "step"])[RESOURCES].sum()
+        return wall.reindex(self.steps.index) if len(self.steps) else wall
+
+    @cached_property
     def ranks(self) -> pd.DataFrame:
-        files, steps = self.files.groupby("rank"), self.steps.groupby("rank")["dur_ns"]
+        files, steps = self.files.groupby("rank"), self.steps.groupby("rank")["wall_ns"]
         index = pd.Index(list(self.cycles), name="rank")
         frame = pd.DataFrame(
             {
@@ -108,7 +115,13 @@ class JobTables:
         matched = calls[calls["ranks"] > 1]
         own = matched.groupby(by)[["wait_ns", "transfer_ns", "delay_caused_ns"]].sum().reindex(index)
         counts = calls.assign(collectives=1).groupby(by)[["collectives", "times_last"]].sum()
-        devices = self.stacked("devices").groupby(by)[TIMES].sum().astype("Int64").reindex(index)
+        devices = (
+            self.stacked("devices" if "step" in by else "whole_devices")
+            .groupby(by)[TIMES]
+            .sum()
+            .astype("Int64")
+            .reindex(index)
+        )
         return own.join(counts.reindex(index, fill_value=0)).join(devices)
 
     def notes_frame(self) -> pd.DataFrame:

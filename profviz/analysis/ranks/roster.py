@@ -49,9 +49,9 @@ def roster(digests: list[Digest], failures: list[str]) -> tuple[dict[int, list[D
     for one, rank in zip(digests, numbers, strict=True):
         by_rank[rank].append(one)
     cycles = {rank: _latest_run(by_rank[rank]) for rank in sorted(by_rank)}
-    kept = {one.path for files in cycles.values() for one in files}
-    repeated = [os.path.basename(one.path) for one in digests if one.path not in kept]
-    world_size = max((one.world_size or 0 for one in digests if one.path in kept), default=0)
+    kept = {one for files in cycles.values() for one in files}
+    repeated = list(dict.fromkeys(os.path.basename(one.path) for one in digests if one not in kept))
+    world_size = max((one.world_size or 0 for one in kept), default=0)
     missing = set(range(world_size) or range(min(cycles), max(cycles))) - set(cycles)
     notes = [
         *note("rank_missing", len(missing), name_ranks(missing)),
@@ -61,9 +61,11 @@ def roster(digests: list[Digest], failures: list[str]) -> tuple[dict[int, list[D
     ]
     own = {rank: sum((one.notes for one in files), Counter[str]()) for rank, files in cycles.items()}
     for kind, message in MESSAGES.items():
-        if having := [rank for rank in own if own[rank][kind]]:
+        if kind != "ranks_joined" and (having := [rank for rank in own if own[rank][kind]]):
             total = sum(own[rank][kind] for rank in having)
-            notes.append(Note(kind, total, f"In {name_ranks(having)}: {message}"))
+            paths = {one.path for rank in having for one in cycles[rank]}
+            joined = [rank for rank, files in cycles.items() if files[0].worker and files[0].path in paths]
+            notes.append(Note(kind, total, f"In {name_ranks([*having, *joined])}: {message}"))
     return {rank: _renumbered(files) for rank, files in cycles.items()}, notes
 
 
@@ -109,11 +111,11 @@ def _renumbered(cycles: list[Digest]) -> list[Digest]:
     for one in cycles:
         if not used.isdisjoint(one.steps["step"]):
             by = max(used) + 1 - one.steps["step"].min()
-            steps, devices, calls = (
+            steps, devices, wall, calls = (
                 frame.assign(step=frame["step"] + by * (frame["step"] >= 0))
-                for frame in (one.steps, one.devices, one.calls)
+                for frame in (one.steps, one.devices, one.wall, one.calls)
             )
-            one = replace(one, steps=steps, devices=devices, calls=calls)
+            one = replace(one, steps=steps, devices=devices, wall=wall, calls=calls)
         used.update(one.steps["step"])
         done.append(one)
     return done

@@ -1,93 +1,210 @@
-"""Charge each instant of wall time once: to device work, else to the host event that the step waits on."""
+"""Charge each instant of a step's wall time once.
 
+It goes to the device work that runs then, computing before communication, and else to whatever the host's
+loop is doing or waiting for. Every share of a step that profviz shows is a sum over these charges.
+"""
+
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.steps import step_index
-from profviz.tables.arrays import Ints, Mask, mask_of
-from profviz.tables.forest import nearest
-from profviz.tables.model import Tables
-from profviz.tables.nesting import Segments, self_segments
-from profviz.tables.schema import Kind, Phase
+from profviz.analysis.gpu.clock import device_clock
+from profviz.analysis.steps import steady_steps
+from profviz.analysis.wall.host import host_timelines, roles
+from profviz.tables.arrays import Ints, Mask, split_by, take
+from profviz.tables.combine import narrow
+from profviz.tables.intervals import flattened, overlay, position_at
+from profviz.tables.model import Tables, remembered
+from profviz.tables.nesting import Segments
+from profviz.tables.schema import CHARGE_COLUMNS, Category, Kind, Phase, Resource
 
 
-class Charges(NamedTuple):
-    """Amounts, each of one event (-1 for none) in one window."""
+class Ledger(NamedTuple):
+    """Pieces of wall time. Those of one worker are in time order, and fill its windows."""
 
-    row: Ints
     window: Ints
-    amount: Ints
+    """A position in `wall_windows`."""
+    start_ns: Ints
+    dur_ns: Ints
+    row: Ints
+    """The event that has the time, or -1."""
+    resource: Ints
+    phase: Ints
+    is_left_out: Mask
+    """Its event is not in this selection."""
+
+    def only(self, chosen: Mask | Ints) -> "Ledger":
+        return Ledger(*(column[chosen] for column in self))  # type: ignore[arg-type]
 
 
-def is_collective(tables: Tables) -> Mask:
-    return tables.of_kind(Kind.KERNEL) & tables.named(r"(?i)(?:void |_Z\d+)?[nr]ccl")
+_NONE, _NO_CODES = np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int8)
+_EMPTY = Ledger(_NONE, _NONE, _NONE, _NONE, _NO_CODES, _NO_CODES, np.zeros(0, dtype=bool))
 
 
-def on_one_lane(tables: Tables, members: Mask) -> Segments:
-    """Where several of the members run at once, the last to start has the time."""
-    lane = np.zeros(len(tables), dtype=np.int8)
-    return self_segments(lane, tables.column("start_ns"), tables.end_ns, np.flatnonzero(members))
+@remembered
+def wall_windows(tables: Tables) -> pd.DataFrame:
+    """The wall time (`start_ns`, `dur_ns`) of each worker's steps, in time order.
+
+    Of several workers, the one that took longest `stands` for the step. Those that stand for a step of the
+    mean step are `counted`. A trace without steps counts as one, number -1, which is all that was recorded.
+    """
+    steps = tables.steps
+    if steps.empty:
+        windows = tables.cycles.assign(step=-1, mark_id=-1)
+        longest = windows.groupby("worker")["dur_ns"].sum().sort_values(kind="stable").index[-1:]
+        stands = windows["worker"].isin(longest)
+        return windows.assign(stands=stands, counted=stands)
+    windows = steps[["worker", "step", "mark_id"]].assign(
+        start_ns=steps["wall_start_ns"], dur_ns=steps["wall_ns"]
+    )
+    # A worker that only follows another's steps has no mark, and never stands for one.
+    ranked = windows.assign(has_mark=windows["mark_id"] >= 0).sort_values(["has_mark", "dur_ns", "mark_id"])
+    stands = ~ranked["step"].duplicated(keep="last")
+    return windows.assign(stands=stands, counted=stands & windows["step"].isin(steady_steps(tables)))
 
 
-def host_layers(tables: Tables, on_worker: Mask, mark_ids: Ints) -> list[Segments]:
-    """What the loop is waiting on, in order of precedence. The segments of a layer never overlap."""
-    on_host = on_worker & tables.is_nested
-    lane, phase = tables.lane, tables.column("phase")
-    marks = tables.rows_of(mark_ids)
-    is_call = tables.of_kind(Kind.OP, Kind.RUNTIME)
-    if (marks >= 0).any():
-        loop = np.bincount(lane[marks[marks >= 0]]).argmax()
-    else:
-        # The autograd engine's thread is never the loop's, however busy it is.
-        weight = 1 + 1e6 * (is_call & (phase != Phase.BACKWARD))
-        loop = np.bincount(lane[on_host], weight[on_host], 1).argmax()
-    own = tables.self_segments(on_host & (lane == loop))
-    is_working = (nearest(tables.parent, is_call) >= 0) | (phase == Phase.DATA)
-    # A thread that runs no op is asleep, or at least not what the loop waits for.
-    others = on_host & (lane != loop) & mask_of(lane[is_call & on_host], lane.max(initial=0) + 1)[lane]
-    in_step = others & (phase != Phase.OTHER) & (phase != Phase.DATA)
-    works = is_working[own.row]
-    return [
-        Segments(*(column[works] for column in own)),
-        on_one_lane(tables, in_step),
-        Segments(*(column[~works] for column in own)),
-        on_one_lane(tables, others & ~in_step),
+@remembered
+def windows_by_worker(tables: Tables) -> dict[str, Segments]:
+    """Each worker's windows as a layer, whose rows are positions in `wall_windows`."""
+    windows = wall_windows(tables)
+    every = Segments(np.arange(len(windows)), windows["start_ns"].to_numpy(), windows["dur_ns"].to_numpy())
+    return {
+        str(worker): every.only(np.asarray(own)[every.dur_ns[own] > 0])
+        for worker, own in windows.groupby("worker").indices.items()
+    }
+
+
+def step_count(tables: Tables) -> int:
+    """What the counted charges are divided by, to give the mean step."""
+    return max(1, len(steady_steps(tables)))
+
+
+@remembered
+def full_ledger(tables: Tables) -> Ledger:
+    """The charges of every window of every worker."""
+    workers = tables.texts("worker")
+    work = {
+        workers[tables.column("worker")[rows[0]]]: rows
+        for rows in split_by(
+            tables.column("worker"), np.flatnonzero(tables.is_work & ~tables.column("is_earlier"))
+        )
+    }
+    parts = [_EMPTY]
+    for worker, windows in windows_by_worker(tables).items():
+        kept = _kept(tables, worker, windows)
+        rest = windows.only(~np.isin(windows.row, kept.window))
+        own = (
+            _joined([kept, _charged(tables, worker, work.get(worker, _EMPTY.row), rest)])
+            if len(rest.row)
+            else kept
+        )
+        parts.append(own.only(np.argsort(own.start_ns, kind="stable")) if len(kept.row) else own)
+    return _joined(parts)
+
+
+@remembered
+def mean_ledger(tables: Tables) -> Ledger:
+    """The charges that make the mean step."""
+    return ledger_of(tables, "counted")
+
+
+def ledger_of(tables: Tables, which: str) -> Ledger:
+    """The charges of the windows that `stands` or `counted` is true of."""
+    ledger, chosen = full_ledger(tables), wall_windows(tables)[which].to_numpy()
+    return ledger if chosen.all() else ledger.only(chosen[ledger.window])
+
+
+def selection(tables: Tables, keep: Mask) -> Tables:
+    """The rows in `keep`, with the wall time that they have in the whole trace."""
+    part, ledger = narrow(tables, keep), full_ledger(tables)
+    windows = wall_windows(tables)
+    if len(tables.steps):
+        if part.steps.empty:
+            return replace(part, charges=part.charges.iloc[:0])
+        places = [pd.MultiIndex.from_frame(frame[["worker", "step"]]) for frame in (windows, part.steps)]
+        ledger = ledger.only(places[0].isin(places[1])[ledger.window])
+    is_left_out = ledger.is_left_out | ~take(keep, ledger.row, True)
+    row = np.where(is_left_out, -1, ledger.row)
+    # What was left out is only ever summed, so neighbours that are alike become one piece.
+    is_new = np.arange(len(row)) == 0
+    for column in (ledger.window, row, ledger.resource, ledger.phase, is_left_out):
+        is_new[1:] |= column[1:] != column[:-1]
+    first = np.flatnonzero(is_new)
+    charges = {
+        "worker": windows["worker"].array.take(ledger.window[first]),
+        "start_ns": ledger.start_ns[first],
+        "dur_ns": np.add.reduceat(ledger.dur_ns, first),
+        "event_id": tables.ids_of(row[first]),
+        "resource": ledger.resource[first],
+        "phase": ledger.phase[first],
+        "is_left_out": is_left_out[first],
+    }
+    frame = pd.DataFrame(charges).astype(CHARGE_COLUMNS)
+    return replace(part, charges=frame.sort_values("start_ns", kind="stable", ignore_index=True))
+
+
+def _joined(parts: list[Ledger]) -> Ledger:
+    return Ledger(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _kept(tables: Tables, worker: str, windows: Segments) -> Ledger:
+    """The charges that a selection took over from its whole trace, cut to its own windows."""
+    charges = tables.charges[tables.charges["worker"] == worker]
+    if charges.empty or len(windows.row) == 0:
+        return _EMPTY
+    layer = Segments(np.arange(len(charges)), charges["start_ns"].to_numpy(), charges["dur_ns"].to_numpy())
+    pieces, window = _in_windows([layer], windows)
+    # A window that has no such charges comes from a whole trace, with which the selection was merged.
+    pieces, window = pieces.only(pieces.row >= 0), window[pieces.row >= 0]
+    event_id, *columns = (charges[name].to_numpy()[pieces.row] for name in list(CHARGE_COLUMNS)[3:])
+    return Ledger(window, pieces.start_ns, pieces.dur_ns, tables.rows_of(event_id), *columns)
+
+
+def _charged(tables: Tables, worker: str, work: Ints, windows: Segments) -> Ledger:
+    clock, host = device_clock(tables), host_timelines(tables)[worker]
+    communicates = tables.column("category")[work] == Category.COMMUNICATION
+    is_kernel = tables.column("kind")[work] == Kind.KERNEL
+    # A copy or a collective that is hidden behind computing costs no time.
+    layers = [
+        flattened(Segments(rows, clock.start_ns[rows], clock.end_ns[rows] - clock.start_ns[rows]))
+        for rows in (work[is_kernel & ~communicates], work[~is_kernel], work[communicates])
     ]
+    # Host pieces are numbered past the events, so that each keeps its own phase.
+    size = len(tables)
+    pieces, window = _in_windows(
+        [*layers, host.pieces._replace(row=size + np.arange(len(host.phase)))], windows
+    )
+    on_host = pieces.row >= size
+    piece = np.where(on_host, pieces.row - size, 0)
+    row = np.where(on_host, host.pieces.row[piece], pieces.row)
+    own_phase = take(tables.column("phase"), row, Phase.OTHER)
+    is_communication = take(roles(tables).is_collective, row, False)
+    is_communication |= ~on_host & (tables.column("category")[row] == Category.COMMUNICATION)
+    resource = np.select(
+        [is_communication, ~on_host, own_phase == Phase.DATA],
+        [Resource.COMMUNICATION, Resource.DEVICE, Resource.DATA],
+        Resource.HOST,
+    ).astype(np.int8)
+    phase = np.where(on_host, host.phase[piece], own_phase).astype(np.int8)
+    return Ledger(
+        window, pieces.start_ns, pieces.dur_ns, row, resource, phase, np.zeros(len(row), dtype=bool)
+    )
 
 
-def overlay(layers: list[Segments], cuts_ns: Ints) -> Segments:
-    """The time from the first cut to the last, each stretch owned by the first layer that covers it."""
-    ends = [layer.start_ns + layer.dur_ns for layer in layers]
-    # Most segments end where the next one starts.
-    apart = [
-        end[end != np.append(layer.start_ns[1:], -1)]
-        for layer, end in zip(layers, ends, strict=True)
-        if len(end)
-    ]
-    edges = np.sort(np.concatenate([cuts_ns, *(layer.start_ns for layer in layers), *apart]), kind="stable")
-    edges = edges[np.append(True, np.diff(edges) > 0) & (edges >= cuts_ns.min()) & (edges <= cuts_ns.max())]
-    owner, free = np.full(len(edges) - 1, -1, dtype=np.int64), np.arange(len(edges) - 1)
-    for layer, end_ns in zip(layers, ends, strict=True):
-        if len(end_ns) == 0:
-            continue
-        at_ns = edges[free]
-        index = np.searchsorted(layer.start_ns, at_ns, "right") - 1
-        covered = (index >= 0) & (at_ns < end_ns[index])
-        owner[free[covered]] = layer.row[index[covered]]
-        free = free[~covered]
-    return Segments(owner, edges[:-1], np.diff(edges))
+def _in_windows(layers: list[Segments], windows: Segments) -> tuple[Segments, Ints]:
+    pieces = overlay(layers, np.append(windows.start_ns, windows.end_ns))
+    position = position_at(windows, pieces.start_ns)
+    return pieces.only(position >= 0), windows.row[position[position >= 0]]
 
 
-def wall_charges(tables: Tables, worker: str, windows: pd.DataFrame) -> Charges:
-    """`windows` has one worker's `start_ns`, `dur_ns` and `mark_id`, in time order."""
-    on_worker = tables.where("worker", worker.__eq__)
-    work, communicates = tables.is_work & on_worker, is_collective(tables)
-    # Communication that is hidden behind computing costs no time.
-    layers = [on_one_lane(tables, work & ~communicates), on_one_lane(tables, work & communicates)]
-    layers += host_layers(tables, on_worker, windows["mark_id"].to_numpy())
-    pieces = overlay(layers, np.concatenate([windows["start_ns"], windows["start_ns"] + windows["dur_ns"]]))
-    window = step_index(windows, pieces.start_ns)
-    inside = window >= 0
-    return Charges(pieces.row[inside], window[inside], pieces.dur_ns[inside])
+@remembered
+def counted_events(tables: Tables) -> Mask:
+    """The events of the steps that make the mean step, on the worker that stands for each."""
+    windows, step = wall_windows(tables), tables.column("step")
+    found = np.zeros(len(tables), dtype=bool)
+    steps = windows[windows["counted"]].groupby("worker")["step"].unique()
+    for rows in split_by(tables.column("worker"), np.arange(len(tables))):
+        found[rows] = np.isin(step[rows], steps.get(tables.events["worker"].iloc[rows[0]], []))
+    return found

@@ -38,6 +38,12 @@ REMARKS = {
         "A device ran but its work was not recorded, so device time is missing and op times are "
         "the time to enqueue. On CUDA or ROCm, record with ProfilerActivity.CUDA."
     ),
+    "device_clock_off": (
+        "A device's clock is off from the host's: its work is stamped before its launch, or after a "
+        "synchronize had returned. The recorded times are kept. Step times and idle time are worked out as "
+        "if the clocks agreed."
+    ),
+    "ranks_joined": "The file joins several ranks, and each is a worker. pv.load_ranks compares them.",
     "legacy_device_ranges": (
         "The legacy profiler times whole ops on the device. Only ranges with no other inside "
         "them count as device work."

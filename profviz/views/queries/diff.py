@@ -35,7 +35,7 @@ class DiffSource:
         self.tabs = ["flames", "difference", *(["timelines"] if self._traces else [])]
         self._steps: list[list[int]] = []
         for runs in self._traces.sides if self._traces else ():
-            steps = runs[0].windows.groupby("step")["dur_ns"].max()
+            steps = runs[0].wall_by_step
             # The most typical comes first.
             self._steps.append(
                 (steps - steps.median()).abs().sort_values(kind="stable").index[:max_steps].tolist()
@@ -139,4 +139,4 @@ class DiffSource:
         timeline, last_ns = TimelineQueries(part, Relations(part)), part.end_ns.max(initial=1)
         slices = timeline.slices(np.empty(0, dtype=np.int64), "user", [0, last_ns], _TIMELINE_PIXELS, "all")
         node = self._traces.nodes_of_events(side)[tables.rows_of(slices["id"])].astype(np.int32)
-        return timeline.lanes("user") | {"slices": slices, "node": node, "durNs": end_ns - start_ns}
+        return timeline.lanes("user") | {"slices": slices, "node": node, "durNs": run.wall_by_step[step]}

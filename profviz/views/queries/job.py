@@ -27,8 +27,9 @@ _METRICS = {
     "delay_caused_ns": "Delay caused",
     "wait_ns": "Waiting",
     "transfer_ns": "Transfer",
-    "dur_ns": "Step time",
-    "data_ns": "Data loading",
+    "wall_ns": "Step time",
+    "data": "Data loading",
+    "communication": "Exposed communication",
     "compute_ns": "GPU compute",
     "idle_ns": "GPU idle",
 }
@@ -49,12 +50,12 @@ class JobSource:
         """`ranks` and `steps` are those that the timeline starts with, and that a page holds; or empty."""
         self.job, self.read = job, read
         self._late = stragglers_frame(job).set_index("rank")
-        self._cells = job.steps if len(job.steps) else _as_one_step(job)
+        self._cells = (job.steps if len(job.steps) else _as_one_step(job)).join(job.wall)
         waiters = job.ranks["wait_ns"].sort_values(ascending=False, kind="stable").index
         telling = [*self._late.index[:1], waiters[0], *self._late.index[1:], *waiters]
         self.ranks = ranks or list(dict.fromkeys(map(int, telling)))[:_EMBEDDED_RANKS]
         self._first_ranks = ranks or self.ranks[:2]
-        cost = self._cells.groupby("step").agg({"delay_caused_ns": "sum", "dur_ns": "max"})
+        cost = self._cells.groupby("step").agg({"delay_caused_ns": "sum", "wall_ns": "max"})
         worst = cost.sort_values(list(cost.columns), ascending=False, kind="stable").index
         self._steps = steps or worst[:_EMBEDDED_STEPS].tolist()
 
@@ -73,7 +74,7 @@ class JobSource:
         if len(self._late):
             times, what = self._late["delay_caused_ns"], "delay caused"
         else:
-            times, what = self._cells["dur_ns"].groupby("rank").mean().sort_values(ascending=False), "a step"
+            times, what = self._cells["wall_ns"].groupby("rank").mean().sort_values(ascending=False), "a step"
         bars = [
             (f"rank {rank}", ns, f"{format_ns(ns)} {what}") for rank, ns in times.head(_STILL_ROWS).items()
         ]
@@ -87,7 +88,7 @@ class JobSource:
         metrics = [
             {"title": title, "values": values}
             for name, title in _METRICS.items()
-            if name in grid and (np.nan_to_num(values := floats(grid[name])).any() or name == "dur_ns")
+            if name in grid and (np.nan_to_num(values := floats(grid[name])).any() or name == "wall_ns")
         ]
         return swatches() | {
             "hasPhases": True,
@@ -153,7 +154,7 @@ class JobSource:
         calls = job.calls[(job.calls["rank"] == rank) & job.calls["event_id"].isin(part.events.index)]
         return timeline.lanes("user") | {
             "slices": timeline.slices(np.empty(0, dtype=np.int64), "user", window, _TIMELINE_PIXELS, "all"),
-            "durNs": dur_ns,
+            "durNs": int(cells["wall_ns"][rank]),
             "calls": {
                 "names": calls["name"].tolist(),
                 "start": floats(calls["start_ns"] - origin_ns),
@@ -168,4 +169,4 @@ def _as_one_step(job: JobTables) -> pd.DataFrame:
     files = job.files.groupby("rank")
     start_ns = files["start_ns"].min()
     whole = job.ranks.assign(step=WHOLE, start_ns=start_ns, dur_ns=files["end_ns"].max() - start_ns)
-    return whole.set_index("step", append=True)
+    return whole.assign(wall_ns=whole["dur_ns"]).set_index("step", append=True)

@@ -4,11 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from profviz.analysis.ops import kernels_frame, ops_frame
-from profviz.analysis.steps import mean_step
-from profviz.tables.arrays import Ints, split_by, sum_by
+from profviz.analysis.gpu.kernels import kernels_frame
+from profviz.analysis.ops import ops_frame
+from profviz.analysis.wall.costs import device_costs
+from profviz.analysis.wall.host_costs import WAITING, call_costs
+from profviz.tables.arrays import Ints, split_by
 from profviz.tables.model import Tables
-from profviz.tables.schema import Kind, Phase
+from profviz.tables.schema import PHASES, Kind, Resource
 from profviz.views.text.labels import short_label
 from profviz.views.wire import Answer, floats
 
@@ -17,7 +19,7 @@ _MAX_HISTOGRAMS = 1000
 
 
 def table(tables: Tables, device: bool, per_step: bool) -> Answer:
-    frame = kernels_frame(tables, per_step) if device else ops_frame(tables, per_step=per_step)
+    frame = kernels_frame(tables, per_step=per_step) if device else ops_frame(tables, per_step=per_step)
     names = frame.index.tolist()
     return {
         "names": names,
@@ -27,20 +29,26 @@ def table(tables: Tables, device: bool, per_step: bool) -> Answer:
     }
 
 
-def costliest(tables: Tables, device: bool, top: int) -> Answer:
-    """The names with the most time of their own in the mean step, and that time by phase."""
+def costliest_calls(tables: Tables, top: int) -> Answer:
+    """The host's calls with the most time of their own in the mean step, and that time by phase."""
     # An annotation's self time is the Python between its ops, which is no op to look into.
-    wanted = tables.is_work if device else tables.column("is_call") & ~tables.of_kind(Kind.ANNOTATION)
-    counted, steps = mean_step(tables, wanted, per_step=True)
-    column, time = ("name", "dur_ns") if device else ("key", "call_self_ns")
-    texts = tables.texts(column)
-    cell = tables.column(column)[counted].astype(np.int64) * len(Phase) + tables.column("phase")[counted]
-    ns = sum_by(cell, tables.column(time)[counted], len(texts) * len(Phase)).reshape(-1, len(Phase))
-    order = [code for code in np.argsort(-ns.sum(axis=1), kind="stable")[:top].tolist() if ns[code].any()]
+    costs, waited_in = call_costs(tables, tables.column("is_call") & ~tables.of_kind(Kind.ANNOTATION))
+    costs = costs.head(top)
     return {
-        "names": [texts[code] for code in order],
-        "labels": _labels([texts[code] for code in order], device),
-        "phaseNs": (ns[order] / (steps or 1)).tolist(),
+        "names": [waited_in if key == WAITING else key for key in costs.index],
+        "labels": _labels(costs.index.tolist(), device=False),
+        "phaseNs": costs.to_numpy().tolist(),
+    }
+
+
+def costliest_work(tables: Tables, top: int) -> Answer:
+    """The device work with the most wall time in the mean step, and that time by phase."""
+    costs = device_costs(tables, Resource.DEVICE, Resource.COMMUNICATION).head(top)
+    names = tables.events["name"].iloc[costs["row"].to_numpy()].tolist()
+    return {
+        "names": names,
+        "labels": _labels(names, device=True),
+        "phaseNs": costs[PHASES].to_numpy().tolist(),
     }
 
 

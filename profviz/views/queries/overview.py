@@ -1,17 +1,18 @@
 """What every tab needs to know of a trace, and the Overview tab."""
 
 import numpy as np
-import pandas as pd
 
 from profviz.analysis.fallbacks import fallback_rows, fallbacks_frame
-from profviz.analysis.modules import NO_MODULE, modules_frame
-from profviz.analysis.steps import steady_steps, steps_frame
+from profviz.analysis.steps import steady_steps
 from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
+from profviz.analysis.wall.costs import module_costs
+from profviz.analysis.wall.frames import step_table
+from profviz.analysis.wall.ledger import wall_windows
 from profviz.tables.arrays import Ints, mask_of
 from profviz.tables.combine import narrow
-from profviz.tables.model import Tables
+from profviz.tables.model import Tables, remembered
 from profviz.tables.notes import FAULTS, notes_frame
-from profviz.tables.schema import PHASES, Kind, Phase
+from profviz.tables.schema import Kind, Phase
 from profviz.views.palette import swatches
 from profviz.views.queries import ops
 from profviz.views.text import summary
@@ -64,29 +65,33 @@ def extents(tables: Tables) -> Answer:
 
 def typical_step(tables: Tables) -> int | None:
     """The step of median length: the first is often a warm-up."""
-    steps = tables.steps[tables.steps["step"].isin(steady_steps(tables))].sort_values("dur_ns")
+    steps = tables.steps[tables.steps["step"].isin(steady_steps(tables))].sort_values("wall_ns")
     return int(steps["step"].iloc[(len(steps) - 1) // 2]) if len(steps) else None
 
 
 def overview(tables: Tables) -> Answer:
-    steps = steps_frame(tables)
-    steps = steps[steps.index.isin(steady_steps(tables))]
-    notes = notes_frame(tables.notes)
-    on_device = bool(tables.is_work.any())
+    notes, windows = notes_frame(tables.notes), wall_windows(tables)
+    steps = windows[windows["counted"] & (windows["step"] >= 0)].sort_values("step")
+    by_phase, by_resource = (
+        step_table(tables, by).loc[steps["step"]].to_numpy() for by in ("phase", "resource")
+    )
     return {
         "sentences": [one for one in summary.sentences(tables) if one != summary.caveat(tables)],
         "steps": [
             {
                 "step": step,
-                "durNs": row["dur_ns"],
-                "phaseNs": [row[f"{phase}_ns"] for phase in PHASES],
+                "wallNs": ns,
+                "phaseNs": phases.tolist(),
+                "resourceNs": resources.tolist(),
                 "markId": mark,
             }
-            for (step, row), mark in zip(steps.iterrows(), _marks(tables, steps), strict=True)
+            for step, ns, mark, phases, resources in zip(
+                steps["step"], steps["dur_ns"], steps["mark_id"], by_phase, by_resource, strict=True
+            )
         ],
         "modules": _top_modules(tables),
-        "ops": ops.costliest(tables, device=False, top=_TOP),
-        "kernels": ops.costliest(tables, device=True, top=_TOP) if on_device else None,
+        "ops": ops.costliest_calls(tables, _TOP),
+        "kernels": ops.costliest_work(tables, _TOP) if tables.is_work.any() else None,
         "fallbacks": fallbacks_frame(tables, per_step=True).head(_TOP).to_dict("records"),
         "notes": [
             {"count": count, "message": message, "isFault": kind in FAULTS}
@@ -96,23 +101,27 @@ def overview(tables: Tables) -> Answer:
     }
 
 
+@remembered
 def preview(tables: Tables) -> tuple[Tables, list[str]]:
     """A typical step, or the start of a trace that has none, and sentences that say so."""
-    if preview not in tables.memo:
-        step = typical_step(tables)
-        rows = np.arange(len(tables)) if step is None else np.flatnonzero(tables.column("step") == step)
-        is_whole_step = step is not None and len(rows) <= LARGE_EVENTS
-        part = narrow(tables, mask_of(rows if is_whole_step else rows[:_PREVIEW_EVENTS], len(tables)))
-        what = f"step {step}" if is_whole_step else f"{len(part):,} of its events"
-        first = f"The trace has {summary.headline(tables)}. What follows is of {what} alone."
-        tables.memo[preview] = part, [first, *summary.sentences(part)[1:]]
-    found: tuple[Tables, list[str]] = tables.memo[preview]
-    return found
+    step = typical_step(tables)
+    rows = np.arange(len(tables)) if step is None else np.flatnonzero(tables.column("step") == step)
+    is_whole_step = step is not None and len(rows) <= LARGE_EVENTS
+    part = narrow(tables, mask_of(rows if is_whole_step else rows[:_PREVIEW_EVENTS], len(tables)))
+    what = f"step {step}" if is_whole_step else f"{len(part):,} of its events"
+    first = f"The trace has {summary.headline(tables)}. What follows is of {what} alone."
+    # A part of a step can't say what the step is bound by, since the rest of its GPU's work is missing.
+    return part, [first, *(summary.story(part) if is_whole_step or step is None else [])]
 
 
 def first_look(tables: Tables) -> Answer:
     part, lines = preview(tables)
-    return overview(part) | {"sentences": [lines[0], "The whole is being summed."]}
+    is_cut = len(part) < np.count_nonzero(np.isin(tables.column("step"), part.steps["step"]))
+    return (
+        overview(part)
+        | {"sentences": [lines[0], "The whole is being summed."]}
+        | ({"steps": []} if is_cut else {})
+    )
 
 
 def findings(tables: Tables) -> Answer:
@@ -125,24 +134,14 @@ def fallback_calls(tables: Tables, key: str) -> Ints:
     return rows[tables.where("key", lambda found: found.endswith(key))[rows]]
 
 
-def _marks(tables: Tables, steps: pd.DataFrame) -> list[int]:
-    marks = steps.reset_index().merge(tables.steps, on=["step", "worker"], how="left")
-    return marks.drop_duplicates("step")["mark_id"].tolist()
-
-
 def _top_modules(tables: Tables) -> Answer:
     """By their own time: with submodules counted, the root and its containers would fill the list."""
-    modules = modules_frame(tables, per_step=True).drop(index=NO_MODULE, errors="ignore")
-    on_device = bool(floats(modules["forward_device_ns"] + modules["backward_device_ns"]).max(initial=0) > 0)
-    forward, backward = (
-        floats(modules[f"self_{phase}{'_device' * on_device}_ns"]) for phase in ("forward", "backward")
-    )
-    top = np.argsort(-(forward + backward), kind="stable")[:_TOP]
-    paths, labels = modules.index[top].tolist(), distinct_module_labels(modules.index, 2)
+    costs, on_device = module_costs(tables)
+    top, labels = costs.head(_TOP), distinct_module_labels(tables.texts("module"), 2)
     return {
         "onDevice": on_device,
-        "paths": paths,
-        "labels": [labels[path] for path in paths],
-        "forwardNs": forward[top],
-        "backwardNs": backward[top],
+        "paths": top.index.tolist(),
+        "labels": [labels[path] for path in top.index],
+        "forwardNs": floats(top["forward"]),
+        "backwardNs": floats(top["backward"]),
     }

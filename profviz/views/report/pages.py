@@ -11,9 +11,10 @@ from plotly.graph_objects import Figure
 
 from profviz.analysis.diff.comparison import Comparison
 from profviz.analysis.diff.traces import TraceComparison
+from profviz.analysis.gpu.kernels import kernels_frame
 from profviz.analysis.modules import modules_frame
-from profviz.analysis.ops import kernels_frame, ops_frame
-from profviz.analysis.steps import steps_frame
+from profviz.analysis.ops import ops_frame
+from profviz.analysis.wall.frames import steps_frame, wall_frame
 from profviz.tables.counts import CountTables
 from profviz.tables.model import Tables
 from profviz.views import figures
@@ -50,6 +51,7 @@ def trace_page(tables: Tables, title: str, redact: bool, max_events: int | None)
     frames = {
         "findings": findings_frame(tables).drop(columns="event_ids"),
         "steps": steps_frame(tables),
+        "wall": wall_frame(tables, ["step", "resource", "phase", "category"]),
         "modules": modules_frame(tables),
         "ops": ops_frame(tables),
         "kernels": kernels_frame(tables),
@@ -126,5 +128,5 @@ def page(
 
 
 def _download(name: str, frame: pd.DataFrame) -> dict[str, Any]:
-    frame = frame.reset_index(drop=frame.index.name is None)
+    frame = frame.reset_index(drop=frame.index.names == [None])
     return {"name": name, "rows": [frame.columns.tolist(), *frame.astype(object).to_numpy().tolist()]}

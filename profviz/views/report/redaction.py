@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from profviz.tables.schema import KINDS, PHASES
+from profviz.tables.schema import CATEGORIES, KINDS, PHASES, RESOURCES
 
 _HOME = re.compile(
     r"(?:(?:/(?:mnt|data|export|nfs|scratch|afs|net|gpfs|lustre)[\w.-]*)*/(?:home\d*|homes|[Uu]sers)/+"
@@ -20,7 +20,21 @@ _SCRATCH = re.compile(r"(?:torchinductor_|pytest-of-)(?P<user>[\w.-]+)")
 _HOST_KEYS = re.compile(r"(?i)(?:^|[_ ])(?:host_?name|host|node_?name|machine|master_addr)$")
 _USER_KEYS = re.compile(r"(?i)(?:^|[_ ])(?:user_?name|user|logname|owner)$")
 # These name nobody, and the views depend on some of them.
-_WORDS = {*PHASES, *KINDS, *"root user host device wall calls bytes all none module path cpu gpu".split(), ""}  # noqa: SIM905
+_WORDS = {*PHASES, *KINDS, *CATEGORIES, *RESOURCES, ""}
+_WORDS |= {
+    "root",
+    "user",
+    "wall",
+    "calls",
+    "bytes",
+    "all",
+    "none",
+    "module",
+    "path",
+    "category",
+    "cpu",
+    "gpu",
+}
 
 
 def redactor(metas: Iterable[Any], texts: Iterable[str]) -> Callable[[str], str]:

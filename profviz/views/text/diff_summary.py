@@ -1,5 +1,6 @@
 """A comparison of traces in a few plain sentences."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,16 @@ import pandas as pd
 from profviz.analysis.checkpoints import recomputed_ns
 from profviz.analysis.diff.comparison import Comparison
 from profviz.analysis.diff.counts import CountsComparison
-from profviz.analysis.diff.groupings import BETWEEN_OPS
 from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.diff.verdict import ALPHA, run_interval
 from profviz.analysis.modules import NO_MODULE
+from profviz.analysis.wall.frames import BETWEEN_OPS
+from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
+from profviz.tables.vocabulary.runtime import COMPILED_GRAPH
 from profviz.views.text.counts_summary import counts_sentences
 from profviz.views.text.labels import module_among, short_label
+from profviz.views.text.step import BOUNDS
 
 _CAUSES = 3
 _LEAST_CAUSE = 0.1
@@ -32,6 +36,8 @@ def diff_sentences(comparison: Comparison) -> list[str]:
     found = [
         _headline(comparison),
         *causes,
+        _resources(comparison),
+        _categories(comparison),
         _undecided_work(comparison),
         _recomputing(comparison),
         _rest(comparison, totals["verdict"]["wall"], bool(causes)),
@@ -60,6 +66,33 @@ def _headline(comparison: TraceComparison) -> str:
         runs = f"{len(before)} and {len(after)} runs"
         change += f" (95% interval from {runs}: {signed_ns(interval[0])} to {signed_ns(interval[1])})"
     return f"{what} went from {format_ns(old)}{first} to {format_ns(new)}{second}: {change}."
+
+
+def _resources(comparison: TraceComparison) -> str:
+    """Where a GPU, the network or the data has a part in the change. Else it is all the host's."""
+    old, new = (
+        pd.concat([run.resources for run in runs], axis="columns").mean(axis="columns")
+        for runs in comparison.sides
+    )
+    moved = (new - old).abs().sort_values(ascending=False, kind="stable")
+    moved = moved[moved >= _NOTABLE_SHIFT * min(old.sum(), new.sum())]
+    if moved.drop("host", errors="ignore").empty:
+        return ""
+    parts = (f"{name} {format_ns(old[name])} to {format_ns(new[name])}" for name in moved.index)
+    was, now = BOUNDS[str(old.idxmax())], BOUNDS[str(new.idxmax())]
+    bound = (
+        f"Both are bound by {now}." if was == now else f"It was bound by {was}, and is now bound by {now}."
+    )
+    return f"By resource: {', '.join(parts)}. {bound}"
+
+
+def _categories(comparison: TraceComparison) -> str:
+    if not (change_ns := comparison.device_change()):
+        return ""
+    table = comparison.table("category", "wall")
+    table = table[table["key"].isin(CATEGORIES) & (table["delta"].abs() >= _LEAST_CAUSE * abs(change_ns))]
+    parts = [f"{row.key} {signed_ns(row.delta)}" for row in table.head(_CAUSES).itertuples()]  # type: ignore[arg-type]
+    return f"By category: {', '.join(parts)}." if parts else ""
 
 
 def _causes(comparison: TraceComparison) -> list[str]:
@@ -101,7 +134,11 @@ def _cause(comparison: TraceComparison, by: str, row: Any, whole: float) -> str:
         "same": f"It does the same work {'more slowly' if row.delta > 0 else 'faster'}",
         "other": "It makes as many calls, but to other ops or on other shapes",
     }.get(row.work, f"It does {row.work} work: {calls}")
+    # Fewer calls are not less work where they take longer, as when a CUDA graph replaces them.
+    if row.work == ("less" if row.delta > 0 else "more"):
+        reason = f"It makes {'fewer' if row.work == 'less' else 'more'} calls ({calls.replace(' calls', '')})"
     op = None if by == "op" else comparison.main_op(by, "wall", row.Index)
+    op = None if op and re.match(COMPILED_GRAPH, op) else op
     place = "between its ops" if op == BETWEEN_OPS else f"in {short_label(op or '')}"
     return f"{subject} {effect}. {reason}{f', and most of the difference is {place}' if op else ''}."
 
@@ -133,9 +170,12 @@ def _rest(comparison: TraceComparison, verdict: str, has_causes: bool) -> str:
         return "No module or op changed by more than the noise."
     if verdict in ("slower", "faster") and not has_causes:
         spread = alike or "The change is spread over the whole step"
+        if comparison.device_change():
+            return f"{spread}, in every step: compare diff.table('category'), the inputs and the GPUs."
         return f"{spread}, in every run: look at the machine and at diff.settings()."
     if has_causes and verdict != "unclear":
-        return f"{alike}, which may be noise." if alike else ""
+        doubt = "" if comparison.device_change() else ", which may be noise"
+        return f"{alike}{doubt}." if alike else ""
     if min(map(len, comparison.sides)) < 3:
         remedy = "record three or more runs a side, in turn and on a quiet machine, and pass them as lists"
     else:

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
-from profviz.analysis.findings.inspection import Finding, Inspector
-from profviz.tables.model import Tables
-from profviz.tables.schema import Kind
+from profviz.analysis.findings.inspection import Finding, Inspection
+from profviz.analysis.findings.rules import all_findings
+from profviz.tables.model import Tables, remembered
 from profviz.tables.units import counted, format_ns, format_share
-from profviz.tables.vocabulary.frames import at_line
-from profviz.views.text.labels import module_among, short_label
+from profviz.views.text.events import event_label, event_place
+from profviz.views.text.labels import short_label
 
 MAX_EVIDENCE = 1000
 
@@ -26,35 +26,38 @@ _SLICING = ("Select", "Slice", "Index", "Split", "Unbind", "Narrow", "Gather", "
 
 
 def findings_frame(tables: Tables) -> pd.DataFrame:
-    if findings_frame not in tables.memo:
-        inspector = Inspector(tables)
-        findings = inspector.findings()
-        tables.memo[findings_frame] = pd.DataFrame(
-            {
-                "kind": pd.Series([one.kind for one in findings], dtype="str"),
-                "message": pd.Series([_message(tables, inspector, one) for one in findings], dtype="str"),
-                "cost_ns": pd.Series([one.cost_ns for one in findings], dtype="int64"),
-                "event_ids": pd.Series(
-                    [pd.unique(tables.ids_of(one.rows))[:MAX_EVIDENCE] for one in findings], dtype=object
-                ),
-            }
-        )
-    frame: pd.DataFrame = tables.memo[findings_frame]
+    frame = _findings_frame(tables)
     return frame.assign(event_ids=pd.Series([ids.tolist() for ids in frame["event_ids"]], dtype=object))
 
 
-def _message(tables: Tables, inspector: Inspector, finding: Finding) -> str:
-    kind, cost_ns, rows, facts = finding
-    steps = max(1, inspector.steps)
+@remembered
+def _findings_frame(tables: Tables) -> pd.DataFrame:
+    inspection = Inspection(tables)
+    found = all_findings(inspection)
+    return pd.DataFrame(
+        {
+            "kind": pd.Series([kind for kind, _ in found], dtype="str"),
+            "message": pd.Series([_message(inspection, *pair) for pair in found], dtype="str"),
+            "cost_ns": pd.Series([one.cost_ns for _, one in found], dtype="int64"),
+            "event_ids": pd.Series(
+                [tables.ids_of(one.rows[:MAX_EVIDENCE]) for _, one in found], dtype=object
+            ),
+        }
+    )
+
+
+def _message(inspection: Inspection, kind: str, finding: Finding) -> str:
+    tables, (cost_ns, rows, facts) = inspection.tables, finding
+    steps = max(1, inspection.steps)
 
     def each(ns: float) -> str:
-        return format_ns(ns / steps) + (" a step" if inspector.steps else "")
+        return format_ns(ns / steps) + (" a step" if inspection.steps else "")
 
     def times(noun: str) -> str:
         return counted(max(1, round(len(rows) / steps)), noun)
 
-    cost = f"{each(cost_ns)} ({format_share(cost_ns, inspector.wall_ns)})"
-    first, place = (_label(tables, rows[0]), _place(tables, rows[0])) if len(rows) else ("", "")
+    cost = f"{each(cost_ns)} ({format_share(cost_ns, inspection.wall_ns)})"
+    first, place = (event_label(tables, rows[0]), event_place(tables, rows[0])) if len(rows) else ("", "")
     remedy = _REMEDIES.get(kind, "")
     if kind == "data_loading":
         what = f"The loop waits {cost} for data loading."
@@ -65,9 +68,9 @@ def _message(tables: Tables, inspector: Inspector, finding: Finding) -> str:
     elif kind == "costly_backward":
         what = (
             f"{short_label(facts['node'])}{place} takes {each(facts['backward_ns'])} "
-            f"({format_share(facts['backward_ns'], inspector.wall_ns)}), "
+            f"({format_share(facts['backward_ns'], inspection.wall_ns)}), "
             f"for {format_ns(facts['forward_ns'] / steps)} "
-            f"of {_label(tables, facts['op'])} in the forward."
+            f"of {event_label(tables, facts['op'])} in the forward."
         )
         remedy = remedy if facts["node"].startswith(_SLICING) else "Look for another way to write that op."
         if facts["node"].startswith("Embedding"):
@@ -76,8 +79,9 @@ def _message(tables: Tables, inspector: Inspector, finding: Finding) -> str:
             )
             remedy = f"Each look-up makes a gradient of the whole table: {advice}."
     elif kind == "outlier_step":
-        others = f", and {counted(len(facts['steps']) - 1, 'other')} stand out too" * (
-            len(facts["steps"]) > 1
+        more = len(facts["steps"]) - 1
+        others = (
+            f", and {counted(more, 'other')} {'stands' if more == 1 else 'stand'} out too" if more else ""
         )
         longest, usual = format_ns(facts["longest_ns"]), format_ns(facts["usual_ns"])
         what = f"Step {facts['steps'][0]} takes {longest}, against a usual {usual}{others}."
@@ -103,14 +107,3 @@ def _message(tables: Tables, inspector: Inspector, finding: Finding) -> str:
             "cpu_fallback": f"{first}{place} falls back to the CPU, for {cost} in {times('call')}.",
         }[kind]
     return f"{what} {remedy}".replace(",.", ".")
-
-
-def _label(tables: Tables, row: int) -> str:
-    return short_label(tables.events["key"].iloc[row], int(tables.column("kind")[row]))
-
-
-def _place(tables: Tables, row: int) -> str:
-    module, source = (tables.events[column].iloc[row] for column in ("module", "source"))
-    source = at_line(source, tables.column("line")[row]) if isinstance(source, str) else None
-    inside = f" in {module_among(module, tables.texts('module'))}" if isinstance(module, str) else ""
-    return inside + (f", from {short_label(source, Kind.PYTHON)}," if source else "")

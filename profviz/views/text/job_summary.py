@@ -10,6 +10,7 @@ from profviz.analysis.ranks.stragglers import stragglers_frame
 from profviz.tables.schema import KINDS, Kind
 from profviz.tables.units import counted, format_ns, format_share
 from profviz.views.text.labels import module_label, short_label
+from profviz.views.text.step import BOUNDS, shares
 
 _UNTRACED = (NO_EVENT, "ProfilerStep*")
 # A rank is called the straggler if it causes this many times an even share of the waiting,
@@ -37,7 +38,7 @@ def job_sentences(job: JobTables) -> list[str]:
     faults = job_faults(job)
     found = [
         f"The job has {job_headline(job)}.",
-        _steps(job.ranks["step_ns"].dropna()),
+        _steps(job),
         *_waiting(job),
         f"It has gaps: {faults}. See job.notes." if faults else "",
     ]
@@ -52,25 +53,30 @@ def activity_label(key: Any, kind: Any) -> str:
     return short_label(key, KINDS.index(kind))
 
 
-def _steps(step_ns: pd.Series) -> str:
+def _steps(job: JobTables) -> str:
+    step_ns = job.ranks["step_ns"].dropna()
     if step_ns.empty:
         return ""
     least, most = format_ns(step_ns.min()), format_ns(step_ns.max())
     spread = f", from {least} on rank {step_ns.idxmin()} to {most} on rank {step_ns.idxmax()}"
-    return f"A step takes {format_ns(step_ns.mean())} on average{spread if least != most else ''}."
+    text = f"A step takes {format_ns(step_ns.mean())} on average{spread if least != most else ''}"
+    ns = job.wall.sum().sort_values(ascending=False, kind="stable")
+    if not ns.any() or job.steps["bound"].isna().all():
+        return f"{text}."
+    names = ", ".join(sorted({name for one in job.digests for name in one.gpu_names}))
+    parts = f" On the mean rank{f' ({names})' if names else ''}: {shares(ns)}." if ns.iloc[1] else ""
+    return f"{text}, and is bound by {BOUNDS[str(ns.index[0])]}.{parts}"
 
 
 def _waiting(job: JobTables) -> list[str]:
     ranks = job.ranks[job.ranks["wait_ns"].notna()]
     if job.calls.empty:
-        return [
-            "The traces have no collectives of NCCL, RCCL or gloo, so they can't show who waits for whom."
-        ]
+        return ["The traces have no collectives, so they can't show who waits for whom."]
     if ranks.empty:
         return ["No collective was found on two ranks, so waiting can't be told from transfer."]
     wait_ns, transfer_ns = ranks["wait_ns"].sum(), ranks["transfer_ns"].sum()
     split = (
-        f"The mean rank spends {format_ns((wait_ns + transfer_ns) / len(ranks))} in collectives, and "
+        f"The mean rank spends {format_ns((wait_ns + transfer_ns) / len(ranks))} in collectives in all, and "
         f"{format_share(wait_ns, wait_ns + transfer_ns)} of that is waiting for other ranks."
     )
     if wait_ns <= _WORTH_A_WORD * (job.files["end_ns"] - job.files["start_ns"]).sum():

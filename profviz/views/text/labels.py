@@ -17,6 +17,8 @@ _MAX_READ = 8192
 _BUILT_IN = re.compile(r"<built-in (?:function (\w+)|method (\w+) of (?:[\w.]*\.)?(\w+) object)")
 # A notebook's cell runs from a file with a random name, which keys replace by stars.
 _CELL = re.compile(r"ipykernel_[\d*]+/[\d*]+\.py$|^<ipython-input-")
+# ROCm names a kernel after its descriptor symbol.
+_ROCM_ENDING = re.compile(r"(?: \[clone [.\w]+\]|\.kd)$")
 _BRACKETS = re.compile(r"([<({>)}])")
 _MANGLED = re.compile(r"_?_Z(?:L|(N)[rVK]*)?")
 _MANGLED_ARGUMENT = re.compile(r"(L[a-z]n?\d+E|[STA][\dA-Z]*+_|U[lt]\w{0,9}?_)|N(?:S[\dA-Z]*+_)?|(?=[1-9])")
@@ -35,7 +37,7 @@ def short_label(name: str, kind: int = Kind.OP) -> str:
     elif name.startswith(MODULE_PREFIX):
         label = name.removeprefix(MODULE_PREFIX)
     elif kind == Kind.KERNEL and not name.startswith(("Memcpy", "Memset")):
-        label = _kernel_label(_demangled(name[:_MAX_READ]))
+        label = _kernel_label(_demangled(_ROCM_ENDING.sub("", name[:_MAX_READ])))
     elif kind == Kind.PYTHON:
         label = _frame_label(name[:_MAX_READ])
     else:

@@ -2,6 +2,7 @@ import pytest
 
 import profviz as pv
 from tests.analysis.diff.runs import decided, run
+from tests.builders import build, launched, span
 
 
 @pytest.mark.parametrize("conditions", [{}, {"speed": 1.8}, {"stalls": 0.08}, {"steps": 20}])
@@ -69,3 +70,35 @@ def test_more_loader_workers_put_the_gain_on_data_loading(shared_trace):
     diff = pv.diff(shared_trace("k2021jun_resnet50_w0"), shared_trace("k2021jun_resnet50_w4"))
     assert diff.table("phase").iloc[0][["key", "verdict"]].tolist() == ["data", "faster"]
     assert diff.summary().splitlines()[1].startswith("Data loading is")
+
+
+def on_gpu(slowness):
+    """Ten kinds of kernel in each of four steps, which the host queues at once."""
+    events, now = [], 100
+    for step in range(4):
+        events.append(span(f"ProfilerStep#{step}", 20 * step, 20, "user_annotation"))
+        for n in range(10):
+            events.append(span(f"aten::op{n}", 20 * step + 2 * n, 2))
+            events += launched(
+                f"gemm{n}", at=20 * step + 2 * n, runs=(now, slowness * 100), correlation=10 * step + n
+            )
+            now += slowness * 100
+    return build(events)
+
+
+def test_kernels_that_are_all_slower_alike_are_not_taken_for_a_busy_host():
+    change = pv.diff(on_gpu(10), on_gpu(15))
+
+    assert change.totals().loc["wall", "verdict"] == "slower"
+    assert "other load" not in change.summary()
+    assert "By resource: device 10.0 ms to 15.0 ms. Both are bound by the GPU." in change.summary()
+    assert pv.diff(on_gpu(100), on_gpu(104)).totals().loc["wall", "verdict"] == "unclear"
+
+
+def test_a_diffs_phases_are_the_ledgers_also_between_ops():
+    trace = build("ProfilerStep#0 0 100 user_annotation \n aten::mm 0 10 \n aten::mm 50 10")
+
+    phases = pv.diff(trace, trace).table("phase").set_index("key")["after"]
+    assert (
+        phases.to_dict() == trace.wall("phase")["wall_ns"].to_dict() == {"forward": 60_000, "other": 40_000}
+    )

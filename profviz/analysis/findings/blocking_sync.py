@@ -1,0 +1,40 @@
+"""The host waits for a GPU, which then has nothing queued.
+
+A sync costs the lead that the host had, and no more than its GPU then stands idle.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from profviz.analysis.findings.inspection import Finding, Inspection, finding
+from profviz.analysis.gpu.waiting import awaited_gpus, host_waits
+from profviz.tables.arrays import split_by, sum_by
+from profviz.tables.forest import nearest, nearest_above
+from profviz.tables.intervals import between, position_at, stacked
+from profviz.tables.nesting import Segments
+from profviz.tables.schema import Kind, Resource
+
+LEAST_SHARE = 0.02
+
+
+def find(inspection: Inspection) -> Iterator[Finding]:
+    tables = inspection.tables
+    calls = np.flatnonzero(host_waits(tables).blocks & inspection.counted)
+    if len(calls) == 0 or not inspection.gaps:
+        return
+    gpu, dur_ns, parts = awaited_gpus(tables, calls), tables.column("dur_ns"), []
+    for own in split_by(gpu, np.flatnonzero(gpu >= 0)):
+        gaps = inspection.gaps[gpu[own[0]]]
+        syncs = calls[own][np.argsort(-dur_ns[calls[own]], kind="stable")]
+        # A call that returns while its GPU is still busy has left work in the queue.
+        gap = position_at(between(gaps.opens_ns, gaps.closes_ns), tables.end_ns[syncs])
+        syncs, gap = syncs[gap >= 0], gap[gap >= 0]
+        drained, longest = np.unique(gap, return_index=True)
+        waited_ns = sum_by(gap, dur_ns[syncs], len(gaps.opens_ns))
+        lost_ns = np.minimum(waited_ns, gaps.closes_ns - gaps.opens_ns)[drained]
+        parts.append(Segments(syncs[longest], gaps.opens_ns[drained], lost_ns))
+    syncs, costs_ns = inspection.stalled(stacked(parts), Resource.DATA, Resource.HOST)
+    is_op = tables.of_kind(Kind.OP)
+    outermost = nearest(tables.caller, is_op & (nearest_above(tables.caller, is_op) < 0))[syncs]
+    yield finding(np.where(outermost >= 0, outermost, syncs), costs_ns)

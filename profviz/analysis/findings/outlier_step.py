@@ -1,0 +1,31 @@
+"""Some steps take far longer than the others."""
+
+from collections.abc import Iterator
+
+from profviz.analysis.findings.inspection import Finding, Inspection
+from profviz.analysis.wall.ledger import wall_windows
+from profviz.tables.vocabulary.runtime import OPTIMIZER_STEP
+
+LEAST_SHARE = 0.02
+_RATIO, _LEAST_STEPS = 1.5, 3
+
+
+def find(inspection: Inspection) -> Iterator[Finding]:
+    tables, windows = inspection.tables, wall_windows(inspection.tables)
+    steps = windows[windows["counted"] & (windows["step"] >= 0)]
+    # With gradient accumulation only some steps update the weights, and those are longer by design.
+    updates = steps["step"].isin(tables.column("step")[tables.named(OPTIMIZER_STEP) & tables.is_host])
+    alike = steps.groupby(updates)["dur_ns"]
+    steps = steps.assign(usual_ns=alike.transform("median").astype("int64"))
+    slow = steps[(alike.transform("size") >= _LEAST_STEPS) & (steps["dur_ns"] > _RATIO * steps["usual_ns"])]
+    if len(slow):
+        slow = slow.assign(excess_ns=slow["dur_ns"] - slow["usual_ns"]).sort_values(
+            "excess_ns", ascending=False
+        )
+        rows = tables.rows_of(slow["mark_id"].to_numpy())
+        facts = {
+            "steps": slow["step"].tolist(),
+            "usual_ns": slow["usual_ns"].iloc[0],
+            "longest_ns": slow["dur_ns"].iloc[0],
+        }
+        yield Finding(int(slow["excess_ns"].sum()), rows[rows >= 0], facts)

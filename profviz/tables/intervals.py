@@ -1,0 +1,80 @@
+"""Sets of time. A *layer* is a `Segments` in time order whose stretches never overlap."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from profviz.tables.arrays import Ints, take
+from profviz.tables.nesting import Segments, cut_segments, self_segments
+
+NOTHING = Segments(*np.zeros((3, 0), dtype=np.int64))
+
+
+def between(start_ns: Ints, end_ns: Ints) -> Segments:
+    """The stretches that last, each with its position in the arguments as its row."""
+    lasting = np.flatnonzero(end_ns > start_ns)
+    return Segments(lasting, start_ns[lasting], (end_ns - start_ns)[lasting])
+
+
+def stacked(parts: Sequence[Segments]) -> Segments:
+    return Segments(*map(np.concatenate, zip(NOTHING, *parts, strict=True)))
+
+
+def flattened(stretches: Segments) -> Segments:
+    """A layer of any stretches. Where several overlap, the last to start has the time."""
+    if (stretches.start_ns[1:] >= stretches.end_ns[:-1]).all():
+        return stretches.only(stretches.dur_ns > 0)
+    stretches = stretches.only(np.lexsort((-stretches.dur_ns, stretches.start_ns)))
+    count = len(stretches.row)
+    flat = self_segments(np.zeros(count, np.int8), stretches.start_ns, stretches.end_ns, np.arange(count))
+    return flat._replace(row=stretches.row[flat.row])
+
+
+def position_at(layer: Segments, times_ns: Ints) -> Ints:
+    """The position of the stretch that covers each time, or -1."""
+    index = np.searchsorted(layer.start_ns, times_ns, "right") - 1
+    return np.where(times_ns < take(layer.start_ns, index, 0) + take(layer.dur_ns, index, 0), index, -1)
+
+
+def overlay(layers: Sequence[Segments], cuts_ns: Ints) -> Segments:
+    """The time from the first cut to the last, each stretch owned by the first layer that covers it."""
+    layers = [layer for layer in layers if len(layer.row)]
+    # Most stretches end where the next one starts.
+    ends = [layer.end_ns[layer.end_ns != np.append(layer.start_ns[1:], -1)] for layer in layers]
+    edges = np.sort(np.concatenate([cuts_ns, *(layer.start_ns for layer in layers), *ends]), kind="stable")
+    edges = edges[np.append(True, np.diff(edges) > 0) & (edges >= cuts_ns.min()) & (edges <= cuts_ns.max())]
+    owner, free = np.full(len(edges) - 1, -1, dtype=np.int64), np.arange(len(edges) - 1)
+    for layer in layers:
+        index = position_at(layer, edges[free])
+        owner[free[index >= 0]] = layer.row[index[index >= 0]]
+        free = free[index < 0]
+    return Segments(owner, edges[:-1], np.diff(edges))
+
+
+def cut_by(stretches: Segments, layer: Segments) -> tuple[Segments, Ints]:
+    """Stretches in time order, cut at the layer's edges, and the layer's row in each part or -1."""
+    if len(stretches.row) == 0 or len(layer.row) == 0:
+        return stretches, np.full(len(stretches.row), -1, dtype=np.int64)
+    # A short-lived thread's stretches meet little of the layer, and a trace can have thousands of those.
+    first, last = np.searchsorted(layer.start_ns, [stretches.start_ns[0], stretches.end_ns.max()], "right")
+    layer = layer.only(slice(max(first - 1, 0), last))
+    edges = np.column_stack([layer.start_ns, layer.end_ns]).ravel()
+    cut = cut_segments(stretches, edges[np.diff(edges, append=np.iinfo(np.int64).max) != 0])
+    return cut, take(layer.row, position_at(layer, cut.start_ns))
+
+
+class Coverage:
+    """How much of a range some intervals cover. They may overlap, and their starts must be sorted."""
+
+    def __init__(self, start_ns: Ints, end_ns: Ints) -> None:
+        self._start_ns, self._reach_ns = start_ns, np.maximum.accumulate(end_ns)
+        earlier_reach_ns = np.append(start_ns[:1], self._reach_ns[:-1])
+        self._sums_ns = np.cumsum(self._reach_ns - np.maximum(start_ns, earlier_reach_ns))
+
+    def before(self, times_ns: Ints) -> Ints:
+        last = np.searchsorted(self._start_ns, times_ns, "right") - 1
+        beyond_ns = (take(self._reach_ns, last, 0) - times_ns).clip(0)
+        return np.where(last >= 0, take(self._sums_ns, last, 0) - beyond_ns, 0)
+
+    def within(self, start_ns: Ints, end_ns: Ints) -> Ints:
+        return self.before(end_ns) - self.before(start_ns)

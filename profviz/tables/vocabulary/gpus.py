@@ -1,0 +1,36 @@
+"""What a trace's metadata calls its GPUs."""
+
+from typing import Any
+
+# ROCm may leave the name empty or generic. The architecture and the count of compute units still narrow
+# it down: (computeMajor, computeMinor, numSms).
+_AMD_MODELS = {
+    (9, 0, 104): "MI210 or MI250",
+    (9, 0, 110): "MI250X",
+    (9, 4, 228): "MI300A",
+    (9, 4, 304): "MI300X or MI325X",
+    (9, 5, 256): "MI350X or MI355X",
+}
+_UNTELLING = ("", "AMD Radeon Graphics")
+
+
+def gpu_name(meta: dict[str, Any], device: str) -> str | None:
+    """The model of a device such as `cuda:1`. A merged trace has it among the metadata of its sources."""
+    index, metas, names = device.partition(":")[2], [meta], set()
+    for one in metas:
+        sources, listed = one.get("sources"), one.get("deviceProperties") or one.get("computeProperties")
+        metas += (
+            [source for source in sources if isinstance(source, dict)] if isinstance(sources, list) else []
+        )
+        cards = [facts for facts in listed if isinstance(facts, dict)] if isinstance(listed, list) else []
+        own = [facts for place, facts in enumerate(cards) if str(facts.get("id", place)) == index]
+        # ROCm numbers a device's work otherwise than its properties. A machine's cards are mostly alike.
+        names |= {_model(facts) for facts in own or cards}
+    return " or ".join(sorted(filter(None, names))) or None
+
+
+def _model(facts: dict[str, Any]) -> str:
+    name = str(facts.get("name") or "").strip()
+    shape = tuple(facts.get(key) for key in ("computeMajor", "computeMinor", "numSms"))
+    model = next((model for known, model in _AMD_MODELS.items() if known == shape), None)
+    return f"AMD Instinct {model}" if name in _UNTELLING and model else name

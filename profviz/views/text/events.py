@@ -1,0 +1,17 @@
+"""An event in a sentence: its name, and where in the model and the code it is."""
+
+from profviz.tables.model import Tables
+from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.frames import at_line
+from profviz.views.text.labels import module_among, short_label
+
+
+def event_label(tables: Tables, row: int) -> str:
+    return short_label(tables.events["key"].iloc[row], int(tables.column("kind")[row]))
+
+
+def event_place(tables: Tables, row: int) -> str:
+    module, source = (tables.events[column].iloc[row] for column in ("module", "source"))
+    source = at_line(source, tables.column("line")[row]) if isinstance(source, str) else None
+    inside = f" in {module_among(module, tables.texts('module'))}" if isinstance(module, str) else ""
+    return inside + (f", from {short_label(source, Kind.PYTHON)}," if source else "")

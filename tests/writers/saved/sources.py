@@ -1,0 +1,56 @@
+"""The traces that the files of format version 1 beside this were saved from, by the release that wrote it.
+
+The files are never written again: they stand for those that users have saved.
+"""
+
+import profviz as pv
+from tests.builders import build, kernel, label, launch, launched, record, span, spans
+
+
+def _cycle(first_step, at):
+    """The host runs ahead, behind earlier work. A launch sticks out of its op, and marks cross the update."""
+    events = [kernel("earlier", at + 5, 200, correlation=99)]
+    for n in range(2):
+        host, gpu = at + 100 * n, at + 205 + 1000 * n
+        events += [
+            span("Optimizer.step#SGD.step", host, 90, "user_annotation"),
+            span("nn.Module: Net_0", host + 5, 30, "python_function"),
+            span("aten::mm", host + 10, 20, seq=n),
+            launch(host + 22, 10 * n + 1, "hipLaunchKernel", dur=10),
+            span("MmBackward0", host + 40, 15, seq=n, fwd=1),
+            span(f"ProfilerStep#{first_step + n}", host + 60, 100, "user_annotation"),
+            span("aten::add_", host + 70, 10),
+            kernel("Cijk_Ailk_Bljk", gpu, 600, correlation=10 * n + 1),
+            *launched(
+                "deep_ep::intranode::dispatch", at=host + 72, runs=(gpu + 600, 400), correlation=10 * n + 2
+            ),
+        ]
+    return build(events)
+
+
+def cycles():
+    return pv.merge([_cycle(1, 10**15), _cycle(1, 10**15 + 50_000)])
+
+
+def joined_ranks():
+    events = []
+    for rank in range(2):
+        own = [
+            label("process_name", f"RANK {rank} - CPU"),
+            *spans(f"ProfilerStep#0 {rank} 50 user_annotation"),
+            span(f"op{rank}", 10 + rank, 20, seq=1),
+            *launched(f"gemm{rank}", at=12 + rank, runs=(40, 100 + rank), correlation=1),
+            span(f"Op{rank}Backward", 35, 5, seq=1, fwd=1),
+            record("i", "[memory]", 15, args={"Bytes": 8, "Addr": 1, "Device Type": 1, "Device Id": 0}),
+        ]
+        events += [event | {"pid": event["pid"] + rank * 10**8} for event in own]
+    return build(events)
+
+
+def early_clock():
+    work = [launched("gemm", at=at + 4000, runs=(at + 1000, 900), correlation=at) for at in (0, 5000)]
+    marks = [span(f"ProfilerStep#{n}", 5000 * n, 5000, "user_annotation") for n in range(2)]
+    return build([*marks, *work[0], *work[1]])
+
+
+SOURCES = {source.__name__: source for source in (cycles, joined_ranks, early_clock)}
