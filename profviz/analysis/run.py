@@ -33,7 +33,8 @@ class _Wall(NamedTuple):
     charges: Charges
     rows: Ints
     phases: Ints
-    """The event and the phase of each entry past the events."""
+    is_left_out: Mask
+    """These three describe each entry past the events."""
 
 
 class Run:
@@ -111,13 +112,21 @@ class Run:
             found.setdefault(match_name(keys[code]), set()).add(keys[code].removeprefix(WRAPPER_PREFIX))
         return found
 
-    def entries(self, values: Ints, fill: int = -1) -> Ints:
+    def entries(self, values: Ints, left_out: int = -1) -> Ints:
         """A column of the events, as one of the entries that costs are charged to.
 
         The events come first. The ledger puts the time between two ops of one phase in that phase, whatever
-        span is open then, so an entry follows for each such span and phase. The last is for no event.
+        span is open then, so an entry follows for each such span and phase. Those for what a selection left
+        out get the value `left_out`. The last is for no event, and gets -1.
         """
-        return np.concatenate([values, take(values, self._wall.rows, fill), [fill]])
+        extra = np.where(self._wall.is_left_out, left_out, take(values, self._wall.rows))
+        return np.concatenate([values, extra, [-1]])
+
+    @cached_property
+    def left_out_ns(self) -> float:
+        """How much of the mean step a selection left out."""
+        ledger = mean_ledger(self.tables)
+        return float(ledger.dur_ns[ledger.is_left_out].sum() / self.step_count)
 
     @cached_property
     def entry_phases(self) -> Ints:
@@ -128,14 +137,14 @@ class Run:
         tables, ledger = self.tables, mean_ledger(self.tables)
         steps = wall_windows(tables)["step"].to_numpy()
         window = np.searchsorted(self.steps, steps)[ledger.window]
-        differs = (
-            ledger.phase != take(tables.column("phase"), ledger.row, Phase.OTHER)
-        ) & ~ledger.is_left_out
-        rows, phases = ledger.row[differs], ledger.phase[differs]
-        number, first = group_numbers(rows, phases)
+        differs = (ledger.phase != take(tables.column("phase"), ledger.row, Phase.OTHER)) | ledger.is_left_out
+        rows, phases, is_left_out = (
+            column[differs] for column in (ledger.row, ledger.phase, ledger.is_left_out)
+        )
+        number, first = group_numbers(rows, phases, is_left_out.astype(np.int8))
         entry = ledger.row.copy()
         entry[differs] = len(tables) + number
-        return _Wall(Charges(entry, window, ledger.dur_ns), rows[first], phases[first])
+        return _Wall(Charges(entry, window, ledger.dur_ns), rows[first], phases[first], is_left_out[first])
 
     @cached_property
     def device_steps_ns(self) -> Ints:

@@ -63,8 +63,13 @@ NAMES = {
     "reduction": [
         "void at::native::reduce_kernel<512, 1, ReduceOp<float>>(float) [clone .kd]",
         "triton_red_fused_sum_1",
+        "small_reduce_kernel",
+        "void cudnn::pooling_fw_4d_kernel<float>(int)",
     ],
-    "indexing": ["void at::native::(anonymous namespace)::indexSelectLargeIndex<float, long>(int)"],
+    "indexing": [
+        "void at::native::(anonymous namespace)::indexSelectLargeIndex<float, long>(int)",
+        "deepep_permute_triton_kernel",
+    ],
     "optimizer": [
         "void at::native::multi_tensor_apply_kernel<TensorListMetadata<4>, FusedAdamMathFunctor>(int)"
     ],
@@ -82,10 +87,12 @@ NAMES = {
         "void intranode::combine<hip_bfloat16, 8>(int4*)",
         "void nvshmemi_signal_wait_until_on_stream_kernel(unsigned long*)",
         "oneccl_allreduce_small<half, 8>",
+        "void userbuffers_fp16_sum_inplace_gpu_rr_rs_oop<8>(int)",
     ],
     "copy": [
         "void at::native::(anonymous namespace)::CatArrayBatchedCopy<float, 4>(float*)",
         "__amd_rocclr_copyBuffer.kd",
+        "void at::native::detail::chunk_cat_cuda_kernel<float>(int)",
     ],
     "other": ["my_kernel", "void at::native::dispatch<3>(int)"],
 }

@@ -32,6 +32,7 @@ def attributed_again(tables: Tables) -> Tables:
 def with_new_columns(tables: Tables) -> Tables:
     if "adopter_id" not in tables.events:
         tables = tables.with_columns(adopter_id=np.full(len(tables), -1, dtype=np.int32))
+    tables = tables.noting(selection_untimed=int(not tables.is_whole and tables.is_work.any()))
     # Each source of a merged trace began where its own clock read 0.
     metas, origins = [tables.meta], []
     for meta in metas:

@@ -9,7 +9,7 @@ import numpy as np
 from profviz.analysis.diff.places import Places
 from profviz.analysis.modules import NO_MODULE, compiled_modules
 from profviz.analysis.run import Run
-from profviz.analysis.wall.frames import BETWEEN_OPS
+from profviz.analysis.wall.frames import BETWEEN_OPS, NOT_SELECTED
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
 from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import levels, nearest
@@ -17,6 +17,8 @@ from profviz.tables.schema import CATEGORIES, PHASES, Kind
 
 GROUPINGS = ["module", "op", "phase", "category", "kernel", "shapes", "path"]
 NO_OP, NO_CATEGORY, HOST = "(no op)", "(no category)", "(no kernel running)"
+# Codes below 0 count from the end of a list of labels.
+_LEFT_OUT = -2
 
 
 class Grouping(NamedTuple):
@@ -81,24 +83,32 @@ class Groupings:
         return Grouping(list(numbers), groups, counted)
 
     def module_path(self, place: int) -> str:
-        return self.places.paths[place] if place >= 0 else NO_MODULE
+        return self.places.paths[place] if place >= 0 else NOT_SELECTED if place == _LEFT_OUT else NO_MODULE
 
     def _number(self, numbers: _Numbers, run: Run, name: str) -> Ints:
         tables, (code, names) = run.tables, run.names
-        texts = [*names, NO_OP, BETWEEN_OPS]
-        op = run.entries(np.where(run.op >= 0, take(code, run.op), np.where(tables.is_host, -1, -2)))
+        texts = [*names, NOT_SELECTED, NO_OP, BETWEEN_OPS]
+        op = run.entries(
+            np.where(run.op >= 0, take(code, run.op), np.where(tables.is_host, -1, -2)), left_out=-3
+        )
         phase = run.entry_phases
-        place = run.entries(take(self._top, self._place[run]))
+        place = run.entries(take(self._top, self._place[run]), left_out=_LEFT_OUT)
         if name == "op":
             return numbers.of(texts.__getitem__, op)
         if name == "phase":
             return numbers.of(PHASES.__getitem__, phase)
         if name == "category":
-            return numbers.of([*CATEGORIES, NO_CATEGORY].__getitem__, run.entries(tables.column("category")))
+            return numbers.of(
+                [*CATEGORIES, NOT_SELECTED, NO_CATEGORY].__getitem__,
+                run.entries(tables.column("category"), _LEFT_OUT),
+            )
         if name == "module":
             return numbers.of(lambda *key: key, place, phase)
         if name == "kernel":
-            return numbers.of([*names, HOST].__getitem__, run.entries(np.where(tables.is_work, code, -1)))
+            return numbers.of(
+                [*names, NOT_SELECTED, HOST].__getitem__,
+                run.entries(np.where(tables.is_work, code, -1), _LEFT_OUT),
+            )
         if name == "shapes":
             shapes, known = (
                 run.entries(take(tables.column("shapes"), run.op)),

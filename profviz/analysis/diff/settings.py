@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from profviz.analysis.run import Run
+from profviz.analysis.wall.doubts import unplaced_share
 
 # These differ between any two runs.
 _INCIDENTAL = frozenset(
@@ -68,6 +69,15 @@ def cautions(before: list[Run], after: list[Run], labels: tuple[str, str]) -> li
         if old and new:
             found.append(f"The runs used different devices: {old} and {new}.")
             break
+    for label, runs in zip(labels, (before, after), strict=True):
+        if any(unplaced_share(run.tables) for run in runs):
+            found.append(
+                f"Device work of {label} has no launch call and is in no step, so its steps may be too short."
+            )
+        if any(run.tables.notes["selection_untimed"] for run in runs):
+            found.append(
+                f"The selection in {label} was saved without its wall time, so its steps may be too long."
+            )
     if len({run.has_steps for run in [*before, *after]}) > 1:
         found.append("Not every run has steps. One that has none counts as a single step.")
     if len({bool(run.tables.texts("module")) for run in [*before, *after]}) > 1:

@@ -12,7 +12,8 @@ _RATIO, _LEAST_STEPS = 1.5, 3
 
 def find(inspection: Inspection) -> Iterator[Finding]:
     tables, windows = inspection.tables, wall_windows(inspection.tables)
-    steps = windows[windows["counted"] & (windows["step"] >= 0)]
+    # A step has no time of its own where the work of the one before it outlasts it.
+    steps = windows[windows["counted"] & (windows["step"] >= 0) & (windows["dur_ns"] > 0)]
     # With gradient accumulation only some steps update the weights, and those are longer by design.
     updates = steps["step"].isin(tables.column("step")[tables.named(OPTIMIZER_STEP) & tables.is_host])
     alike = steps.groupby(updates)["dur_ns"]

@@ -43,6 +43,10 @@ REMARKS = {
         "synchronize had returned. The recorded times are kept. Step times and idle time are worked out as "
         "if the clocks agreed."
     ),
+    "selection_untimed": (
+        "This selection was saved without the wall time of its whole trace. The work that it left out passes "
+        "for idle time, and a step may come out too long. Select from the whole trace again."
+    ),
     "ranks_joined": "The file joins several ranks, and each is a worker. pv.load_ranks compares them.",
     "legacy_device_ranges": (
         "The legacy profiler times whole ops on the device. Only ranges with no other inside "

@@ -44,11 +44,12 @@ _GENERIC_RULES = _rules(
 
 # These libraries only communicate, so their name may stand anywhere, also in a namespace or an argument.
 _COMMUNICATION_LIBRARY = re.compile(
-    r"(?<![a-z])(?:n|r|x|h|ms|one)ccl|(?<![a-z])ccl::|(?:nv|roc)shmem|deep_?ep(?!.*dispatch_layout)|hcom_"
-    r"|(?:intranode|internode(?:_ll)?)(?:::|\d+)(?:cached_)?(?:notify_)?(?:dispatch|combine)"
+    r"(?<![a-z])(?:n|r|x|h|ms|one)ccl|(?<![a-z])ccl::|(?:nv|roc)shmem|deep_ep(?:::|\d)(?!.*dispatch_layout)"
+    r"|hcom_|userbuffers_|(?:intranode|internode(?:_ll)?)(?:::|\d+)(?:cached_)?(?:notify_)?(?:dispatch|combine)"
 )
 _COMMUNICATION = re.compile(
-    r"all_?reduce|all_?gather|reduce_?scatter|all_?(?:to|2)_?all|cross_device_reduce|multimem_|symm_?mem"
+    r"(?<!sm)(?<![bcw])all_?(?:reduce|gather|(?:to|2)_?all)|reduce_?scatter|cross_device_reduce"
+    r"|multimem_|symm_?mem"
     r"|symmetric_?memory|quick_?reduce|(?:one|two)_?shot|(?:put|wait)_signal_kernel|c10d.*barrier"
     r"|ep(?:dispatch|combine)"
 )
@@ -56,17 +57,19 @@ _COMMUNICATION = re.compile(
 # The first match decides, so `implicit_gemm` is a convolution, and `reshape_and_cache_flash` no attention.
 _RULES = _rules(
     (Category.COPY, r"memcpy memset rocclr_(copy|fill)buffer catarray reshape_and_cache concat_and_cache"
-        r" store_kv set_(mla_)?kv_buffer append_?paged copy_blocks"),
+        r" store_kv set_(mla_)?kv_buffer append_?paged copy_blocks chunk_cat"
+        r" split_with_sizes_copy deep_gemm::transpose"),
     (Category.ATTENTION, r"attention attn flash_?(fwd|bwd|mla|decod) flash(::|\d) fmha sdpa (?<![a-z])mha"
         r" (?<![a-z])mla(?![a-z]) (?<![a-z])pa_(fwd|decode|bf16|fp16|a16) (prefill|decode)with\w*kvcache"
         r" merge_?states? ^_fwd_(grouped_)?kernel(_stage\d)?$ ^_?bwd_(kernel|preprocess)"
-        r" ^reduce_segments$ rescale_qkv"),
+        r" ^reduce_segments$ rescale_qkv compute_dot_do_o convert_dq_to"),
     (Category.NORMALIZATION, r"(batch|layer|group|instance|rms|weight)_?norm softmax (?<![a-z])bn_(fw|bw)"
         r" rowwisemoments gammabeta compute(internalgradients|\w*fusedparams) cucompute(part)?grad"
         r" (?<![a-z])ln_(fwd|bwd) cross_entropy"),
     (Category.CONVOLUTION, r"conv(?!ert|ersion) [dw]grad fprop scudnn [hs]\d+cudnn winograd implicit_?gemm"
-        r" (?<![a-z])igemm_(fwd|bwd|wrw) im2d?2?col col2im nchwtonhwc nhwctonchw fft2d cudnn(?!.*gemm) miopen"
-        r" batched_transpose_\d transpose_(nchw2|cnhw2) subtensorop xdlops_bwd_weight"),
+        r" (?<![a-z])igemm_(fwd|bwd|wrw) im2d?2?col col2im nchwtonhwc nhwctonchw fft2d"
+        r" batched_transpose_\d transpose_(nchw2|cnhw2) subtensorop xdlops_bwd_weight"
+        r" cudnn.*(precompute|computeoffsets|scalepacked|tensortransform) miopensp3"),
     (Category.MATMUL, r"gemm gemv matmul cijk_ nvjet splitk cublas hipblaslt marlin machete wvsplit"
         r" (?<![a-z])b?mm(?![a-z]) fused_moe_kernel (?<![a-z])fmoe ck_moe_stage (?<![a-z])dot_kernel"),
     (Category.OPTIMIZER, r"^(?!.*embedding).*((?<![a-z])(fused)?(adam|sgd|lamb(?!da)|adagrad)|optimizer)"),
@@ -75,7 +78,7 @@ _RULES = _rules(
         r" routing indices"),
     (Category.REDUCTION, r"reduc sort topk scan cumsum argm(ax|in) (max|avg|average)_?pool pooling nll_loss"
         r" histogram sampling (?<![a-z])sum(?![a-z]) lpnorm"),
-    (Category.ELEMENTWISE, r"elementwise pointwise silu gelu relu swiglu geglu sigmoid activation dropout"
+    (Category.ELEMENTWISE, r"elementwise pointwise silu gelu relu swiglu geglu sigmoid activ(e|ation) dropout elemwise"
         r" quant fp8 distribution triu_tril (?<![a-z])(add|mul|fill|cast|clamp|arange)(?![a-z])"),
     (Category.COPY, r"copy transpose (?<![a-z])pad"),
 )  # fmt: skip

@@ -5,6 +5,7 @@ from functools import partial
 import pandas as pd
 
 from profviz.analysis.modules import NO_MODULE
+from profviz.analysis.wall.frames import NOT_SELECTED
 from profviz.tables.counts import function_label
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns
@@ -26,7 +27,9 @@ def row_texts(table: pd.DataFrame, by: str) -> tuple[list[str], list[str]]:
         rows = list(zip(table["module"], table["phase"], strict=True))
         ends = distinct_module_labels(table["module"], 2)
         labels = [
-            f"{phase}, no module" if path == NO_MODULE else f"{short_label(ends[path])} {phase}"
+            f"{phase}, {path.strip('()')}"
+            if path in (NO_MODULE, NOT_SELECTED)
+            else f"{short_label(ends[path])} {phase}"
             for path, phase in rows
         ]
         return labels, [f"{path} {phase}" for path, phase in rows]

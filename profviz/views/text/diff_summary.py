@@ -12,7 +12,7 @@ from profviz.analysis.diff.counts import CountsComparison
 from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.diff.verdict import ALPHA, run_interval
 from profviz.analysis.modules import NO_MODULE
-from profviz.analysis.wall.frames import BETWEEN_OPS
+from profviz.analysis.wall.frames import BETWEEN_OPS, NOT_SELECTED
 from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
 from profviz.tables.vocabulary.runtime import COMPILED_GRAPH
@@ -35,12 +35,13 @@ def diff_sentences(comparison: Comparison) -> list[str]:
     causes = _causes(comparison)
     found = [
         _headline(comparison),
+        _selected(comparison),
         *causes,
         _resources(comparison),
         _categories(comparison),
-        _undecided_work(comparison),
+        "" if _is_partial(comparison) else _undecided_work(comparison),
         _recomputing(comparison),
-        _rest(comparison, totals["verdict"]["wall"], bool(causes)),
+        "" if _is_partial(comparison) else _rest(comparison, totals["verdict"]["wall"], bool(causes)),
         _peak(totals),
         _compiling(comparison),
     ]
@@ -66,6 +67,28 @@ def _headline(comparison: TraceComparison) -> str:
         runs = f"{len(before)} and {len(after)} runs"
         change += f" (95% interval from {runs}: {signed_ns(interval[0])} to {signed_ns(interval[1])})"
     return f"{what} went from {format_ns(old)}{first} to {format_ns(new)}{second}: {change}."
+
+
+def _left_out_ns(comparison: TraceComparison) -> list[float]:
+    return [float(np.mean([run.left_out_ns for run in runs])) for runs in comparison.sides]
+
+
+def _is_partial(comparison: TraceComparison) -> bool:
+    """Whether the sides are selections that leave much of their steps out."""
+    wholes = (side.mean() for side in comparison.run_totals("wall"))
+    return any(
+        ns > _NOTABLE_SHIFT * whole for ns, whole in zip(_left_out_ns(comparison), wholes, strict=True)
+    )
+
+
+def _selected(comparison: TraceComparison) -> str:
+    if not _is_partial(comparison):
+        return ""
+    old, new = (
+        format_ns(side.mean() - ns)
+        for side, ns in zip(comparison.run_totals("wall"), _left_out_ns(comparison), strict=True)
+    )
+    return f"The selected events' part of that went from {old} to {new}. The rest is {NOT_SELECTED}."
 
 
 def _resources(comparison: TraceComparison) -> str:
@@ -100,8 +123,10 @@ def _causes(comparison: TraceComparison) -> list[str]:
     whole = float(np.diff([side.mean() for side in comparison.run_totals("wall")])[0])
     options = []
     for by, preference in (("module", 1.0), ("phase", 0.8), ("op", 0.7)):
-        if by in comparison.groupings or by == "phase":
+        # A phase also holds what a selection left out, which is no cause that the diff can speak for.
+        if by in comparison.groupings and not (by == "phase" and _is_partial(comparison)):
             table = comparison.table(by, "wall")
+            table = table[table.iloc[:, 0] != NOT_SELECTED]
             decided = table[~table["verdict"].isin(["same", "unclear"])].head(_CAUSES)
             decided = decided[decided["delta"].abs() >= _LEAST_CAUSE * decided["delta"].abs().max()]
             options.append((preference * decided["delta"].abs().sum(), by, decided))

@@ -14,7 +14,7 @@ from profviz.analysis.wall.host_costs import waiting_frame
 from profviz.analysis.wall.ledger import mean_ledger, step_count, wall_windows
 from profviz.tables.arrays import Mask, take
 from profviz.tables.model import Tables
-from profviz.tables.schema import Resource
+from profviz.tables.schema import Kind, Resource
 from profviz.tables.units import format_ns, format_share
 from profviz.tables.vocabulary.gpus import gpu_name
 from profviz.views.text.events import event_label
@@ -43,8 +43,12 @@ class StepFigures:
         self.each, self.noun = (" a step", "step") if len(tables.steps) else ("", "run")
         self.resources = mean_resources(tables)
         self.wall_ns = float(self.resources.sum())
-        self.on_gpu = bool(self.resources["device"] or tables.is_work.any())
+        self.on_gpu = bool(self.resources["device"] or (tables.is_work & self._on_counted_worker()).any())
         self.left_out_ns = self.ns(self.ledger.is_left_out)
+
+    def _on_counted_worker(self) -> Mask:
+        windows = wall_windows(self.tables)
+        return self.tables.where("worker", set(windows.loc[windows["counted"], "worker"]).__contains__)
 
     def ns(self, pieces: Mask) -> float:
         return float(self.ledger.dur_ns[pieces].sum() / step_count(self.tables))
@@ -67,6 +71,10 @@ def step_sentences(step: StepFigures) -> list[str]:
     phases = wall_frame(step.tables, ["phase"], per_step=True)["wall_ns"]
     # Without training, all that a step does counts as its forward, so that says nothing.
     is_divided = phases.iloc[0] < (1 - LISTED) * step.wall_ns or phases.index[0] not in ("forward", "other")
+    # Phases are told by ops. A recording of the GPU alone has none.
+    is_divided = is_divided and bool(
+        step.tables.of_kind(Kind.OP).any() or step.left_out_ns or "data" in phases
+    )
     selected_ns = step.wall_ns - step.left_out_ns
     return [
         _time(step),
@@ -120,7 +128,10 @@ def _host_collectives_ns(step: StepFigures) -> float:
 
 def _gpu(step: StepFigures) -> str:
     if not step.on_gpu:
-        return ""
+        elsewhere = (
+            "The worker that sets this time ran nothing on a GPU. For the others, use trace.select(worker=…)."
+        )
+        return elsewhere if step.tables.is_work.any() else ""
     found = gpus(step.tables)
     names = ", ".join(sorted({gpu_name(step.tables.meta, gpu.device) or "" for gpu in found} - {""}))
     named = f" ({names})" if names else ""

@@ -10,6 +10,7 @@ from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.memory import EARLIER, highest_peak
 from profviz.analysis.steps import steady_steps, working_steps
 from profviz.analysis.visible import visible_rows
+from profviz.analysis.wall.doubts import unplaced_share
 from profviz.analysis.wall.frames import step_table
 from profviz.analysis.wall.ledger import counted_events, step_count
 from profviz.tables.arrays import sum_by
@@ -88,6 +89,7 @@ def story(tables: Tables) -> list[str]:
     found = [
         *step_sentences(step),
         caveat(tables),
+        _doubts(tables),
         *cost_sentences(step),
         _recomputing(tables, step.each),
         _fallbacks(tables, step.each),
@@ -134,6 +136,16 @@ def _compiling(tables: Tables) -> str:
     if len(left_out) == 1:
         return f"Step {left_out[0]} compiles for {spent}, and is left out of the figures for a step."
     return f"{len(left_out):,} steps compile for {spent} in all, and are left out of the figures for a step."
+
+
+def _doubts(tables: Tables) -> str:
+    found = [MESSAGES["selection_untimed"]] if tables.notes["selection_untimed"] else []
+    if share := unplaced_share(tables):
+        found.append(
+            f"{format_share(share, 1)} of the device work has no launch call and ran outside every step, "
+            "so a step may take far longer than this."
+        )
+    return " ".join(found)
 
 
 def _earlier_work(tables: Tables) -> str:

@@ -261,3 +261,64 @@ def test_long_gaps_are_divided_as_counting_each_op_would():
 
     expected = {f"aten::op{n}": 160 for n in range(1, 5)} | {"aten::op0": 152, "(between ops)": 797}
     assert (idle.groupby("key")["idle_ns"].sum() / 1000).to_dict() == expected
+
+
+@pytest.mark.parametrize(("memory", "sync"), [("Pinned", True), ("Pageable", False)])
+def test_a_late_clock_shows_where_the_host_reads_a_value_back(memory, sync):
+    def steps(error):
+        events = []
+        for step, at in enumerate((0, 1000)):
+            events += [
+                span(f"ProfilerStep#{step}", at, 1000, "user_annotation"),
+                span("aten::item", at + 10, 990),
+            ]
+            events += launched("gemm", at=at + 1, runs=(at + 5 + error, 980), correlation=step)
+            events += [launch(at + 11, 10 + step, "cudaMemcpyAsync", dur=2 if sync else 979)]
+            events += [launch(at + 15, 20 + step, "cudaStreamSynchronize", dur=975)] * sync
+            copy = f"Memcpy DtoH (Device -> {memory})"
+            events += [kernel(copy, at + 985 + error, 5, "gpu_memcpy", correlation=10 + step)]
+        return build(events)
+
+    assert (notes(steps(5000)), notes(steps(0))) == ({"device_clock_off": 1}, {})
+    assert walls(steps(5000)) == [1000, 1000]
+
+
+def test_the_profilers_last_sync_of_another_device_is_no_late_clock():
+    trace = running_ahead(kernel("earlier", 0, 150), launch(200, 9, "cudaDeviceSynchronize", dur=102))
+
+    assert "device_clock_off" not in notes(trace)
+
+
+def test_steps_whose_work_has_no_launches_come_with_a_warning():
+    trace = build([*spans(MARKS), kernel("gemm", 105, 5), kernel("gemm", 150, 100)])
+
+    assert "95% of the device work has no launch call and ran outside every step" in trace.summary()
+    with pytest.warns(pv.TraceWarning, match="Device work of after has no launch call"):
+        pv.diff(running_ahead(), trace)
+
+
+def test_a_diff_of_selections_names_what_they_left_out_and_does_not_blame_it():
+    def step(gemm_us):
+        host = spans("ProfilerStep#0 0 10 user_annotation \n aten::mm 0 4 \n aten::relu 5 4")
+        work = launched("gemm", at=1, runs=(2, gemm_us), correlation=1)
+        work += launched("relu", at=6, runs=(2 + gemm_us, 10), correlation=2)
+        return build([*host, *work]).select(category="elementwise")
+
+    change = pv.diff(step(100), step(900))
+
+    for by in ("op", "category", "kernel", "module"):
+        assert change.table(by).iloc[0][["delta"]].tolist() == [800_000]
+        assert change.table(by).iloc[0, 0] == "(not selected)"
+    assert change.summary().splitlines()[1:3] == [
+        "The selected events' part of that went from 10.0 µs to 10.0 µs. The rest is (not selected).",
+        "By resource: device 110 µs to 910 µs. Both are bound by the GPU.",
+    ]
+
+
+def test_a_gpu_is_not_called_idle_in_the_step_of_a_worker_that_has_none():
+    slow = build("ProfilerStep#0 100 900 user_annotation \n aten::mm 101 800")
+
+    summary = pv.merge({"cpu": slow, "gpu": running_ahead().select(steps=0)}).summary()
+
+    assert "ran nothing on a GPU" in summary
+    assert "idle" not in summary
