@@ -355,5 +355,6 @@ def test_gpu_work_is_timed_and_given_to_its_module():
     linear = run.trace.modules().loc["model.0"]
     assert min(linear["forward_device_ns"], linear["backward_device_ns"]) > 0
     assert run.trace.meta["devices"]["cuda:0"] == torch.cuda.get_device_name(0)
+    assert torch.cuda.get_device_name(0) in run.trace.summary()
     assert "sync_not_needed" in notes(run.trace)
     assert notes(run.trace).isdisjoint({"device_unmeasured", "lost_kernel"})

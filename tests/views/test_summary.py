@@ -238,3 +238,7 @@ def test_python_in_the_body_of_the_loop_itself_is_named_for_its_function():
     """)
 
     assert "The costliest Python is main (train.py:3) with 95.0 µs (95%)." in trace.summary()
+
+
+def test_a_recording_names_its_gpu_by_what_it_noted():
+    assert "The GPU (NVIDIA L4)" in build([kernel("gemm", 0, 5)], devices={"cuda:0": "NVIDIA L4"}).summary()

@@ -22,6 +22,9 @@ def gpu_name(meta: dict[str, Any], device: str) -> str | None:
         metas += (
             [source for source in sources if isinstance(source, dict)] if isinstance(sources, list) else []
         )
+        # A profiler object has no device properties, so `pv.record` notes the names itself.
+        if isinstance(recorded := one.get("devices"), dict):
+            names.add(str(recorded.get(device) or ""))
         cards = [facts for facts in listed if isinstance(facts, dict)] if isinstance(listed, list) else []
         own = [facts for place, facts in enumerate(cards) if str(facts.get("id", place)) == index]
         # ROCm numbers a device's work otherwise than its properties. A machine's cards are mostly alike.

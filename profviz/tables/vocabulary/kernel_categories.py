@@ -69,7 +69,7 @@ _RULES = _rules(
     (Category.CONVOLUTION, r"conv(?!ert|ersion) [dw]grad fprop scudnn [hs]\d+cudnn winograd implicit_?gemm"
         r" (?<![a-z])igemm_(fwd|bwd|wrw) im2d?2?col col2im nchwtonhwc nhwctonchw fft2d"
         r" batched_transpose_\d transpose_(nchw2|cnhw2) subtensorop xdlops_bwd_weight"
-        r" cudnn.*(precompute|computeoffsets|scalepacked|tensortransform) miopensp3"),
+        r" cudnn.*(precompute|computeb?offsets|scalepacked|tensortransform) miopensp3"),
     (Category.MATMUL, r"gemm gemv matmul cijk_ nvjet splitk cublas hipblaslt marlin machete wvsplit"
         r" (?<![a-z])b?mm(?![a-z]) fused_moe_kernel (?<![a-z])fmoe ck_moe_stage (?<![a-z])dot_kernel"),
     (Category.OPTIMIZER, r"^(?!.*embedding).*((?<![a-z])(fused)?(adam|sgd|lamb(?!da)|adagrad)|optimizer)"),
@@ -78,8 +78,9 @@ _RULES = _rules(
         r" routing indices"),
     (Category.REDUCTION, r"reduc sort topk scan cumsum argm(ax|in) (max|avg|average)_?pool pooling nll_loss"
         r" histogram sampling (?<![a-z])sum(?![a-z]) lpnorm"),
-    (Category.ELEMENTWISE, r"elementwise pointwise silu gelu relu swiglu geglu sigmoid activ(e|ation) dropout elemwise"
-        r" quant fp8 distribution triu_tril (?<![a-z])(add|mul|fill|cast|clamp|arange)(?![a-z])"),
+    (Category.ELEMENTWISE, r"elementwise pointwise silu gelu relu swiglu geglu sigmoid dropout"
+        r" activ(e|ation) elemwise quant fp8 distribution triu_tril"
+        r" (?<![a-z])(add|mul|fill|cast|clamp|arange)(?![a-z])"),
     (Category.COPY, r"copy transpose (?<![a-z])pad"),
 )  # fmt: skip
 

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from profviz.analysis.gpu.streams import gpus
 from profviz.analysis.modules import compiled_modules
 from profviz.analysis.wall.costs import device_costs, module_costs
 from profviz.analysis.wall.frames import wall_frame
@@ -80,7 +79,7 @@ def _host(step: StepFigures) -> list[str]:
     if sums.empty or is_minor:
         return []
     spent = listed(f"{step.amount(ns)} {_ACTIVITIES[str(activity)]}" for activity, ns in sums.items())
-    idle = "no GPU works" if len(gpus(tables)) > 1 else "the GPU is idle"
+    idle = "no GPU works" if step.gpus_per_worker > 1 else "the GPU is idle"
     found = [f"While {idle}, the host spends {spent}." if step.on_gpu else f"The host spends {spent}."]
     for activity in sums.index:
         own = costs[costs["activity"] == activity]

@@ -1,5 +1,6 @@
 """The summary's first sentences: how long a step takes, what it is bound by, and where the time goes."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -44,6 +45,7 @@ class StepFigures:
         self.resources = mean_resources(tables)
         self.wall_ns = float(self.resources.sum())
         self.on_gpu = bool(self.resources["device"] or (tables.is_work & self._on_counted_worker()).any())
+        self.gpus_per_worker = max(Counter(gpu.worker for gpu in gpus(tables)).values(), default=0)
         self.left_out_ns = self.ns(self.ledger.is_left_out)
 
     def _on_counted_worker(self) -> Mask:
@@ -141,14 +143,13 @@ def _gpu(step: StepFigures) -> str:
         f"computes or copies for {step.amount(step.resources['device'])}",
         f"only communicates for {step.amount(communicates_ns)}" if communicates_ns else "",
     ]
-    most = pd.Series([gpu.worker for gpu in found], dtype="str").value_counts().max()
-    if not found or most == 1:
+    if step.gpus_per_worker <= 1:
         whose = "The slowest worker's" if len(found) > 1 else "The"
         idle = f"is idle for {step.amount(idle_ns)}" if idle_ns else ""
         return f"{whose} GPU{named} {listed([*parts, idle])}."
     devices = devices_frame(step.tables, per_step=True)
     mean = format_share(devices["idle_ns"].sum(), devices["span_ns"].sum())
-    text = f"At least one of the {most} GPUs{named} {listed(parts)}"
+    text = f"At least one of the {step.gpus_per_worker} GPUs{named} {listed(parts)}"
     text += f", and all are idle for {step.amount(idle_ns)}." if idle_ns else "."
     return text + (f" The mean GPU is idle for {mean} of the {step.noun}." if len(step.idle_reasons) else "")
 
