@@ -23,7 +23,7 @@ from profviz.readers.callgrind import read_callgrind
 from profviz.readers.callgrind_stats import is_callgrind_stats, read_callgrind_stats
 from profviz.readers.stream import open_stream
 from profviz.tables.counts import CountTables
-from profviz.tables.errors import TraceError, TraceWarning
+from profviz.tables.errors import TraceWarning, strict_error
 from profviz.views.text.counts_summary import counts_headline, summarize_counts
 from profviz.writers.atomic import PathLike, write_text
 
@@ -60,7 +60,7 @@ def load_callgrind(
         if run.faults:
             problem = f"{name} is damaged: {'; '.join(run.faults)}."
             if strict:
-                raise TraceError(f"{problem} Load it without strict=True to go on.")
+                raise strict_error(problem)
             warnings.warn(f"{problem} The counts may be incomplete.", TraceWarning, stacklevel=2)
         if iterations and run.iterations not in (None, iterations):
             raise ValueError(f"iterations={iterations}, but torch ran the statement {run.iterations} times.")

@@ -18,7 +18,7 @@ from profviz.api.sources import read_source
 from profviz.api.trace import Trace
 from profviz.readers.rank_files import RankSource, rank_files
 from profviz.tables.combine import join, rename_worker
-from profviz.tables.errors import TraceError, TraceWarning
+from profviz.tables.errors import TraceError, TraceWarning, strict_error
 from profviz.tables.model import Tables
 from profviz.views.text.job_summary import job_faults, job_headline, job_sentences
 from profviz.views.text.summary import as_summary
@@ -62,7 +62,7 @@ def load_ranks(
     job = JobTables(digests, failures)
     if faults := job_faults(job):
         if strict:
-            raise TraceError(f"The job has gaps: {faults}. Load it without strict=True to go on.")
+            raise strict_error(f"The job has gaps: {faults}.")
         warnings.warn(f"The job has gaps: {faults}. See job.notes.", TraceWarning, stacklevel=2)
     return Job(job)
 

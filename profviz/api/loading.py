@@ -10,7 +10,7 @@ from profviz.api.checks import one_of
 from profviz.api.sources import read_source
 from profviz.api.trace import Trace
 from profviz.tables.combine import join, rename_worker
-from profviz.tables.errors import TraceError, TraceWarning
+from profviz.tables.errors import TraceWarning, strict_error
 from profviz.tables.notes import describe_faults
 
 _EXAMPLES = ["transformer", "transformer_fixed"]
@@ -41,9 +41,7 @@ def load(
     # Whoever saved a trace has been warned of its faults, and its notes still list them.
     if (faults := describe_faults(tables.notes)) and (strict or not is_saved):
         if strict:
-            raise TraceError(
-                f"{name} is damaged or has gaps: {faults}. Load it without strict=True to go on."
-            )
+            raise strict_error(f"{name} is damaged or has gaps: {faults}.")
         warnings.warn(
             f"{name} needed repair or has gaps: {faults}. See trace.notes.", TraceWarning, stacklevel=2
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from profviz.analysis.diff.comparison import Comparison
 from profviz.api.diff import diff as compare
 from profviz.cli.files import check_output, given, kind_of, open_input, records, wrote
 from profviz.cli.terminal import GATE_FAILED, BadInput, Outcome
@@ -33,7 +34,10 @@ def diff(args: Namespace) -> Outcome:
         raise BadInput(str(error)) from None
     totals, sentences = change.totals(), change.summary().split("\n")
     metric = args.metric or str(totals.index[0])
-    lines = [*sentences, *_table_lines(table[table["delta"] != 0].head(args.top), by, metric)]
+    lines = [
+        *sentences,
+        *_table_lines(change._comparison, table[table["delta"] != 0].head(args.top), by, metric),
+    ]
     if args.output:
         change.to_html(args.output, redact=args.redact, **given({"title": args.title}))
         lines += wrote(args.output)
@@ -64,7 +68,7 @@ def _sides(args: Namespace) -> tuple[list[str], list[str]]:
     return args.before, args.after
 
 
-def _table_lines(table: pd.DataFrame, by: str, metric: str) -> list[str]:
+def _table_lines(comparison: Comparison, table: pd.DataFrame, by: str, metric: str) -> list[str]:
     if table.empty:
         return []
     columns = [
@@ -74,7 +78,11 @@ def _table_lines(table: pd.DataFrame, by: str, metric: str) -> list[str]:
     columns.append(["verdict", *table["verdict"]])
     padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
     # Names come last, so that a long one shifts no column.
-    return ["", *map("  ".join, zip(*padded, [by, *row_texts(table, by)[0]], strict=True)), ""]
+    return [
+        "",
+        *map("  ".join, zip(*padded, [by, *row_texts(comparison, table, by, metric)[0]], strict=True)),
+        "",
+    ]
 
 
 def _gate(totals: pd.DataFrame, metric: str, limit: Decimal, fail_unclear: bool, runs: int) -> dict[str, Any]:

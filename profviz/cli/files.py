@@ -16,6 +16,7 @@ from profviz.api.opening import open_any
 from profviz.api.trace import Trace
 from profviz.cli.terminal import BadInput
 from profviz.readers.rank_files import names_ranks
+from profviz.tables.errors import command_message
 
 Input = Trace | Counts | Job
 REPORT = ".html"
@@ -47,7 +48,7 @@ def _reading(source: str) -> Iterator[None]:
         yield
     except (ImportError, ValueError) as error:
         # Beside TraceError, these are how fsspec refuses a URL.
-        message = str(error).replace("Load it without strict=True", "Run without --strict")
+        message = command_message(error)
         raise BadInput(message if os.path.basename(source) in message else f"{source}: {message}") from None
 
 

@@ -19,7 +19,7 @@ from profviz.readers.json_values import error_byte, mend, read_members, sound_en
 from profviz.readers.regular import RegularSpans, lift_spans
 from profviz.readers.repair import EVENT, EVENT_END, Hopeless, Incomplete, Mender, TooDeep
 from profviz.readers.stream import ByteStream
-from profviz.tables.errors import TraceError
+from profviz.tables.errors import TraceError, strict_error
 from profviz.tables.notes import Notes
 
 _BATCH_EVENTS = 4096
@@ -337,10 +337,8 @@ class EventStream:
         """Count faults, of which the first is at `at` in the buffer, or at hand."""
         if faults and self._strict:
             kind = next(iter(faults)).replace("_", " ")
-            raise self._error(
-                f"is damaged at byte {self._dropped + (self._at if at is None else at):,}: {kind}. "
-                "Load it without strict=True to repair it."
-            )
+            byte = self._dropped + (self._at if at is None else at)
+            raise strict_error(f"{self._stream.name} is damaged at byte {byte:,}: {kind}.", "repair it")
         self.notes.update(faults)
 
     def _error(self, problem: str) -> TraceError:

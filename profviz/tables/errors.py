@@ -8,6 +8,19 @@ class TraceError(ValueError):
     TraceError: notes.txt is not a trace: ...
     """
 
+    _for_command: str | None = None
+
+
+def strict_error(problem: str, purpose: str = "go on") -> TraceError:
+    """A fault that only strict reading refuses. The command line has another name for that option."""
+    error = TraceError(f"{problem} Load it without strict=True to {purpose}.")
+    error._for_command = f"{problem} Run without --strict to {purpose}."
+    return error
+
+
+def command_message(error: Exception) -> str:
+    return (error._for_command if isinstance(error, TraceError) else None) or str(error)
+
 
 class TraceWarning(UserWarning):
     """The input needed repair or has gaps. `trace.notes` has the details.

@@ -16,7 +16,7 @@ def waterfall_figure(comparison: Comparison, by: str, metric: str, top: int) -> 
     """Plain bars on bases, since plotly's own waterfall can't colour a bar by its verdict."""
     table = comparison.table(by, metric)
     shown = table[table["delta"] != 0].head(top)
-    labels, names = row_texts(shown, by)
+    labels, names = row_texts(comparison, shown, by, metric)
     old, new = table["before"].sum(), table["after"].sum()
     deltas, verdicts = shown["delta"].tolist(), shown["verdict"].tolist()
     if len(shown) < len(table):

@@ -76,15 +76,14 @@ export class OverviewView {
       this.shell.sync();
     }
     const { findings } = await this.shell.ask("findings", {});
-    const buttons = findings.map(({ message, ids }) => {
+    const buttons = findings.map(({ what, remedy, ids }) => {
       const onclick = () => this.#open({ by: "events", ids: [...ids] }, "timeline");
-      const [what, ...remedy] = unbroken(message).split(/(?<=\.) (?=[A-Z])/);
       return el(
         "button",
         { onclick, title: "Show it in the timeline" },
-        what,
+        unbroken(what),
         " ",
-        el("span", "pv-muted", remedy.join(" ")),
+        el("span", "pv-muted", unbroken(remedy)),
       );
     });
     fill(this.findings, ...buttons);

@@ -174,7 +174,7 @@
  * @property {[{}, Info]} info
  * @property {[{}, Overview]} overview
  * @property {[{}, Overview]} preview
- * @property {[{}, { findings: { message: string, ids: Int32Array }[] }]} findings
+ * @property {[{}, { findings: { what: string, remedy: string, ids: Int32Array }[] }]} findings
  * @property {[FlameOptions, FlameTree]} flame
  * @property {[FlameOptions, { marked: Uint8Array }]} flame_marks
  * @property {[{ python: PythonFrames }, { lanes: Lane[] }]} lanes

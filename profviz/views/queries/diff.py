@@ -71,7 +71,9 @@ class DiffSource:
             as_summary(diff_sentences(self._comparison)),
             self._comparison.table(by, metric).head(_STILL_ROWS),
         )
-        rows = zip(row_texts(table, by)[0], table["delta"], table["verdict"], strict=True)
+        rows = zip(
+            row_texts(self._comparison, table, by, metric)[0], table["delta"], table["verdict"], strict=True
+        )
         changes = [
             (label, delta, f"{format_amount(delta, metric, True)}, {verdict}")
             for label, delta, verdict in rows
@@ -98,7 +100,7 @@ class DiffSource:
     def _table(self, by: str, metric: str) -> Answer:
         whole = self._comparison.table(by, metric)
         table = whole.head(_MAX_ROWS)
-        labels, names = row_texts(table, by)
+        labels, names = row_texts(self._comparison, table, by, metric)
         nodes = [self._comparison.nodes(by, metric, row) for row in range(len(table))]
         return {
             "names": names,

@@ -15,7 +15,7 @@ from profviz.tables.units import format_ns
 from profviz.views.palette import SLOWER_COLOUR, swatches
 from profviz.views.queries.timeline import TimelineQueries
 from profviz.views.svg import changes_svg
-from profviz.views.text.job_summary import activity_label, job_sentences
+from profviz.views.text.job_summary import activity_label, job_heading, job_sentences
 from profviz.views.text.summary import as_summary
 from profviz.views.wire import Answer, floats
 
@@ -96,7 +96,7 @@ class JobSource:
                 one.message for one in job.notes if one.kind.startswith("rank_") and one.is_fault
             )
             or None,
-            "sentences": job_sentences(job),
+            "sentences": job_heading(job),
             "notes": [[one.kind.replace("_", " "), one.message] for one in job.notes],
             "ranks": ranks.index.tolist(),
             "stepNumbers": steps,

@@ -16,7 +16,7 @@ from profviz.tables.schema import Kind, Phase
 from profviz.views.palette import swatches
 from profviz.views.queries import ops
 from profviz.views.text import summary
-from profviz.views.text.findings import findings_frame
+from profviz.views.text.findings import worded_findings
 from profviz.views.text.labels import distinct_module_labels
 from profviz.views.wire import Answer, floats
 
@@ -125,8 +125,12 @@ def first_look(tables: Tables) -> Answer:
 
 
 def findings(tables: Tables) -> Answer:
-    rows = findings_frame(tables)[["message", "event_ids"]].itertuples(index=False)
-    return {"findings": [{"message": message, "ids": np.array(ids, dtype=np.int32)} for message, ids in rows]}
+    found = worded_findings(tables)
+    return {
+        "findings": [
+            {"what": one.what, "remedy": one.remedy, "ids": one.ids.astype(np.int32)} for one in found
+        ]
+    }
 
 
 def fallback_calls(tables: Tables, key: str) -> Ints:

@@ -4,13 +4,16 @@ from functools import partial
 
 import pandas as pd
 
+from profviz.analysis.diff.comparison import Comparison, PairedTree
 from profviz.analysis.modules import NO_MODULE
 from profviz.analysis.wall.frames import NOT_SELECTED
 from profviz.tables.counts import function_label
+from profviz.tables.forest import ancestors
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns
 from profviz.views.text.labels import distinct_module_labels, short_label
 
+_PATH_PARTS = 3
 TIME_METRICS = ("wall", "host", "device", "compile")
 
 
@@ -21,8 +24,10 @@ def format_amount(value: float, metric: str, signed: bool = False) -> str:
     return sign + (format_bytes(value) if metric.endswith("bytes") else f"{value:,.1f}".removesuffix(".0"))
 
 
-def row_texts(table: pd.DataFrame, by: str) -> tuple[list[str], list[str]]:
-    """A short label and a full name for each row."""
+def row_texts(
+    comparison: Comparison, table: pd.DataFrame, by: str, metric: str
+) -> tuple[list[str], list[str]]:
+    """A short label and a full name for each row of `comparison.table(by, metric)`, or of a part of it."""
     if by == "module":
         rows = list(zip(table["module"], table["phase"], strict=True))
         ends = distinct_module_labels(table["module"], 2)
@@ -35,8 +40,8 @@ def row_texts(table: pd.DataFrame, by: str) -> tuple[list[str], list[str]]:
         return labels, [f"{path} {phase}" for path, phase in rows]
     names = table["key"].tolist()
     if by == "path":
-        parts = [name.split(" > ") for name in names]
-        return [" > ".join(map(short_label, path[-3:])) for path in parts], names
+        tree = comparison.tree(metric)
+        return [_path_label(tree, int(comparison.nodes(by, metric, row)[0])) for row in table.index], names
     shorten = (
         function_label
         if "library" in table
@@ -55,3 +60,9 @@ def row_texts(table: pd.DataFrame, by: str) -> tuple[list[str], list[str]]:
         if isinstance(old, str) and isinstance(new, str) and set(old.split(", ")).isdisjoint(new.split(", ")):
             labels[row] = names[row] = f"{old} → {new}"
     return labels, names
+
+
+def _path_label(tree: PairedTree, node: int) -> str:
+    """The end of the path to a node. Every path starts at the root, so that is left out."""
+    path = [node, *ancestors(tree.parent, node)[:-1]][:_PATH_PARTS]
+    return " > ".join(short_label(*tree.labels[one]) for one in reversed(path))

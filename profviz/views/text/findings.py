@@ -1,9 +1,12 @@
 """Each finding as a sentence with its figure and its remedy."""
 
+from typing import NamedTuple
+
 import pandas as pd
 
 from profviz.analysis.findings.inspection import Finding, Inspection
 from profviz.analysis.findings.rules import all_findings
+from profviz.tables.arrays import Ints
 from profviz.tables.model import Tables, remembered
 from profviz.tables.units import counted, format_ns, format_share
 from profviz.views.text.events import event_label, event_place
@@ -25,28 +28,37 @@ _REMEDIES = {
 _SLICING = ("Select", "Slice", "Index", "Split", "Unbind", "Narrow", "Gather", "torch::autograd::CopySlices")
 
 
+class Worded(NamedTuple):
+    kind: str
+    what: str
+    remedy: str
+    cost_ns: int
+    ids: Ints
+
+
 def findings_frame(tables: Tables) -> pd.DataFrame:
-    frame = _findings_frame(tables)
-    return frame.assign(event_ids=pd.Series([ids.tolist() for ids in frame["event_ids"]], dtype=object))
-
-
-@remembered
-def _findings_frame(tables: Tables) -> pd.DataFrame:
-    inspection = Inspection(tables)
-    found = all_findings(inspection)
+    found = worded_findings(tables)
     return pd.DataFrame(
         {
-            "kind": pd.Series([kind for kind, _ in found], dtype="str"),
-            "message": pd.Series([_message(inspection, *pair) for pair in found], dtype="str"),
-            "cost_ns": pd.Series([one.cost_ns for _, one in found], dtype="int64"),
-            "event_ids": pd.Series(
-                [tables.ids_of(one.rows[:MAX_EVIDENCE]) for _, one in found], dtype=object
-            ),
+            "kind": pd.Series([one.kind for one in found], dtype="str"),
+            "message": pd.Series([f"{one.what} {one.remedy}" for one in found], dtype="str"),
+            "cost_ns": pd.Series([one.cost_ns for one in found], dtype="int64"),
+            "event_ids": pd.Series([one.ids.tolist() for one in found], dtype=object),
         }
     )
 
 
-def _message(inspection: Inspection, kind: str, finding: Finding) -> str:
+@remembered
+def worded_findings(tables: Tables) -> list[Worded]:
+    inspection = Inspection(tables)
+    return [
+        Worded(kind, *_message(inspection, kind, one), one.cost_ns, tables.ids_of(one.rows[:MAX_EVIDENCE]))
+        for kind, one in all_findings(inspection)
+    ]
+
+
+def _message(inspection: Inspection, kind: str, finding: Finding) -> tuple[str, str]:
+    """What was found, and what to do."""
     tables, (cost_ns, rows, facts) = inspection.tables, finding
     steps = max(1, inspection.steps)
 
@@ -106,4 +118,4 @@ def _message(inspection: Inspection, kind: str, finding: Finding) -> str:
             "recompile": f"torch.compile recompiled {counted(len(rows), 'time')}, for {format_ns(cost_ns)}.",
             "cpu_fallback": f"{first}{place} falls back to the CPU, for {cost} in {times('call')}.",
         }[kind]
-    return f"{what} {remedy}".replace(",.", ".")
+    return what.replace(",.", "."), remedy

@@ -36,13 +36,22 @@ def job_faults(job: JobTables) -> str:
 
 def job_sentences(job: JobTables) -> list[str]:
     faults = job_faults(job)
-    found = [
-        f"The job has {job_headline(job)}.",
-        _steps(job),
-        *_waiting(job),
-        f"It has gaps: {faults}. See job.notes." if faults else "",
-    ]
-    return [sentence for sentence in found if sentence]
+    general, verdict = _parts(job)
+    return [*general, *verdict, *([f"It has gaps: {faults}. See job.notes."] if faults else [])]
+
+
+def job_heading(job: JobTables) -> list[str]:
+    """For a view, which lists the notes itself: a straggler and its cause first, then the whole job."""
+    general, verdict = _parts(job)
+    return [*verdict, *general]
+
+
+def _parts(job: JobTables) -> tuple[list[str], list[str]]:
+    """What is true of the whole job, and what there is to say of a straggler."""
+    waiting, verdict = _waiting(job)
+    return [
+        sentence for sentence in (f"The job has {job_headline(job)}.", _steps(job), *waiting) if sentence
+    ], verdict
 
 
 def activity_label(key: Any, kind: Any) -> str:
@@ -68,30 +77,30 @@ def _steps(job: JobTables) -> str:
     return f"{text}, and is bound by {BOUNDS[str(ns.index[0])]}.{parts}"
 
 
-def _waiting(job: JobTables) -> list[str]:
+def _waiting(job: JobTables) -> tuple[list[str], list[str]]:
     ranks = job.ranks[job.ranks["wait_ns"].notna()]
     if job.calls.empty:
-        return ["The traces have no collectives, so they can't show who waits for whom."]
+        return ["The traces have no collectives, so they can't show who waits for whom."], []
     if ranks.empty:
-        return ["No collective was found on two ranks, so waiting can't be told from transfer."]
+        return ["No collective was found on two ranks, so waiting can't be told from transfer."], []
     wait_ns, transfer_ns = ranks["wait_ns"].sum(), ranks["transfer_ns"].sum()
     split = (
         f"The mean rank spends {format_ns((wait_ns + transfer_ns) / len(ranks))} in collectives in all, and "
         f"{format_share(wait_ns, wait_ns + transfer_ns)} of that is waiting for other ranks."
     )
     if wait_ns <= _WORTH_A_WORD * (job.files["end_ns"] - job.files["start_ns"]).sum():
-        return [split, "No rank holds the others up by much."]
+        return [split, "No rank holds the others up by much."], []
     worst = stragglers_frame(job).iloc[0]
     rank, share = worst["rank"], format_share(worst["share"], 1)
     if worst["share"] < _STANDS_OUT / len(ranks):
-        return [split, f"No one rank is the straggler: rank {rank} causes the most waiting, {share}."]
+        return [split, f"No one rank is the straggler: rank {rank} causes the most waiting, {share}."], []
     least = " and waits least" if ranks["wait_ns"].idxmin() == rank else ""
     verdict = (
         f"Rank {rank} is the straggler: it arrives last at {worst['times_last']:,} of "
         f"{counted(worst['collectives'], 'collective')}{least}. The others waited "
         f"{format_ns(worst['delay_caused_ns'])} for it in all, {share} of the waiting."
     )
-    return [split, verdict, *_causes(worst, worst["delay_caused_ns"] / (len(ranks) - 1))]
+    return [split], [verdict, *_causes(worst, worst["delay_caused_ns"] / (len(ranks) - 1))]
 
 
 def _causes(worst: pd.Series, delay_ns: float) -> list[str]:

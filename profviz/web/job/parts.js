@@ -14,16 +14,7 @@ export const JOB_PARTS = {
   },
   header: (shell) => {
     const { sentences, notes } = shell.shared(JobState).info;
-    // The straggler and its cause come first; then what is true of the whole job.
-    const at = Math.max(
-      0,
-      sentences.findIndex((text) => / is the straggler\b/.test(text)),
-    );
-    // The notes are listed here, so the sentence that points to them can go.
-    const rest = [...sentences.slice(at + 1), ...sentences.slice(0, at)].filter(
-      (text) => !text.includes("job.notes"),
-    );
-    return heading(sentences[at], rest, { title: counted(notes.length, "note"), rows: notes });
+    return heading(sentences[0], sentences.slice(1), { title: counted(notes.length, "note"), rows: notes });
   },
   footer: (shell) => new RanksTable(shell),
 };

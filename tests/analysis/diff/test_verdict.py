@@ -102,3 +102,14 @@ def test_a_diffs_phases_are_the_ledgers_also_between_ops():
     assert (
         phases.to_dict() == trace.wall("phase")["wall_ns"].to_dict() == {"forward": 60_000, "other": 40_000}
     )
+
+
+def test_a_path_that_ends_in_a_templated_kernel_is_labelled_by_its_parts():
+    name = "void at::native::gemm<Tile<128, Pack<8> > , float> (int)"
+
+    def run(us):
+        return build([span("aten::mm", 0, 5), *launched(name, at=1, runs=(10, us), correlation=1)])
+
+    figure = pv.diff(run(10), run(90)).plot.waterfall("path")
+
+    assert "forward &gt; aten::mm &gt; gemm" in figure.layout.yaxis.ticktext
