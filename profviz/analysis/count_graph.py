@@ -98,13 +98,13 @@ def _neighbours(size: int, tails: Ints, heads: Ints) -> list[list[int]]:
     return found
 
 
-def _searches(neighbours: list[list[int]], starts: list[int]) -> list[list[int]]:
-    """Depth first from each start not yet seen: the nodes of each search, in the order they are left."""
-    seen, searches = [False] * len(neighbours), []
+def _depth_first(neighbours: list[list[int]], starts: list[int]) -> list[int]:
+    """Search from each start not yet seen, and give the nodes in the order in which they are left."""
+    seen, left = [False] * len(neighbours), []
     for start in starts:
         if seen[start]:
             continue
-        seen[start], stack, left = True, [(start, iter(neighbours[start]))], []
+        seen[start], stack = True, [(start, iter(neighbours[start]))]
         while stack:
             node = next((one for one in stack[-1][1] if not seen[one]), -1)
             if node < 0:
@@ -112,8 +112,7 @@ def _searches(neighbours: list[list[int]], starts: list[int]) -> list[list[int]]
             else:
                 seen[node] = True
                 stack.append((node, iter(neighbours[node])))
-        searches.append(left)
-    return searches
+    return left
 
 
 def _callees_first(graph: Graph) -> list[int]:
@@ -124,18 +123,17 @@ def _callees_first(graph: Graph) -> list[int]:
     unexplained = graph.measured.sum(axis=0, dtype=float) + np.bincount(graph.caller, cost, size)
     unexplained -= np.bincount(graph.callee, cost, size)
     callees = _neighbours(size, graph.caller[heaviest], graph.callee[heaviest])
-    searches = _searches(callees, np.argsort(-unexplained, kind="stable").tolist())
-    return [node for search in searches for node in search]
+    return _depth_first(callees, np.argsort(-unexplained, kind="stable").tolist())
 
 
 def inclusive_costs(graph: Graph) -> Ints:
     """Each function's cost with its callees, by run. Round a cycle, at most the cost of the whole cycle."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     size, caller, callee = len(graph.functions), graph.caller, graph.callee
-    cycle = np.zeros(size, dtype=np.int64)
-    for number, members in enumerate(
-        _searches(_neighbours(size, callee, caller), _callees_first(graph)[::-1])
-    ):
-        cycle[members] = number
+    calls = coo_array((np.ones(len(caller)), (caller, callee)), shape=(size, size))
+    cycle = connected_components(calls, connection="strong")[1]
     total, of_cycle = graph.measured.copy(), np.zeros_like(graph.measured)
     outward, leaving = caller != callee, cycle[caller] != cycle[callee]
     np.add.at(total.T, caller[outward], graph.cost.T[outward])
