@@ -7,7 +7,7 @@ NODE := node_modules/.installed
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test check format examples counts aliases screenshots browser
-.PHONY: bench bench-recording bench-verdicts bench-ranks fuzz binder versions install-check
+.PHONY: bench bench-recording bench-verdicts bench-ranks fuzz hazards binder versions install-check
 
 # Containers run as root, which Jupyter refuses unless it is told. The server stays on loopback, behind its token.
 lab: $(ENV)
@@ -54,6 +54,9 @@ bench-ranks: $(ENV)
 fuzz: $(ENV)
 	$(BIN)/python -m pip install --quiet atheris
 	$(BIN)/python -m scripts.fuzz $(or $(ARGS),events -max_total_time=300)
+
+hazards: $(ENV)
+	$(BIN)/python -m scripts.check_hazards
 
 bench-recording: $(ENV)
 	$(BIN)/python -m benchmarks.recording $(ARGS)

@@ -9,12 +9,14 @@ import json
 import os
 import resource
 import signal
+import subprocess
 import sys
 import threading
 import time
 import traceback
 import warnings
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 
@@ -180,6 +182,28 @@ def exit_code(name, protected):
         traceback.print_exc()
         os._exit(1)
     os._exit(0)
+
+
+@contextmanager
+def hazard_server():
+    """Gives a function that runs a scenario in a process of its own, and returns its exit code.
+
+    Freed events are unmapped there, so a stray write either faults or lands in a tensor mapped since.
+    """
+    with subprocess.Popen(
+        [sys.executable, "-m", "tests.capture.hazards"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_ARENA_MAX": "1"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as server:
+
+        def run(scenario, protected):
+            print(json.dumps([scenario, protected]), file=server.stdin, flush=True)
+            return int(server.stdout.readline())
+
+        yield run
 
 
 if __name__ == "__main__":
