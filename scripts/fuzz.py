@@ -23,11 +23,11 @@ import atheris
 
 with atheris.instrument_imports(include=["profviz.readers", "profviz.tables"]):
     import profviz as pv
-    from profviz.readers.json_events import Chunking, EventStream
-    from profviz.readers.stream import open_stream
+    from profviz.readers.chrome.json_events import Chunking, EventStream
+    from profviz.readers.files.stream import open_stream
     from tests import builders
-    from tests.readers import damage
     from tests.readers import test_instruments as xml
+    from tests.readers.chrome import damage
 
 CALLGRIND = b"""# callgrind format
 version: 1

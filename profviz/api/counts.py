@@ -21,7 +21,7 @@ from profviz.analysis.counts import (
 from profviz.api.checks import one_of
 from profviz.readers.callgrind import read_callgrind
 from profviz.readers.callgrind_stats import is_callgrind_stats, read_callgrind_stats
-from profviz.readers.stream import open_stream
+from profviz.readers.files.stream import open_stream
 from profviz.tables.counts import CountTables
 from profviz.tables.errors import TraceWarning, strict_error
 from profviz.views.text.counts_summary import counts_headline, summarize_counts

@@ -16,7 +16,7 @@ from profviz.api.job_show import JobShow
 from profviz.api.rank_reading import digest_files, one_worker
 from profviz.api.sources import read_source
 from profviz.api.trace import Trace
-from profviz.readers.rank_files import RankSource, rank_files
+from profviz.readers.files.rank_files import RankSource, rank_files
 from profviz.tables.combine import join, rename_worker
 from profviz.tables.errors import TraceError, TraceWarning, strict_error
 from profviz.tables.model import Tables

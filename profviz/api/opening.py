@@ -8,8 +8,8 @@ from profviz.api.loading import load
 from profviz.api.trace import Trace
 from profviz.readers.callgrind import is_callgrind
 from profviz.readers.callgrind_stats import is_callgrind_stats
-from profviz.readers.folder import trace_files
-from profviz.readers.stream import open_stream
+from profviz.readers.files.folder import trace_files
+from profviz.readers.files.stream import open_stream
 
 
 def open_any(source: Any, *, strict: bool = False, progress: bool = True) -> Trace | Counts:

@@ -6,16 +6,16 @@ from typing import IO, Any, NamedTuple
 
 from profviz.analysis.derive.pipeline import derive
 from profviz.analysis.derive.upgrade import attributed_again, has_crossings, with_new_columns
+from profviz.readers.assembly.scaffold import with_scaffold
 from profviz.readers.callgrind import is_callgrind
-from profviz.readers.chrome import read_chrome
-from profviz.readers.folder import trace_files
+from profviz.readers.chrome.joined_ranks import split_ranks
+from profviz.readers.chrome.reading import read_chrome
+from profviz.readers.files.folder import trace_files
+from profviz.readers.files.limits import MAX_JSON_DEPTH, check_shape
+from profviz.readers.files.stream import ByteStream, open_stream
 from profviz.readers.instruments import is_instruments, read_instruments
-from profviz.readers.joined_ranks import split_ranks
-from profviz.readers.limits import MAX_JSON_DEPTH, check_shape
-from profviz.readers.live import is_profiler, read_profiler
-from profviz.readers.scaffold import with_scaffold
+from profviz.readers.live.profiler import is_profiler, read_profiler
 from profviz.readers.stored import read_stored
-from profviz.readers.stream import ByteStream, open_stream
 from profviz.tables.combine import join
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables

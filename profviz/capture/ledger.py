@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from profviz.capture import private
 from profviz.capture.spans import Span
-from profviz.readers.marks import MARK, Entry
+from profviz.readers.live.marks import MARK, Entry
 from profviz.tables.vocabulary.rpc_names import ERROR
 
 _Class = TypeVar("_Class", bound=type)

@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from profviz.capture import private
 from profviz.capture.spans import Span
-from profviz.readers.recorded import WRAPPER_PREFIX
+from profviz.readers.live.recorded import WRAPPER_PREFIX
 from profviz.tables.notes import Notes
 from profviz.tables.vocabulary.frames import MODULE_PREFIX
 

@@ -8,9 +8,9 @@ import torch
 
 from profviz.capture import devices, private, threads
 from profviz.capture.stragglers import Aftermath
-from profviz.readers.call_lines import add_call_lines
-from profviz.readers.live import add_results, collector_paused
-from profviz.readers.records import Records
+from profviz.readers.assembly.records import Records
+from profviz.readers.live.call_lines import add_call_lines
+from profviz.readers.live.profiler import add_results, collector_paused
 
 # How long a stop waits for ops on other threads.
 WAIT_S = 2.0

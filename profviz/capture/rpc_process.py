@@ -9,7 +9,7 @@ from profviz.capture import ledger, rpc_private
 from profviz.capture.callbacks import Callbacks
 from profviz.capture.rpc_calls import Calls
 from profviz.capture.session import Options, Session
-from profviz.readers.marks import fold_marks, only_rows
+from profviz.readers.live.marks import fold_marks, only_rows
 from profviz.readers.workers import Part, name_transfers
 from profviz.tables.notes import Notes
 from profviz.tables.schema import Kind

@@ -12,8 +12,8 @@ import torch
 from profviz.capture import compiling, devices, modules, mps, private, settings, stragglers, threads
 from profviz.capture.profiler import Profiler, refuse_if_profiling
 from profviz.capture.spans import Span
-from profviz.readers.recorded import THREAD_MARK, Logbook, Moment, assemble_recording
-from profviz.readers.records import Records
+from profviz.readers.assembly.records import Records
+from profviz.readers.live.recorded import THREAD_MARK, Logbook, Moment, assemble_recording
 from profviz.tables.combine import rename_worker
 from profviz.tables.model import Tables
 from profviz.tables.notes import MESSAGES, Notes

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from profviz.capture import private, spans, threads
-from profviz.readers.recorded import OWN_PREFIX
-from profviz.readers.records import OpenOp
+from profviz.readers.assembly.records import OpenOp
+from profviz.readers.live.recorded import OWN_PREFIX
 
 _IS_FIXED = torch.__version__ >= (2, 14)
 # Each says whether one straggler may still be running.

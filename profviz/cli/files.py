@@ -15,7 +15,7 @@ from profviz.api.job import Job, load_ranks
 from profviz.api.opening import open_any
 from profviz.api.trace import Trace
 from profviz.cli.terminal import BadInput
-from profviz.readers.rank_files import names_ranks
+from profviz.readers.files.rank_files import names_ranks
 from profviz.tables.errors import command_message
 
 Input = Trace | Counts | Job

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from profviz.readers.callgrind import read_callgrind
-from profviz.readers.stream import open_stream
+from profviz.readers.files.stream import open_stream
 from profviz.tables.counts import INSTRUCTIONS, NOISY_IN_TORCH, Calls, CountTables, Function, library_of
 
 _LIBRARY = re.compile(r" \[(?!clone )([^\[\]]+)\]$")

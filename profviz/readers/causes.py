@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from profviz.readers.dialects import FORWARD_ARROWS, LAUNCH_ARROWS
+from profviz.readers.chrome.dialects import FORWARD_ARROWS, LAUNCH_ARROWS
 from profviz.tables.arrays import Array, Ints, Mask, latest_match, mask_of, split_by, take
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from profviz.readers import clock
-from profviz.readers.assemble import assemble
+from profviz.readers.assembly.assemble import assemble
+from profviz.readers.assembly.records import Records
+from profviz.readers.chrome import clock
+from profviz.readers.files.stream import ByteStream
 from profviz.readers.instruments_xml import EMPTY, Cell, Row, RowStream
-from profviz.readers.records import Records
-from profviz.readers.stream import ByteStream
 from profviz.tables.arrays import split_by
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from xml.parsers import expat
 
-from profviz.readers.stream import ByteStream
+from profviz.readers.files.stream import ByteStream
 from profviz.tables.errors import TraceError
 from profviz.tables.notes import Notes
 

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from profviz.readers import limits
-from profviz.readers.stream import ByteStream
+from profviz.readers.files import limits
+from profviz.readers.files.stream import ByteStream
 from profviz.tables.args import ArgsBlock, ArgsStore
 from profviz.tables.errors import TraceError
 from profviz.tables.forest import nearest

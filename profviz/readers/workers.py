@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from profviz.readers.marks import only_rows
+from profviz.readers.live.marks import only_rows
 from profviz.readers.remote_ops import share_out
 from profviz.tables.arrays import Ints, categorical, take
 from profviz.tables.combine import join

@@ -10,9 +10,9 @@ from pandas.testing import assert_frame_equal
 
 import profviz as pv
 from profviz.analysis.derive.pipeline import derive
-from profviz.readers.chrome import read_chrome
-from profviz.readers.json_events import Chunking
-from profviz.readers.stream import open_stream
+from profviz.readers.chrome.json_events import Chunking
+from profviz.readers.chrome.reading import read_chrome
+from profviz.readers.files.stream import open_stream
 from tests.builders import build, chrome, kernel, launch, span
 
 pytestmark = pytest.mark.filterwarnings("ignore::profviz.TraceWarning")

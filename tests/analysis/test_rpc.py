@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from profviz.analysis.derive.pipeline import derive
-from profviz.readers.chrome import read_chrome
-from profviz.readers.stream import open_stream
+from profviz.readers.chrome.reading import read_chrome
+from profviz.readers.files.stream import open_stream
 from profviz.readers.workers import Lead, Part, join_workers
 from tests.builders import build, chrome, notes, span
 

@@ -22,7 +22,7 @@ import torch
 
 import profviz as pv
 from profviz.capture import private, profiler, stragglers, threads
-from profviz.readers.records import Records
+from profviz.readers.assembly.records import Records
 
 OVERWRITTEN = 7
 

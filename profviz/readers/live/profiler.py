@@ -16,10 +16,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from profviz.readers.assemble import assemble
-from profviz.readers.live_events import OP_CATS, EventTree, op_args
-from profviz.readers.records import OpenOp, Records
-from profviz.readers.repair import mend_members
+from profviz.readers.assembly.assemble import assemble
+from profviz.readers.assembly.records import OpenOp, Records
+from profviz.readers.chrome.repair import mend_members
+from profviz.readers.live.results import OP_CATS, EventTree, op_args
 from profviz.tables.arrays import Array, Ints, latest_match, signed, take
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables

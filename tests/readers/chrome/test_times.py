@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import profviz as pv
-from profviz.readers import clock
+from profviz.readers.chrome import clock
 from tests.builders import build, chrome, column, load_bytes, named_ids, notes, span
 
 EPOCH_US = 1_712_170_298_000_000

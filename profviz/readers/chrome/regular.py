@@ -15,9 +15,9 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from profviz.readers.clock import parse_plain
-from profviz.readers.event import Event, decode_events, is_whole_span
-from profviz.readers.span_args import SpanArgs
+from profviz.readers.chrome.clock import parse_plain
+from profviz.readers.chrome.event import Event, decode_events, is_whole_span
+from profviz.readers.chrome.span_args import SpanArgs
 from profviz.tables.arrays import Array, Ints, Mask
 
 _LAYOUT = re.compile(

@@ -13,7 +13,7 @@ import torch
 from torch.profiler import profile, schedule, tensorboard_trace_handler
 
 import profviz as pv
-from profviz.readers import stream
+from profviz.readers.files import stream
 from tests.builders import chrome, load_bytes, notes, span
 
 NAMES = [f"größe_{number} 🙂" for number in range(200)]

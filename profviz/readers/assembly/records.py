@@ -7,8 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from profviz.readers.clock import json_array
-from profviz.readers.span_args import SpanArgs, memory_columns
+from profviz.readers.chrome.clock import json_array
+from profviz.readers.chrome.span_args import SpanArgs, memory_columns
 from profviz.tables.args import ArgsBlock
 from profviz.tables.arrays import Array, Ints
 from profviz.tables.notes import Notes

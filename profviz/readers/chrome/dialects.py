@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from profviz.readers.records import Track
+from profviz.readers.assembly.records import Track
 from profviz.tables.arrays import Ints
 from profviz.tables.schema import DEVICE_KINDS, Kind
 

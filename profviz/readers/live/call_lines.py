@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from profviz.readers.records import Records
+from profviz.readers.assembly.records import Records
 from profviz.tables.arrays import Array, Ints, split_by, take
 from profviz.tables.vocabulary.frames import is_user_frame
 

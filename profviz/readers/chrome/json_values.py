@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from profviz.readers.limits import MAX_JSON_DEPTH, MAX_REPAIR_BYTES
-from profviz.readers.repair import Hopeless, Incomplete, Mender, TooDeep
+from profviz.readers.chrome.repair import Hopeless, Incomplete, Mender, TooDeep
+from profviz.readers.files.limits import MAX_JSON_DEPTH, MAX_REPAIR_BYTES
 from profviz.tables.notes import Notes
 
 _ERROR_BYTE = re.compile(r"\(byte (\d+)\)")

@@ -8,9 +8,9 @@ from decimal import Decimal
 import pytest
 import torch
 
-from profviz.readers.regular import lift_spans
+from profviz.readers.chrome.regular import lift_spans
 from tests.builders import launched, record, span
-from tests.readers.damage import LAYOUTS, assert_bulk_changes_nothing, odd_trace, written
+from tests.readers.chrome.damage import LAYOUTS, assert_bulk_changes_nothing, odd_trace, written
 
 IN_KEY_ORDER = ["minified", "kineto", "pretty", "crlf"]
 

@@ -14,9 +14,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import profviz as pv
-from profviz.readers import repair
+from profviz.readers.chrome import repair
 from tests.builders import chrome, launched, load_bytes, notes, span
-from tests.readers.damage import LAYOUTS, MARK, document, load_quietly, odd_trace, read, written
+from tests.readers.chrome.damage import LAYOUTS, MARK, document, load_quietly, odd_trace, read, written
 
 every_layout = pytest.mark.parametrize("layout", LAYOUTS)
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from profviz.readers.assemble import assemble
-from profviz.readers.records import Records
+from profviz.readers.assembly.assemble import assemble
+from profviz.readers.assembly.records import Records
 from profviz.tables.arrays import Mask, categorical, mask_of, take
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from profviz.readers.folder import trace_files
+from profviz.readers.files.folder import trace_files
 from profviz.tables.errors import TraceError
 
 RankSource: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from profviz.readers import clock
-from profviz.readers.dialects import id_text
-from profviz.readers.records import Track
+from profviz.readers.assembly.records import Track
+from profviz.readers.chrome import clock
+from profviz.readers.chrome.dialects import id_text
 from profviz.tables.arrays import Array, Mask
 from profviz.tables.notes import Notes
 

@@ -17,15 +17,16 @@ import pytest
 
 import profviz as pv
 from profviz.analysis.flames import build_flame
-from profviz.readers import json_events, limits, repair, stream
-from profviz.readers.records import Records
+from profviz.readers.assembly.records import Records
+from profviz.readers.chrome import json_events, repair
+from profviz.readers.files import limits, stream
 from profviz.tables.forest import depths
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.keys import key_of
 from profviz.views.text.labels import short_label
 from profviz.writers.stored import write_stored
 from tests.builders import build, chrome, kernel, load_bytes, notes, span
-from tests.readers.damage import document, load_quietly, read, written
+from tests.readers.chrome.damage import document, load_quietly, read, written
 from tests.readers.test_instruments import export, signposts
 
 MIB = 1 << 20

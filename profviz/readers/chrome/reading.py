@@ -7,13 +7,13 @@ from itertools import compress
 import msgspec
 import numpy as np
 
-from profviz.readers import clock
-from profviz.readers.assemble import assemble
-from profviz.readers.dialects import ARROW_CATS, id_text
-from profviz.readers.event import Event, is_whole_span
-from profviz.readers.json_events import CHUNKING, Chunking, EventStream
-from profviz.readers.records import Records, Track
-from profviz.readers.stream import ByteStream
+from profviz.readers.assembly.assemble import assemble
+from profviz.readers.assembly.records import Records, Track
+from profviz.readers.chrome import clock
+from profviz.readers.chrome.dialects import ARROW_CATS, id_text
+from profviz.readers.chrome.event import Event, is_whole_span
+from profviz.readers.chrome.json_events import CHUNKING, Chunking, EventStream
+from profviz.readers.files.stream import ByteStream
 from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask
 from profviz.tables.errors import TraceError

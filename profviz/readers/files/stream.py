@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from profviz.readers.limits import unpacks_too_far
+from profviz.readers.files.limits import unpacks_too_far
 from profviz.tables.errors import TraceError
 
 _PROGRESS_AFTER_S = 1.0

@@ -10,7 +10,7 @@ import json
 import re
 from collections import Counter
 
-from profviz.readers.limits import MAX_JSON_DEPTH
+from profviz.readers.files.limits import MAX_JSON_DEPTH
 from profviz.tables.notes import Notes
 
 _TEXT = rb'"(?:[^"\\]++|\\(?s:.))*+"'

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from profviz.readers import limits, mistaken
-from profviz.readers.event import Event, decode_events
-from profviz.readers.json_values import error_byte, mend, read_members, sound_end
-from profviz.readers.regular import RegularSpans, lift_spans
-from profviz.readers.repair import EVENT, EVENT_END, Hopeless, Incomplete, Mender, TooDeep
-from profviz.readers.stream import ByteStream
+from profviz.readers.chrome.event import Event, decode_events
+from profviz.readers.chrome.json_values import error_byte, mend, read_members, sound_end
+from profviz.readers.chrome.regular import RegularSpans, lift_spans
+from profviz.readers.chrome.repair import EVENT, EVENT_END, Hopeless, Incomplete, Mender, TooDeep
+from profviz.readers.files import limits, mistaken
+from profviz.readers.files.stream import ByteStream
 from profviz.tables.errors import TraceError, strict_error
 from profviz.tables.notes import Notes
 

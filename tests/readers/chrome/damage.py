@@ -8,9 +8,9 @@ import warnings
 from pandas.testing import assert_frame_equal
 
 import profviz as pv
-from profviz.readers.chrome import read_chrome
-from profviz.readers.json_events import Chunking, EventStream
-from profviz.readers.stream import open_stream
+from profviz.readers.chrome.json_events import Chunking, EventStream
+from profviz.readers.chrome.reading import read_chrome
+from profviz.readers.files.stream import open_stream
 from tests.builders import load_bytes, span
 
 NEVER = 1 << 62

@@ -1,0 +1,1 @@
+"""From the records of any reader to tables."""

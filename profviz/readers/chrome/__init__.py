@@ -1,0 +1,1 @@
+"""The Chrome format, in which Kineto and many other tools write traces."""

@@ -1,0 +1,1 @@
+"""Find a trace's files and get at their bytes, within limits."""

@@ -1,0 +1,1 @@
+"""A profiler's results in memory, and what `pv.record` adds to them."""
