@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from profviz.capture import devices, private, threads
-from profviz.capture.stragglers import Aftermath
+from profviz.capture.outlasting import Aftermath
 from profviz.readers.assembly.records import Records
 from profviz.readers.live.call_lines import add_call_lines
 from profviz.readers.live.profiler import add_results, collector_paused

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Protocol
 
 import torch
 
-from profviz.capture import compiling, devices, modules, mps, private, settings, stragglers, threads
+from profviz.capture import devices, modules, mps, outlasting, private, settings, threads
+from profviz.capture.compiled import tracing
 from profviz.capture.profiler import Profiler, refuse_if_profiling
 from profviz.capture.spans import Span
 from profviz.readers.assembly.records import Records
@@ -93,7 +94,7 @@ class Session:
             elif self._roots:
                 self.notes["module_paths_unsupported"] += 1
             if options.stacks:
-                undo.enter_context(compiling.compiler_untraced())
+                undo.enter_context(tracing.compiler_untraced())
             undo.enter_context(threads.names_collected(log.thread_names))
             profiler.start()
             undo.callback(profiler.stop, self._records)
@@ -153,7 +154,7 @@ class Session:
         elif self._options.memory and not self._detached:
             # An all-threads profiler is told of no allocation, on any thread (torch 2.13).
             obstacle = "memory_one_thread"
-        elif stragglers.any_may_be_running():
+        elif outlasting.any_may_be_running():
             obstacle = "earlier_op_running"
         else:
             self.notes["memory_not_recorded"] += self._options.memory

@@ -21,7 +21,7 @@ from pathlib import Path
 import torch
 
 import profviz as pv
-from profviz.capture import private, profiler, stragglers, threads
+from profviz.capture import outlasting, private, profiler, threads
 from profviz.readers.assembly.records import Records
 
 OVERWRITTEN = 7
@@ -155,7 +155,7 @@ def without_ending_spans():
 
 
 def without_the_watch():
-    stragglers.any_may_be_running = lambda: False
+    outlasting.any_may_be_running = lambda: False
 
 
 SCENARIOS = {

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from profviz.capture import ledger, rpc_private
-from profviz.capture.callbacks import Callbacks
-from profviz.capture.rpc_calls import Calls
+from profviz.capture.rpc import causal_spans, internals
+from profviz.capture.rpc.callbacks import Callbacks
+from profviz.capture.rpc.calls import Calls
 from profviz.capture.session import Options, Session
 from profviz.readers.live.marks import fold_marks, only_rows
 from profviz.readers.workers import Part, name_transfers
@@ -23,8 +23,8 @@ class Process:
     """A session, and the instrument of it that opens and closes the ledger. Number 0 runs the loop."""
 
     def __init__(self, options: Options, model: Any, token: str, number: int = 0) -> None:
-        self.name, self.token = rpc_private.own_name(), token
-        self.ledger = ledger.Ledger(number)
+        self.name, self.token = internals.own_name(), token
+        self.ledger = causal_spans.Ledger(number)
         self.when_settled: Callable[[], None] | None = None
         self._is_remote, self._starter = number > 0, str(threading.get_native_id())
         callbacks = Callbacks(self.ledger)
@@ -73,7 +73,7 @@ _recording_for: dict[str, Process] = {}
 
 def read_clock() -> int:
     """A request. An answer also shows that the worker is alive and has profviz."""
-    return ledger.steady_ns()
+    return causal_spans.steady_ns()
 
 
 def start(options: Options, driver: str, token: str, workers: list[str]) -> None:
@@ -85,7 +85,7 @@ def start(options: Options, driver: str, token: str, workers: list[str]) -> None
             raise RuntimeError(f"It is being recorded by {next(iter(_recording_for))!r}.")
         # Requests run on any thread of a pool, and the steps are the driver's.
         options = replace(options, steps=None, warmup=0, all_threads=True)
-        process = Process(options, None, token, 1 + workers.index(str(rpc_private.own_name())))
+        process = Process(options, None, token, 1 + workers.index(str(internals.own_name())))
         process.calls.recorded = {driver, *workers}
         process.session.start()
         _recording_for[driver] = process

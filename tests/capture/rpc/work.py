@@ -37,15 +37,16 @@ def main(rank, store, pipe):
 
 def skew_clocks(ahead_ns):
     """Make this process's profiler and its steady clock read like another host's."""
-    from profviz.capture import ledger, session
+    from profviz.capture import session
+    from profviz.capture.rpc import causal_spans
 
-    stop, steady_ns = session.Session.stop, ledger.steady_ns
+    stop, steady_ns = session.Session.stop, causal_spans.steady_ns
 
     def skewed_stop(self):
         tables = stop(self)
         return replace(tables, meta=tables.meta | {"origin_ns": tables.meta["origin_ns"] + ahead_ns})
 
-    session.Session.stop, ledger.steady_ns = skewed_stop, lambda: steady_ns() - 3 * ahead_ns
+    session.Session.stop, causal_spans.steady_ns = skewed_stop, lambda: steady_ns() - 3 * ahead_ns
 
 
 def work(x):

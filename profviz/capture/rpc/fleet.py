@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from profviz.capture import ledger, rpc_private, rpc_process
+from profviz.capture.rpc import causal_spans, internals, local
 from profviz.capture.session import Options
 from profviz.readers.workers import Lead, Part
 
@@ -20,18 +20,18 @@ class _Request:
     """Waits by itself: torch's timeouts need a free thread of the pool, and we may be on the last one."""
 
     def __init__(self, worker: str, function: Callable[..., Any], *args: Any, timeout_s: float = 0) -> None:
-        self.answered, self.sent_ns = threading.Event(), ledger.steady_ns()
-        self._future = rpc_private.rpc_package().rpc_async(
+        self.answered, self.sent_ns = threading.Event(), causal_spans.steady_ns()
+        self._future = internals.rpc_package().rpc_async(
             worker, function, args=args, timeout=timeout_s or PATIENCE_S
         )
         self._future.add_done_callback(self._done)
 
     def _done(self, future: Any) -> None:
-        self.answered_ns = ledger.steady_ns()
+        self.answered_ns = causal_spans.steady_ns()
         self.answered.set()
 
     def result(self) -> Any:
-        if not self.answered.wait(PATIENCE_S - (ledger.steady_ns() - self.sent_ns) / 1e9):
+        if not self.answered.wait(PATIENCE_S - (causal_spans.steady_ns() - self.sent_ns) / 1e9):
             raise TimeoutError(f"It did not answer within {PATIENCE_S:g} s.")
         return self._future.value()
 
@@ -42,7 +42,7 @@ class Fleet:
     def __init__(self, workers: Sequence[str], token: str) -> None:
         self.lost: dict[str, str] = {}
         self._names, self._token = _checked(workers), token
-        self._driver = str(rpc_private.own_name())
+        self._driver = str(internals.own_name())
         self._leads: dict[str, Lead] = {}
         self._started: list[str] = []
         self._stops: dict[str, _Request] = {}
@@ -52,9 +52,9 @@ class Fleet:
     def start(self, options: Options) -> set[str]:
         """Start the workers' profilers, and give the names of those that now record."""
         # They send each other our wrappers, so each must know first which of them have profviz.
-        present = list(self._ask(self._names, rpc_process.read_clock))
+        present = list(self._ask(self._names, local.read_clock))
         self._started = present
-        recording = self._ask(present, rpc_process.start, options, self._driver, self._token, present)
+        recording = self._ask(present, local.start, options, self._driver, self._token, present)
         self._leads = self._each(list(recording), _lead_of)
         return set(self._leads)
 
@@ -62,7 +62,7 @@ class Fleet:
         """Tell the workers to stop, without waiting. One that was late to start is told too."""
         with self._lock:
             started, self._started = self._started, []
-            arguments = (rpc_process.stop, self._driver, self._token)
+            arguments = (local.stop, self._driver, self._token)
             self._stops |= self._each(
                 started, lambda name: _Request(name, *arguments, timeout_s=_STOP_TIMEOUT_S)
             )
@@ -79,7 +79,7 @@ class Fleet:
     def _fetch(self, name: str) -> tuple[Part, Lead]:
         # A large trace takes long to read, so what is bounded is the worker's silence.
         while not self._stops[name].answered.wait(_PULSE_S):
-            _Request(name, rpc_process.read_clock).result()
+            _Request(name, local.read_clock).result()
         part, before = self._stops[name].result(), self._leads[name]
         after = before
         with suppress(Exception):
@@ -105,7 +105,7 @@ def _lead_of(name: str) -> Lead:
     """A worker reads its clock after the request leaves and before the answer arrives."""
     bounds = []
     for _ in range(_PINGS):
-        request = _Request(name, rpc_process.read_clock)
+        request = _Request(name, local.read_clock)
         reading_ns = request.result()
         bounds.append((reading_ns - request.answered_ns, reading_ns - request.sent_ns))
     return Lead(max(least for least, _ in bounds), min(most for _, most in bounds))
@@ -114,7 +114,7 @@ def _lead_of(name: str) -> Lead:
 def _checked(workers: Sequence[Any]) -> list[str]:
     """The names of the workers other than this one. Like torch, it takes ranks and `WorkerInfo` too."""
     workers = [workers] if isinstance(workers, str) else list(workers)
-    own = rpc_private.own_name()
+    own = internals.own_name()
     if workers and own is None:
         raise RuntimeError(
             f"workers={workers!r} needs RPC to be running. Call torch.distributed.rpc.init_rpc first."
@@ -122,7 +122,7 @@ def _checked(workers: Sequence[Any]) -> list[str]:
     names = []
     for worker in workers:
         try:
-            names.append(rpc_private.rpc_package().get_worker_info(getattr(worker, "name", worker)).name)
+            names.append(internals.rpc_package().get_worker_info(getattr(worker, "name", worker)).name)
         except (RuntimeError, TypeError):
             raise ValueError(f"workers names {worker!r}, but the RPC group has no such worker.") from None
     return [name for name in dict.fromkeys(names) if name != own]

@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from profviz.capture import private, rpc_private
-from profviz.capture.ledger import Ledger, Patches, name_of, never_compiled
+from profviz.capture import private
+from profviz.capture.rpc import internals
+from profviz.capture.rpc.causal_spans import Ledger, Patches, name_of, never_compiled
 from profviz.tables.notes import Notes
 from profviz.tables.vocabulary.rpc_names import CALLBACK, ERROR, REGISTRATION
 
@@ -46,7 +47,7 @@ class Callbacks:
         base = torch.futures.Future.__mro__[1]
         self._patches.wrap(base, "then", self._register)
         self._patches.wrap(base, "add_done_callback", self._register)
-        if rpc_private.own_name() is not None:
+        if internals.own_name() is not None:
             self._patches.wrap(base, "wait", self._wait)
 
     def settle(self, notes: Notes) -> None:

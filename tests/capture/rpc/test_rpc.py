@@ -16,10 +16,10 @@ from torch.distributed.rpc import remote, rpc_async, rpc_sync
 
 import profviz as pv
 from tests.builders import notes
-from tests.capture import rpc_work
 from tests.capture.features import needs_all_threads
-from tests.capture.rpc_group import AHEAD_NS, X, end, in_trainer, under
-from tests.capture.rpc_work import Store, relay, relay_later, scripted, work
+from tests.capture.rpc import work
+from tests.capture.rpc.group import AHEAD_NS, X, end, in_trainer, under
+from tests.capture.rpc.work import Store, relay, relay_later, scripted, work
 
 
 def twenty_calls(callee, stacks):
@@ -157,14 +157,14 @@ def test_a_callee_s_own_calls_and_deferred_answers_lead_back_to_the_request():
 
 
 def stopped_from_a_callback():
-    before = rpc_work.patchable(), rpc_sync("ps", rpc_work.patchable)
+    before = work.patchable(), rpc_sync("ps", work.patchable)
     with pv.record(workers=["ps"], stacks=False) as run:
-        assert rpc_work.patchable() != before[0]
+        assert work.patchable() != before[0]
         answer = rpc_async("ps", work, args=(X,))
         stopping, queued = answer.then(lambda _: run.stop()), answer.then(lambda _: None)
         torch.futures.wait_all([stopping, queued])
-    after = rpc_work.patchable(), rpc_sync("ps", rpc_work.patchable)
-    return run.trace, before == after, rpc_sync("ps", rpc_work.is_recording)
+    after = work.patchable(), rpc_sync("ps", work.patchable)
+    return run.trace, before == after, rpc_sync("ps", work.is_recording)
 
 
 @needs_all_threads

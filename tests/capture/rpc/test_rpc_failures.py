@@ -16,12 +16,13 @@ from torch.distributed import rpc
 from torch.distributed.rpc import remote, rpc_async, rpc_sync
 
 import profviz as pv
-from profviz.capture import private, rpc_fleet, rpc_private, rpc_process
+from profviz.capture import private
+from profviz.capture.rpc import internals, local
 from tests.builders import notes
-from tests.capture import rpc_work
 from tests.capture.features import needs_all_threads
-from tests.capture.rpc_group import X, disband, in_trainer, under
-from tests.capture.rpc_work import block, fail, release, work
+from tests.capture.rpc import work
+from tests.capture.rpc.group import X, disband, in_trainer, under
+from tests.capture.rpc.work import block, fail, release, work
 
 
 def failures(record):
@@ -58,7 +59,7 @@ def test_exceptions_and_timeouts_are_unchanged_to_the_letter_and_cost_a_note():
 def in_flight():
     with pv.record(workers=["ps"], stacks=False) as waited:
         rpc_async("ps", time.sleep, args=(0.2,)).then(lambda _: X.exp())
-    with mock.patch.object(rpc_process, "IN_FLIGHT_WAIT_S", 0.3), pv.record(workers=["ps"]) as cut:
+    with mock.patch.object(local, "IN_FLIGHT_WAIT_S", 0.3), pv.record(workers=["ps"]) as cut:
         late = rpc_async("ps", block).then(lambda _: X.log())
     with pv.record(workers=["ps"], stacks=False) as following:
         rpc_sync("ps", release)
@@ -82,7 +83,7 @@ def test_calls_in_flight_are_waited_for_and_then_marked_unfinished():
 def unknown_worker():
     with pytest.raises(ValueError, match="no such worker") as caught, pv.record(workers=["ps", "nobody"]):
         pass
-    return str(caught.value), rpc_sync("ps", rpc_work.is_recording)
+    return str(caught.value), rpc_sync("ps", work.is_recording)
 
 
 def test_a_worker_that_is_not_in_the_group_is_refused():
@@ -117,7 +118,7 @@ def test_workers_need_rpc():
 
 
 def without_the_hook():
-    with mock.patch.object(rpc_private, "body_of", return_value=None), pytest.warns(pv.TraceWarning):  # noqa: SIM117
+    with mock.patch.object(internals, "body_of", return_value=None), pytest.warns(pv.TraceWarning):  # noqa: SIM117
         with pv.record(workers=["ps"], stacks=False) as run:
             rpc.rpc_sync("ps", work, args=(X,))
     return run.trace, rpc.rpc_sync is rpc_sync
@@ -195,7 +196,7 @@ def losing_workers():
             for callee in ("ps", "skewed", "bare"):
                 rpc_sync(callee, work, args=(X,))
             with pytest.raises(RuntimeError):
-                rpc_sync("skewed", rpc_work.die)
+                rpc_sync("skewed", work.die)
             rpc.shutdown(graceful=False)
         return run.trace
 

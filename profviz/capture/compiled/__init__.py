@@ -1,0 +1,1 @@
+"""Recording under torch.compile."""

@@ -1,0 +1,1 @@
+"""Recording RPC calls, callbacks and other workers."""
