@@ -110,7 +110,7 @@ def main():
     measure(large, f"pv.load(path, progress=False).save({str(saved)!r})", _PROFVIZ, rounds=1)
     report("reopen .profviz, s, to json.load", measure(saved, _LOAD, _PROFVIZ)[0], json_s, 0.1)
     report("its size, MB, to gzipped JSON", saved.stat().st_size / 1e6, zipped.stat().st_size / 1e6, 1)
-    setup = f"{_OPENED}\nfrom profviz.views.queries.source import DEFAULT_FLAME, TraceSource"
+    setup = f"{_OPENED}\nfrom profviz.views.explorer.source import DEFAULT_FLAME, TraceSource"
     for name, work in _ANALYSES.items():
         report(f"{name}, s, to json.load", measure(saved, work, setup)[0], json_s, 0.15)
     bare, used, pandas = (

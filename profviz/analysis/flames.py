@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from profviz.analysis.allocations import allocating_rows
+from profviz.analysis.memory.allocators import allocating_rows
 from profviz.analysis.modules import module_parents
 from profviz.analysis.steps import step_index
 from profviz.analysis.visible import PythonFrames, lane_names, visible_rows

@@ -7,7 +7,7 @@ import numpy as np
 from profviz.tables.arrays import Ints, Mask
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.frames import is_module_frame, is_user_frame
+from profviz.tables.vocabulary.python_frames import is_module_frame, is_user_frame
 
 PythonFrames: TypeAlias = Literal["all", "user", "modules", "none"]
 

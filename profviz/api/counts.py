@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from profviz.analysis.counts import (
+from profviz.analysis.counts.functions import (
     denoised,
     functions_frame,
     keep_libraries,
@@ -28,7 +28,7 @@ from profviz.views.text.counts_summary import counts_headline, summarize_counts
 from profviz.writers.atomic import PathLike, write_text
 
 if TYPE_CHECKING:
-    from profviz.views.widget import View
+    from profviz.views.notebook.widget import View
 
 _TABS = ["flame", "functions"]
 
@@ -215,8 +215,8 @@ class CountsShow:
         return self._widget(["functions"], "functions", metric)
 
     def _widget(self, tabs: list[str], tab: str, metric: str | None) -> "View":
-        from profviz.views.queries.counts import CountsSource
-        from profviz.views.widget import View
+        from profviz.views.explorer.counts import CountsSource
+        from profviz.views.notebook.widget import View
 
         start = {"metric": self._counts._metric(metric)}
         return View(

@@ -22,7 +22,7 @@ from profviz.writers.atomic import PathLike, write_text
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-    from profviz.views.widget import View
+    from profviz.views.notebook.widget import View
 
 _Run = Trace | Counts | str | os.PathLike[str]
 _NEEDED = {
@@ -165,8 +165,8 @@ class DiffShow:
 
         >>> view = pv.diff(trace, trace).show(by="op", metric="calls")
         """
-        from profviz.views.queries.diff import DiffSource
-        from profviz.views.widget import View
+        from profviz.views.explorer.diff import DiffSource
+        from profviz.views.notebook.widget import View
 
         comparison = self._comparison
         source = DiffSource(comparison)
@@ -209,7 +209,7 @@ class DiffPlot:
 
         >>> figure = pv.diff(trace, trace).plot.waterfall("op", top=3)
         """
-        from profviz.views.diff_figures import waterfall_figure
+        from profviz.views.plots.waterfall import waterfall_figure
 
         comparison = self._comparison
         return waterfall_figure(comparison, _grouping(comparison, by), _metric(comparison, metric), top)

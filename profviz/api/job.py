@@ -25,7 +25,7 @@ from profviz.views.text.summary import as_summary
 from profviz.writers.atomic import PathLike, write_text
 
 if TYPE_CHECKING:
-    from profviz.views.queries.job import JobSource
+    from profviz.views.explorer.job import JobSource
 
 _KEPT_TRACES = 2
 
@@ -198,7 +198,7 @@ class Job:
         write_text(path, job_page(self._source(ranks, steps), title, redact))
 
     def _source(self, ranks: Any, steps: Any) -> "JobSource":
-        from profviz.views.queries.job import JobSource
+        from profviz.views.explorer.job import JobSource
 
         return JobSource(self._tables, self._read, self._ranks(ranks), self._steps(steps))
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal
 from profviz.api.checks import one_of
 
 if TYPE_CHECKING:
-    from profviz.views.queries.job import JobSource
-    from profviz.views.widget import View
+    from profviz.views.explorer.job import JobSource
+    from profviz.views.notebook.widget import View
 
 
 class JobShow:
@@ -28,8 +28,8 @@ class JobShow:
         >>> trace.save("rank0.profviz")
         >>> view = pv.load_ranks(".").show("collectives")
         """
-        from profviz.views.queries.job import TABS
-        from profviz.views.widget import View
+        from profviz.views.explorer.job import TABS
+        from profviz.views.notebook.widget import View
 
         return View(self._source(ranks, step), TABS, {"tab": one_of("tab", tab, TABS)})
 

@@ -23,7 +23,7 @@ class TracePlot:
 
         >>> figure = trace.plot.steps()
         """
-        from profviz.views.figures import steps_figure
+        from profviz.views.plots.trace_plots import steps_figure
 
         return steps_figure(self._tables, one_of("by", by, ["phase", "resource"]))
 
@@ -32,7 +32,7 @@ class TracePlot:
 
         >>> figure = trace.plot.ops(top=5)
         """
-        from profviz.views.figures import ops_figure
+        from profviz.views.plots.trace_plots import ops_figure
 
         return ops_figure(self._tables, top, self._on_device(metric))
 
@@ -41,7 +41,7 @@ class TracePlot:
 
         >>> figure = trace.plot.modules()
         """
-        from profviz.views.figures import modules_figure
+        from profviz.views.plots.trace_plots import modules_figure
 
         return modules_figure(self._tables, top, self._on_device(metric))
 
@@ -50,7 +50,7 @@ class TracePlot:
 
         >>> figure = trace.plot.links()
         """
-        from profviz.views.figures import links_figure
+        from profviz.views.plots.trace_plots import links_figure
 
         return links_figure(self._tables, self._on_device(metric))
 
@@ -59,7 +59,7 @@ class TracePlot:
 
         >>> figure = trace.plot.memory(by="module")
         """
-        from profviz.views.memory_figure import memory_figure
+        from profviz.views.plots.memory import memory_figure
 
         return memory_figure(self._tables, one_of("by", by, ["phase", "module"]), device)
 

@@ -6,10 +6,10 @@ from profviz.analysis.selecting import selected_rows
 from profviz.analysis.visible import lane_of_thread
 from profviz.api.checks import one_of
 from profviz.tables.model import Tables
-from profviz.views.queries import TABS
+from profviz.views.explorer import TABS
 
 if TYPE_CHECKING:
-    from profviz.views.widget import Explorer
+    from profviz.views.notebook.widget import Explorer
 
 _LAYOUTS = {"stack": "top-down", "module": "modules", "cause": "causes"}
 
@@ -106,7 +106,7 @@ class TraceShow:
         return int(step)
 
     def _widget(self, tabs: list[str], **options: Any) -> "Explorer":
-        from profviz.views.widget import Explorer
+        from profviz.views.notebook.widget import Explorer
 
         return Explorer(self._tables, tabs, options)
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from profviz.views.style import styled
+from profviz.views.notebook.style import styled
 
 if TYPE_CHECKING:
     from pandas.io.formats.style import Styler

@@ -14,13 +14,13 @@ from profviz.analysis.gpu.devices import devices_frame
 from profviz.analysis.gpu.efficiency import efficiency_frame
 from profviz.analysis.gpu.idle import idle_frame
 from profviz.analysis.gpu.kernels import kernels_with_launches
-from profviz.analysis.memory import memory_frame, memory_peak_frame
+from profviz.analysis.memory.lifetimes import memory_frame, memory_peak_frame
 from profviz.analysis.modules import modules_frame
 from profviz.analysis.ops import ops_frame
 from profviz.analysis.rpc import rpc_frame
 from profviz.analysis.selecting import selected_rows
-from profviz.analysis.wall.frames import steps_frame, wall_frame
 from profviz.analysis.wall.ledger import selection
+from profviz.analysis.wall.step_frames import steps_frame, wall_frame
 from profviz.api.plot import TracePlot
 from profviz.api.show import TraceShow
 from profviz.tables.model import Tables

@@ -11,7 +11,7 @@ from profviz.capture import private
 from profviz.capture.spans import Span
 from profviz.readers.live.recorded import WRAPPER_PREFIX
 from profviz.tables.notes import Notes
-from profviz.tables.vocabulary.frames import MODULE_PREFIX
+from profviz.tables.vocabulary.python_frames import MODULE_PREFIX
 
 
 class Boundaries(Protocol):

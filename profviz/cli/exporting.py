@@ -13,13 +13,13 @@ from profviz.cli.terminal import BadInput, Outcome
 from profviz.writers.atomic import write_text
 
 _NEEDED = ("ipykernel", "nbclient", "nbconvert")
-_PREPARE_KERNEL = "__import__('importlib').import_module('profviz.views.notebook_boxes').open_boxes()"
+_PREPARE_KERNEL = "__import__('importlib').import_module('profviz.views.notebook.boxes').open_boxes()"
 
 
 def export(args: Namespace) -> Outcome:
     if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
         raise BadInput(f"profviz export needs {', '.join(missing)}: pip install {' '.join(missing)}")
-    from profviz.views.notebook_page import notebook_page
+    from profviz.views.report.notebook_page import notebook_page
 
     output, path = args.output or named_after(args.notebook, REPORT), Path(args.notebook).expanduser()
     check_output(output, [str(path)])

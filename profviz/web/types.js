@@ -1,5 +1,5 @@
 /**
- * What the explorer asks of its data source, and what it gets. profviz/views/queries answers in a notebook.
+ * What the explorer asks of its data source, and what it gets. profviz/views/explorer answers in a notebook.
  *
  * Times are nanoseconds from the trace's start, in floats; NaN is a missing measurement.
  * Ids, steps and indexes are -1 where there is none.

@@ -6,7 +6,7 @@ from torch import nn
 
 import profviz as pv
 from profviz.analysis.modules import NO_MODULE, module_parents
-from tests.analysis.test_attribution import Checkpointed, trained
+from tests.analysis.derive.test_attribution import Checkpointed, trained
 from tests.builders import build, launch, launched, spans
 from tests.models import exported, profiled, training
 

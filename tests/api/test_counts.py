@@ -5,12 +5,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from profviz.analysis.count_graph import MAX_NODES
+from profviz.analysis.counts.graph import MAX_NODES
 from profviz.api.counts import load_callgrind
 from profviz.tables.counts import function_label
 from profviz.tables.forest import subtree_sums
-from profviz.views.queries.counts import CountsSource
-from profviz.views.wire import encode
+from profviz.views.explorer.counts import CountsSource
+from profviz.views.explorer.wire import encode
 from tests.callgrind_samples import SAMPLE, counts_of, sample_counts, stats_of
 
 

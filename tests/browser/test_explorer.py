@@ -210,7 +210,7 @@ def test_the_timeline_has_a_memory_track(notebook, tmp_path):
 
 def test_a_large_traces_overview_goes_from_one_step_to_the_whole(notebook):
     notebook.run(
-        "from profviz.views.queries import overview\n"
+        "from profviz.views.explorer import overview\n"
         "usual, overview.LARGE_EVENTS = overview.LARGE_EVENTS, 9000"
     )
     try:

@@ -8,7 +8,7 @@ import torch
 
 import profviz as pv
 from profviz.views.bundle import linked_module
-from profviz.views.queries.source import TraceSource
+from profviz.views.explorer.source import TraceSource
 from profviz.views.report.packing import pack
 from profviz.views.report.trace_data import trace_data
 from tests.builders import load_bytes

@@ -83,7 +83,7 @@ def test_a_lane_folds_and_async_spans_have_their_own_row(notebook):
 
 
 def test_a_large_trace_gets_its_detail_on_zooming(notebook):
-    limit = "__import__('profviz.views.queries.timeline', fromlist=['_'])"
+    limit = "__import__('profviz.views.explorer.timeline', fromlist=['_'])"
     notebook.run(f"timeline = {limit}; usual, timeline.MAX_EXACT_BARS = timeline.MAX_EXACT_BARS, 100")
     try:
         view = notebook.show("trace.show.timeline()")

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import profviz as pv
 from profviz.analysis.relations import Relations
-from profviz.views.queries.details import describe
+from profviz.views.explorer.details import describe
 from profviz.views.text.events import event_place
 
 TEXT = Path(__file__).read_text().splitlines()

@@ -17,7 +17,7 @@ from profviz.tables.arrays import Ints, Mask, categorical, group_numbers, take
 from profviz.tables.forest import levels, nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.frames import MODULE_PREFIX, at_line, is_module_frame, is_user_frame
+from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, at_line, is_module_frame, is_user_frame
 
 
 def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables:

@@ -6,8 +6,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.count_graph import Unfolded, join_runs, unfold
-from profviz.analysis.counts import knows_iterations, mean_calls, per_run, shared_metrics, sums_by_key
+from profviz.analysis.counts.functions import (
+    knows_iterations,
+    mean_calls,
+    per_run,
+    shared_metrics,
+    sums_by_key,
+)
+from profviz.analysis.counts.graph import Unfolded, join_runs, unfold
 from profviz.analysis.diff.comparison import (
     ADDED,
     FASTER,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from profviz.analysis.diff.places import Places
+from profviz.analysis.diff.step_costs import StepCosts
 from profviz.analysis.modules import NO_MODULE, compiled_modules
-from profviz.analysis.run import Run
-from profviz.analysis.wall.frames import BETWEEN_OPS, NOT_SELECTED
+from profviz.analysis.wall.step_frames import BETWEEN_OPS, NOT_SELECTED
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
 from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import levels, nearest
@@ -24,7 +24,7 @@ _LEFT_OUT = -2
 class Grouping(NamedTuple):
     keys: list[Any]
     group: list[Ints]
-    """For each run, the group of each of `Run.entries`."""
+    """For each run, the group of each of `StepCosts.entries`."""
     counted: list[Mask]
     """For each run, the events that are a call of their group."""
 
@@ -41,7 +41,7 @@ class _Numbers(dict[Hashable, int]):
 
 
 class Groupings:
-    def __init__(self, before: list[Run], after: list[Run]) -> None:
+    def __init__(self, before: list[StepCosts], after: list[StepCosts]) -> None:
         self.runs = [*before, *after]
         # Modules and shapes can only be compared where every run has them.
         self.has_modules = all(run.tables.texts("module") for run in self.runs)
@@ -85,7 +85,7 @@ class Groupings:
     def module_path(self, place: int) -> str:
         return self.places.paths[place] if place >= 0 else NOT_SELECTED if place == _LEFT_OUT else NO_MODULE
 
-    def _number(self, numbers: _Numbers, run: Run, name: str) -> Ints:
+    def _number(self, numbers: _Numbers, run: StepCosts, name: str) -> Ints:
         tables, (code, names) = run.tables, run.names
         texts = [*names, NOT_SELECTED, NO_OP, BETWEEN_OPS]
         op = run.entries(
@@ -127,7 +127,7 @@ class Groupings:
         counted = [run.is_call | (run.tables.is_work & (run.window >= 0)) for run in self.runs]
         return Grouping(list(nodes), groups, counted)
 
-    def _nodes(self, nodes: _Numbers, run: Run) -> Ints:
+    def _nodes(self, nodes: _Numbers, run: StepCosts) -> Ints:
         tables, (code, names) = run.tables, run.names
 
         def home_key(place: int, phase: int) -> Hashable:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from profviz.analysis.run import Run
+from profviz.analysis.diff.step_costs import StepCosts
 from profviz.analysis.wall.doubts import unplaced_share
 
 # These differ between any two runs.
@@ -22,7 +22,7 @@ _OPTIONS = {
 }
 
 
-def settings_of(run: Run) -> dict[str, Any]:
+def settings_of(run: StepCosts) -> dict[str, Any]:
     meta = run.tables.meta
     # A merged trace keeps at its top only what all its sources agree on.
     meta = meta["sources"][0] | meta if isinstance(meta.get("sources"), list) and meta["sources"] else meta
@@ -46,7 +46,7 @@ def settings_of(run: Run) -> dict[str, Any]:
     return found | {option: bool(found.get(option)) for option in _OPTIONS}
 
 
-def settings_frame(before: list[Run], after: list[Run]) -> pd.DataFrame:
+def settings_frame(before: list[StepCosts], after: list[StepCosts]) -> pd.DataFrame:
     """A setting differs if no run of one side has a value that a run of the other has."""
     sides = [[settings_of(run) for run in runs] for runs in (before, after)]
     rows = {}
@@ -59,7 +59,7 @@ def settings_frame(before: list[Run], after: list[Run]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), index=index, columns=["before", "after"], dtype=object)
 
 
-def cautions(before: list[Run], after: list[Run], labels: tuple[str, str]) -> list[str]:
+def cautions(before: list[StepCosts], after: list[StepCosts], labels: tuple[str, str]) -> list[str]:
     settings, found = settings_frame(before, after), []
     for option, meaning in _OPTIONS.items():
         if option in settings.index:

@@ -18,11 +18,11 @@ from profviz.analysis.diff.comparison import (
     VERDICT_DTYPE,
     PairedTree,
 )
-from profviz.analysis.diff.figures import Figures, figures_of
+from profviz.analysis.diff.evidence import Figures, figures_of
 from profviz.analysis.diff.groupings import GROUPINGS, Groupings
+from profviz.analysis.diff.step_costs import METRICS, StepCosts
 from profviz.analysis.diff.verdict import Judgement, Noise, judge, measure_noise, run_interval, with_parts
-from profviz.analysis.memory import highest_peak
-from profviz.analysis.run import METRICS, Run
+from profviz.analysis.memory.lifetimes import highest_peak
 from profviz.tables.arrays import Array, Ints
 from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import nearest
@@ -47,7 +47,7 @@ class _Judged(NamedTuple):
 class TraceComparison:
     def __init__(self, before: list[Tables], after: list[Tables], labels: tuple[str, str]) -> None:
         self.labels = labels
-        self.sides = ([Run(tables) for tables in before], [Run(tables) for tables in after])
+        self.sides = ([StepCosts(tables) for tables in before], [StepCosts(tables) for tables in after])
         self._groupings = groupings = Groupings(*self.sides)
         self.cautions = settings.cautions(*self.sides, labels)
         every = [*before, *after]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profviz.analysis.diff.comparison import ADDED, FASTER, REMOVED, SAME, SLOWER, UNCLEAR
-from profviz.analysis.diff.figures import Figures
+from profviz.analysis.diff.evidence import Figures
 from profviz.tables.arrays import Array, Ints, Mask
 
 ALPHA = 0.05

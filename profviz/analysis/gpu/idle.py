@@ -19,9 +19,9 @@ from profviz.analysis.gpu.devices import Scope, scope_of
 from profviz.analysis.gpu.streams import Gaps, Gpu, gaps_between, gpus
 from profviz.analysis.gpu.waiting import host_waits
 from profviz.analysis.steps import check_grouping
-from profviz.analysis.wall.frames import BETWEEN_OPS
 from profviz.analysis.wall.host import host_timelines, roles
 from profviz.analysis.wall.ledger import step_count
+from profviz.analysis.wall.step_frames import BETWEEN_OPS
 from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, sum_by, take
 from profviz.tables.intervals import NOTHING, Coverage, between, cut_by, stacked
 from profviz.tables.model import Tables

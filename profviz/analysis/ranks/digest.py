@@ -12,8 +12,8 @@ from profviz.analysis.gpu.devices import TIMES, devices_frame
 from profviz.analysis.gpu.streams import gpus
 from profviz.analysis.ranks.calls import collective_calls
 from profviz.analysis.steps import working_steps
-from profviz.analysis.wall.frames import step_table, steps_frame
 from profviz.analysis.wall.host import host_timelines
+from profviz.analysis.wall.step_frames import step_table, steps_frame
 from profviz.tables.arrays import Ints, group_numbers, sum_by, take
 from profviz.tables.intervals import flattened, overlay
 from profviz.tables.model import Tables

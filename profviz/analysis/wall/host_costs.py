@@ -20,7 +20,7 @@ from profviz.tables.intervals import cut_by, flattened
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import PHASES, Kind, Phase, Resource
-from profviz.tables.vocabulary.frames import is_user_frame
+from profviz.tables.vocabulary.python_frames import is_user_frame
 from profviz.tables.vocabulary.runtime import STEP_MARK
 
 WAITING = "(waiting for the GPU)"

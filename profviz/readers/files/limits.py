@@ -6,7 +6,7 @@ from profviz.tables.arrays import Mask
 from profviz.tables.errors import TraceError
 from profviz.tables.forest import depths
 from profviz.tables.model import Tables
-from profviz.tables.vocabulary.frames import is_module_frame
+from profviz.tables.vocabulary.python_frames import is_module_frame
 
 MAX_EVENT_BYTES = 64 << 20
 MAX_METADATA_BYTES = 64 << 20

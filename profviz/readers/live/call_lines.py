@@ -11,7 +11,7 @@ import numpy as np
 
 from profviz.readers.assembly.records import Records
 from profviz.tables.arrays import Array, Ints, split_by, take
-from profviz.tables.vocabulary.frames import is_user_frame
+from profviz.tables.vocabulary.python_frames import is_user_frame
 
 
 def add_call_lines(records: Records, results: Any) -> None:

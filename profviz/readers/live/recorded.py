@@ -13,8 +13,13 @@ from profviz.tables.arrays import Mask, categorical, mask_of, take
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import KIND_DTYPE, SAMPLE_COLUMNS, Kind
-from profviz.tables.vocabulary.frames import MODULE_PREFIX, is_module_frame, is_own_frame, is_user_frame
 from profviz.tables.vocabulary.keys import key_of
+from profviz.tables.vocabulary.python_frames import (
+    MODULE_PREFIX,
+    is_module_frame,
+    is_own_frame,
+    is_user_frame,
+)
 
 OWN_PREFIX = "profviz::"
 # Marks a call of DDP or of a compiled wrapper, which has the path of the module inside it.

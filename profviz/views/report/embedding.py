@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from profviz.views.queries.source import TraceSource
+from profviz.views.explorer.source import TraceSource
 from profviz.views.report.fragments import data_html
 from profviz.views.report.packing import pack
 from profviz.views.report.trace_data import MAX_EVENTS, trace_data

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from profviz.analysis.ranks.stragglers import stragglers_frame
-from profviz.views.queries.job import TABS, JobSource
+from profviz.views.explorer.job import TABS, JobSource
 from profviz.views.report.embedding import view_html
 from profviz.views.report.pages import page
 from profviz.views.report.redaction import redactor

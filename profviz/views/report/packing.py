@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from profviz.tables.arrays import Array
-from profviz.views.wire import encode
+from profviz.views.explorer.wire import encode
 
 # A float64 holds integers exactly up to 2**53, and folding the sign in doubles them.
 _LARGEST = 2**50

@@ -14,16 +14,16 @@ from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.gpu.kernels import kernels_frame
 from profviz.analysis.modules import modules_frame
 from profviz.analysis.ops import ops_frame
-from profviz.analysis.wall.frames import steps_frame, wall_frame
+from profviz.analysis.wall.step_frames import steps_frame, wall_frame
 from profviz.tables.counts import CountTables
 from profviz.tables.model import Tables
-from profviz.views import figures
-from profviz.views.diff_figures import waterfall_figure
-from profviz.views.memory_figure import memory_figure
-from profviz.views.queries import TABS
-from profviz.views.queries.counts import CountsSource
-from profviz.views.queries.diff import DiffSource
-from profviz.views.queries.source import TraceSource
+from profviz.views.explorer import TABS
+from profviz.views.explorer.counts import CountsSource
+from profviz.views.explorer.diff import DiffSource
+from profviz.views.explorer.source import TraceSource
+from profviz.views.plots import trace_plots
+from profviz.views.plots.memory import memory_figure
+from profviz.views.plots.waterfall import waterfall_figure
 from profviz.views.report.embedding import view_html
 from profviz.views.report.fragments import CONTENT_POLICY, data_html, figure_html, page_scripts
 from profviz.views.report.packing import map_texts, pack
@@ -42,10 +42,10 @@ def trace_page(tables: Tables, title: str, redact: bool, max_events: int | None)
     source, clean = TraceSource(tables), redactor_of([tables]) if redact else None
     on_device = bool((tables.column("op_id") >= 0).any())
     charts = [
-        figures.steps_figure(tables),
-        figures.ops_figure(tables, 12, on_device),
-        figures.modules_figure(tables, 12, on_device),
-        figures.links_figure(tables, on_device),
+        trace_plots.steps_figure(tables),
+        trace_plots.ops_figure(tables, 12, on_device),
+        trace_plots.modules_figure(tables, 12, on_device),
+        trace_plots.links_figure(tables, on_device),
         memory_figure(tables, "phase", None),
     ]
     frames = {

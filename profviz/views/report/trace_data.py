@@ -11,7 +11,6 @@ import pandas as pd
 from profviz.analysis.derive.attribution import sources_with_lines
 from profviz.analysis.fallbacks import fallback_rows
 from profviz.analysis.flames import MAX_NODES, Layout, build_flame, flame_costs
-from profviz.analysis.rows import lay_out
 from profviz.analysis.visible import PythonFrames, visible_rows
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, sum_by, take
 from profviz.tables.calltree import prune
@@ -20,12 +19,13 @@ from profviz.tables.forest import subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
 from profviz.tables.units import counted
-from profviz.views.queries import details, links, ops, overview
-from profviz.views.queries.flame import label_columns
-from profviz.views.queries.source import TraceSource
-from profviz.views.queries.timeline import lane_list
+from profviz.views.explorer import details, links, ops, overview
+from profviz.views.explorer.flame import label_columns
+from profviz.views.explorer.source import TraceSource
+from profviz.views.explorer.timeline import lane_list
+from profviz.views.explorer.timeline_layout import lay_out
+from profviz.views.explorer.wire import Answer
 from profviz.views.text.labels import distinct_module_labels, short_label
-from profviz.views.wire import Answer
 
 MAX_EVENTS = 300_000
 # Stands for all the steps that the report has no events of.

@@ -6,7 +6,7 @@ import pandas as pd
 
 from profviz.analysis.diff.comparison import Comparison, PairedTree
 from profviz.analysis.modules import NO_MODULE
-from profviz.analysis.wall.frames import NOT_SELECTED
+from profviz.analysis.wall.step_frames import NOT_SELECTED
 from profviz.tables.counts import function_label
 from profviz.tables.forest import ancestors
 from profviz.tables.schema import Kind

@@ -4,12 +4,12 @@ import pandas as pd
 
 from profviz.analysis.modules import compiled_modules
 from profviz.analysis.wall.costs import device_costs, module_costs
-from profviz.analysis.wall.frames import wall_frame
 from profviz.analysis.wall.host_costs import host_costs
+from profviz.analysis.wall.step_frames import wall_frame
 from profviz.tables.arrays import take
 from profviz.tables.schema import CATEGORIES, Kind, Resource
 from profviz.tables.units import format_ns, format_share
-from profviz.tables.vocabulary.frames import at_line, is_user_frame
+from profviz.tables.vocabulary.python_frames import at_line, is_user_frame
 from profviz.tables.vocabulary.runtime import GRAPH_LAUNCH
 from profviz.views.text.events import event_label
 from profviz.views.text.labels import module_among, short_label

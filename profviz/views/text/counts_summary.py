@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from profviz.analysis.counts import functions_frame, knows_iterations, shared_metrics, totals_frame
+from profviz.analysis.counts.functions import functions_frame, knows_iterations, shared_metrics, totals_frame
 from profviz.analysis.diff.counts import CountsComparison
 from profviz.tables.counts import INSTRUCTIONS, CountTables, function_label
 from profviz.tables.units import counted, format_share

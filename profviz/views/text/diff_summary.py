@@ -12,7 +12,7 @@ from profviz.analysis.diff.counts import CountsComparison
 from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.diff.verdict import ALPHA, run_interval
 from profviz.analysis.modules import NO_MODULE
-from profviz.analysis.wall.frames import BETWEEN_OPS, NOT_SELECTED
+from profviz.analysis.wall.step_frames import BETWEEN_OPS, NOT_SELECTED
 from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
 from profviz.tables.vocabulary.runtime import COMPILED_GRAPH

@@ -2,7 +2,7 @@
 
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.frames import at_line
+from profviz.tables.vocabulary.python_frames import at_line
 from profviz.views.text.labels import module_among, short_label
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from profviz.analysis.derive.backward import WRAPPER_PREFIX
 from profviz.tables.calltree import MODULE
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.frames import MODULE_PREFIX, parse_frame
+from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, parse_frame
 
 _MAX_LENGTH = 80
 _MAX_PARTS = 12

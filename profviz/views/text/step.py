@@ -9,10 +9,10 @@ import pandas as pd
 from profviz.analysis.gpu.devices import devices_frame
 from profviz.analysis.gpu.idle import idle_frame
 from profviz.analysis.gpu.streams import gpus
-from profviz.analysis.wall.frames import mean_resources, wall_frame
 from profviz.analysis.wall.host import roles
 from profviz.analysis.wall.host_costs import waiting_frame
 from profviz.analysis.wall.ledger import mean_ledger, step_count, wall_windows
+from profviz.analysis.wall.step_frames import mean_resources, wall_frame
 from profviz.tables.arrays import Mask, take
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Resource

@@ -7,12 +7,12 @@ import pandas as pd
 
 from profviz.analysis.checkpoints import recomputed_ns
 from profviz.analysis.fallbacks import fallbacks_frame
-from profviz.analysis.memory import EARLIER, highest_peak
+from profviz.analysis.memory.lifetimes import EARLIER, highest_peak
 from profviz.analysis.steps import steady_steps, working_steps
 from profviz.analysis.visible import visible_rows
 from profviz.analysis.wall.doubts import unplaced_share
-from profviz.analysis.wall.frames import step_table
 from profviz.analysis.wall.ledger import counted_events, step_count
+from profviz.analysis.wall.step_frames import step_table
 from profviz.tables.arrays import sum_by
 from profviz.tables.model import Tables, remembered
 from profviz.tables.notes import MESSAGES, describe_faults

@@ -1,5 +1,5 @@
 /**
- * The answers of views/queries/counts.py. `info` takes no parameters; `functions` and `flame` take `metric`.
+ * The answers of views/explorer/counts.py. `info` takes no parameters; `functions` and `flame` take `metric`.
  *
  * @typedef {object} CountsInfo
  * @property {string[]} sentences

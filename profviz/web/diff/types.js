@@ -1,5 +1,5 @@
 /**
- * The answers of views/queries/diff.py. A side is 0 for before and 1 for after.
+ * The answers of views/explorer/diff.py. A side is 0 for before and 1 for after.
  *
  * @import { Colours, Lane, Slices } from "../types.js"
  *

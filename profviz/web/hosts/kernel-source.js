@@ -1,4 +1,4 @@
-// The data source of a notebook: numbered requests to the kernel. views/wire.py writes the answers.
+// The data source of a notebook: numbered requests to the kernel. views/explorer/wire.py writes the answers.
 
 /** @import { Source } from "../types.js" */
 

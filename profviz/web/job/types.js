@@ -1,5 +1,5 @@
 /**
- * The answers of views/queries/job.py. NaN is what was not measured.
+ * The answers of views/explorer/job.py. NaN is what was not measured.
  *
  * @import { Colours, Lane, Slices } from "../types.js"
  *

@@ -1,4 +1,4 @@
-// The details pane's answer. views/queries/details.py is its twin, under a parity test.
+// The details pane's answer. views/explorer/details.py is its twin, under a parity test.
 
 import { BACKWARD, FORWARD } from "../codes.js";
 import { counted, formatCount, formatNs } from "../ui/format.js";

@@ -7,7 +7,7 @@ import { totals } from "../flame/flame-layout.js";
 /** @import { Events } from "./events.js" */
 /** @import { FlameCells } from "./types.js" */
 
-// As in tables/calltree.py and views/queries/flame.py.
+// As in tables/calltree.py and views/explorer/flame.py.
 const MAX_CALLERS = 64;
 const MAINLY = 0.9;
 

@@ -1,4 +1,4 @@
-// The timeline's answers. views/queries/timeline.py is its twin, under a parity test.
+// The timeline's answers. views/explorer/timeline.py is its twin, under a parity test.
 
 import { firstAtLeast } from "../canvas/bars.js";
 import { sumOf } from "./describe.js";

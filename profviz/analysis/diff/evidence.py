@@ -1,0 +1,101 @@
+"""What each group cost and did in each run: the evidence for its verdict."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.diff.groupings import Grouping
+from profviz.analysis.diff.step_costs import Charges, StepCosts
+from profviz.tables.arrays import Array, Ints, Mask, group_numbers, sum_by, take
+from profviz.tables.forest import levels
+from profviz.tables.schema import Kind
+
+# More steps than this say no more about whether the work changed.
+_PRINTED_STEPS = 32
+_LEAST_QUIET = 0.15
+
+
+class Figures(NamedTuple):
+    """One side. Each array has a column for each group."""
+
+    mean: Array
+    """For each run, the cost of the mean step."""
+    quiet: Array
+    """For each run, the cost of a step that nothing disturbs."""
+    calls: Array
+    events: Array
+    """For each run, how many events it has. A group without any is absent, which is not the same as free."""
+    call_prints: Array
+    """For each step, a hash of which ops it called and how often."""
+    shape_prints: Array
+
+    def summed(self, parent: Ints) -> "Figures":
+        """The figures of the nodes of a tree, each with all under it."""
+        sums = [array.T.copy() for array in self]
+        for nodes in reversed(levels(parent)[1:]):
+            for array in sums:
+                np.add.at(array, parent[nodes], array[nodes])
+        return Figures(*(array.T for array in sums))
+
+
+def figures_of(runs: list[StepCosts], grouping: Grouping, first: int, metric: str, shapes: bool) -> Figures:
+    """`runs` are those of one side, which start at `first` in the grouping."""
+    size, parts = len(grouping.keys), []
+    for run, group, counted in zip(runs, grouping.group[first:], grouping.counted[first:], strict=False):
+        charges, own = run.charges(metric), group[: len(run.tables)]
+        parts.append(
+            Figures(
+                sum_by(group[charges.row], charges.amount, size)[None] / run.step_count,
+                _quiet(run, charges, group, size, metric)[None],
+                np.bincount(own[counted], minlength=size)[None] / run.step_count,
+                np.bincount(own[run.window >= 0], minlength=size)[None],
+                *_prints(run, own, counted, size, shapes),
+            )
+        )
+    return Figures(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _quiet(run: StepCosts, charges: Charges, group: Ints, size: int, metric: str) -> Array:
+    """Disturbances only add time, and hit few calls. So each call counts with its lower quartile."""
+    owner, steps = group[charges.row], run.step_count
+    # Which host call a kernel happens to hide differs from step to step.
+    if metric != "wall" or not run.tables.is_work.any():
+        series, _ = group_numbers(owner, run.entries(run.tables.column("key"))[charges.row])
+        nth = pd.Series(series).groupby(series * steps + charges.window).cumcount().to_numpy()
+        quiet = _quartiles(charges, group_numbers(series, nth)[0], owner, size, steps)
+        if quiet.sum() >= _LEAST_QUIET * charges.amount.sum() / steps:
+            return quiet
+    # Where the steps have few calls in common, each group's whole time in a step is taken as one.
+    return _quartiles(charges, owner, owner, size, steps)
+
+
+def _quartiles(charges: Charges, slot: Ints, owner: Ints, size: int, steps: int) -> Array:
+    """For each owner, the sum of its slots' lower quartiles over the steps."""
+    cell, first = group_numbers(slot, charges.window)
+    amount, slot, owner = sum_by(cell, charges.amount, len(first)), slot[first], owner[first]
+    order = np.lexsort((amount, slot))
+    starts = np.flatnonzero(np.diff(slot[order], prepend=-1))
+    # A call that a step lacks cost nothing there.
+    rank = (steps - 1) // 4 - (steps - np.diff(starts, append=len(order)))
+    chosen = order[(starts + rank)[rank >= 0]]
+    return sum_by(owner[chosen], amount[chosen], size).astype(float)
+
+
+def _prints(run: StepCosts, group: Ints, counted: Mask, size: int, shapes: bool) -> tuple[Array, Array]:
+    tables, steps = run.tables, min(run.step_count, _PRINTED_STEPS)
+    # How often the runtime is polled, or a stream waited for, differs between equal runs.
+    rows = np.flatnonzero(counted & (run.window < steps) & ~tables.of_kind(Kind.RUNTIME))
+    name = _hashes(run.names[1])[run.names[0][rows]]
+    shape = take(_hashes(tables.texts("shapes") if shapes else []), tables.column("shapes")[rows], 0)
+    cell = run.window[rows] * size + group[rows]
+    calls, inputs = (
+        sum_by(cell, values, steps * size).reshape(steps, size) for values in (name, name * shape)
+    )
+    return calls, inputs
+
+
+def _hashes(texts: list[str]) -> Ints:
+    digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
+    return np.frombuffer(digests, dtype=np.int64) | 1

@@ -1,0 +1,1 @@
+"""Allocations, and how much memory each device held."""

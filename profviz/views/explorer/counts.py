@@ -1,0 +1,97 @@
+"""Instruction counts, answering the explorer's queries. web/counts/types.js has the answers' types."""
+
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.counts.functions import functions_frame, knows_iterations, mean_weights, shared_metrics
+from profviz.analysis.counts.graph import join_runs, unfold
+from profviz.tables.arrays import take
+from profviz.tables.counts import CountTables, Function, function_label
+from profviz.views.explorer.wire import Answer, floats
+from profviz.views.palette import PHASE_COLOURS
+from profviz.views.text.counts_summary import counts_headline, format_count, summarize_counts
+
+# The costliest libraries get a hue each, and the last colour, which is grey, is for all others.
+_COLOURS = [PHASE_COLOURS[name] for name in ("forward", "backward", "optimizer", "data", "compile", "other")]
+_STILL_ROWS, _ROW_PX, _WIDTH_PX = 12, 18, 860
+
+
+class CountsSource:
+    kind = "counts"
+
+    def __init__(self, runs: list[CountTables]) -> None:
+        self._runs, self._metrics, self._per_iteration = runs, shared_metrics(runs), knows_iterations(runs)
+
+    def questions(self) -> list[tuple[str, dict[str, Any]]]:
+        """Every query that the front end can ask."""
+        by_metric = [
+            (query, {"metric": metric}) for metric in self._metrics for query in ("functions", "flame")
+        ]
+        return [("info", {}), *by_metric]
+
+    def answer(self, query: str, params: dict[str, Any]) -> Answer:
+        if query == "info":
+            return self._info()
+        return {"functions": self._functions, "flame": self._flame}[query](**params)
+
+    def still(self, options: dict[str, Any]) -> tuple[str, str]:
+        own = self._frame(options.get("metric") or self._metrics[0])["self_count"].head(_STILL_ROWS)
+        parts = [f'<text x="4" y="13">{escape(counts_headline(self._runs))}</text>']
+        for row, (name, count) in enumerate(own[own > 0].items(), 1):
+            label = escape(f"{function_label(str(name))}  {format_count(count)}")
+            parts.append(
+                f'<rect y="{row * _ROW_PX}" width="{_WIDTH_PX * count / own.max():.1f}" '
+                f'height="{_ROW_PX - 1}" fill="{_COLOURS[0][0]}"/>'
+                f'<text x="4" y="{row * _ROW_PX + 13}">{label}</text>'
+            )
+        picture = (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH_PX}" height="{len(parts) * _ROW_PX}" '
+            f'font-family="sans-serif" font-size="11" style="background:#fff">{"".join(parts)}</svg>'
+        )
+        return summarize_counts(self._runs), picture
+
+    def _frame(self, metric: str) -> pd.DataFrame:
+        return functions_frame(self._runs, metric, self._per_iteration)
+
+    def _info(self) -> Answer:
+        by_library = self._frame(self._metrics[0]).groupby("library")["self_count"].sum()
+        return {
+            "sentences": summarize_counts(self._runs).splitlines(),
+            "caveat": None,
+            "metrics": self._metrics,
+            "perIteration": self._per_iteration,
+            "libraries": by_library.sort_values(ascending=False, kind="stable").index.tolist(),
+            "colours": _COLOURS,
+        }
+
+    def _functions(self, metric: str) -> Answer:
+        frame = self._frame(metric)
+        functions = list(map(Function, frame.index, frame["library"].fillna("")))
+        columns = {name: floats(frame[name]) for name in frame.columns.drop("library")}
+        return _texts(functions) | {"columns": columns}
+
+    def _flame(self, metric: str) -> Answer:
+        graph = join_runs(self._runs, metric)
+        key, functions = graph.keyed()
+        tree = unfold(graph, mean_weights(self._runs, self._per_iteration)[:, None])
+        used, label = np.unique(take(key, tree.function, len(functions)), return_inverse=True)
+        functions.append(Function("all", ""))
+        return _texts([functions[number] for number in used]) | {
+            "parent": tree.parent.astype(np.int32),
+            "label": label.astype(np.int32),
+            "own": tree.own[:, 0].clip(0),
+            "isExact": tree.is_exact,
+            "isFolded": tree.is_folded,
+            "hasCalls": len(graph.caller) > 0,
+        }
+
+
+def _texts(functions: list[Function]) -> Answer:
+    return {
+        "names": [one.name for one in functions],
+        "labels": [function_label(one.name) for one in functions],
+        "libraries": [one.library for one in functions],
+    }

@@ -1,0 +1,93 @@
+"""The Links tab's queries."""
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.modules import module_parents
+from profviz.analysis.relations import Relations
+from profviz.tables.arrays import Array, Ints, sum_by, take
+from profviz.tables.forest import nearest_above
+from profviz.tables.model import Tables
+from profviz.views.explorer.wire import Answer, floats
+from profviz.views.text.labels import distinct_module_labels, module_label, short_label
+
+
+def real_links(tables: Tables, step: int | None = None) -> pd.DataFrame:
+    """The links of one step, or of all. Nodes that ran only to be traced by the compiler are left out."""
+    links = tables.links[tables.links["phase"] != "compile"]
+    return links if step is None else links[links["step"] == step]
+
+
+def in_forward_order(frame: pd.DataFrame) -> pd.DataFrame:
+    """So that ribbons don't cross. Nodes without a link come last."""
+    return frame.iloc[
+        np.argsort(frame["forward_id"].where(frame["forward_id"] >= 0).to_numpy(), kind="stable")
+    ]
+
+
+def links(tables: Tables, step: int | None) -> Answer:
+    frame = in_forward_order(real_links(tables, step))
+    paths = tables.texts("module")
+    module = pd.Index(paths, dtype="str").get_indexer(pd.Index(frame["module"].astype("str")))
+
+    def texts(column: str) -> Answer:
+        codes, names = pd.factorize(frame[column].astype("str"))
+        return {
+            "index": codes.astype(np.int32),
+            "labels": [short_label(name) for name in names],
+            "names": names.tolist(),
+        }
+
+    forward, backward = (
+        {"host": floats(frame[f"{side}_ns"]), "device": floats(frame[f"{side}_device_ns"])}
+        for side in ("forward", "backward")
+    )
+    return {
+        "forwardId": frame["forward_id"].to_numpy(np.int32),
+        "backwardId": frame["backward_id"].to_numpy(np.int32),
+        "isInferred": (frame["how"] == "inferred").to_numpy(),
+        "forwardName": texts("forward_name"),
+        "backwardName": texts("backward_name"),
+        "forwardNs": forward,
+        "backwardNs": backward,
+        "forwardOwnNs": _own(tables, frame["forward_id"].to_numpy(), forward),
+        "backwardOwnNs": _own(tables, _outer_ids(frame), backward),
+        "module": module.astype(np.int32),
+        "modulePaths": paths,
+        "moduleLabels": [module_label(path) for path in paths],
+        "distinctLabels": list(map(distinct_module_labels(paths).get, paths)),
+        "moduleParents": module_parents(paths).astype(np.int32),
+    }
+
+
+def _outer_ids(frame: pd.DataFrame) -> Ints:
+    return np.where(frame["wrapper_id"] >= 0, frame["wrapper_id"], frame["backward_id"])
+
+
+def _own(tables: Tables, ids: Ints, times: dict[str, Array]) -> dict[str, Array]:
+    """Times that can be summed: an op may own several nodes, and a checkpoint's node holds others."""
+    rows = tables.rows_of(ids)
+    is_first = ~pd.Index(rows).duplicated() & (rows >= 0)
+    position = np.full(len(tables), -1, dtype=np.int64)
+    position[rows[is_first]] = np.flatnonzero(is_first)
+    holder = take(position, take(nearest_above(tables.parent, position >= 0), rows))
+    counted = {metric: np.where(is_first, np.nan_to_num(ns), 0) for metric, ns in times.items()}
+    return {metric: (ns - sum_by(holder, ns, len(ns))).clip(0) for metric, ns in counted.items()}
+
+
+def rows(tables: Tables, ids: list[int]) -> Ints:
+    """Both ends of the links of some backward nodes."""
+    frame = tables.links[tables.links["backward_id"].isin(ids)]
+    return tables.rows_of(np.concatenate([frame["forward_id"], _outer_ids(frame)]))
+
+
+def marks(tables: Tables, relations: Relations, selection: Ints) -> Answer:
+    """The nodes of the links that the selection is part of, and the step of the first."""
+    linked = relations.link_ends(selection)[1]
+    ids = tables.ids_of(selection)
+    chosen = tables.links["backward_id"].isin(ids) | tables.links["wrapper_id"].isin(ids)
+    nodes = np.union1d(linked, tables.rows_of(tables.links["backward_id"][chosen].to_numpy()))
+    return {
+        "backwardId": tables.ids_of(nodes).astype(np.int32),
+        "steps": np.unique(tables.column("step")[nodes]).tolist(),
+    }

@@ -1,0 +1,1 @@
+"""What a notebook displays: widgets, still pictures and styled frames."""

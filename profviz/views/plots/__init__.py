@@ -1,0 +1,1 @@
+"""Summary charts in plotly, in the explorer's colours."""

@@ -1,0 +1,76 @@
+"""What holds a device's memory, over time."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from profviz.analysis.memory.lifetimes import EARLIER, alive_bytes, level_of, lifetimes
+from profviz.analysis.modules import NO_MODULE
+from profviz.tables.model import Tables
+from profviz.tables.units import format_bytes
+from profviz.views.palette import PHASE_COLOURS
+from profviz.views.plots.trace_plots import new_figure, plain, sentence_figure, time_unit
+from profviz.views.text.labels import distinct_module_labels
+
+NEEDS_MEMORY = "To see memory, record with memory=True, or torch's profile_memory=True."
+_POINTS = 600
+_TOP_MODULES = 5
+_GREY = PHASE_COLOURS["other"][0]
+
+
+def memory_figure(tables: Tables, by: str, device: str | None) -> go.Figure:
+    """By default of the device with the highest peak, a GPU before the CPU."""
+    blocks, found = lifetimes(tables), []
+    for (worker, name), records in tables.memory.groupby(["worker", "device"], observed=True):
+        own = blocks[(blocks["worker"] == worker) & (blocks["device"] == name)]
+        found.append((str(name), records, own, level_of(records, own)))
+    if not found:
+        return sentence_figure(f"The trace has no allocations. {NEEDS_MEMORY}")
+    if not (chosen := [one for one in found if device in (None, one[0])]):
+        raise ValueError(
+            f"No memory of {device!r} was recorded, only of {', '.join({one[0]: 0 for one in found})}."
+        )
+    name, records, own, level = max(chosen, key=lambda one: (one[0] != "cpu", one[3].max()))
+
+    # The highest point of each stretch, so that the peak is one of them.
+    stretches = np.array_split(np.arange(len(level)), min(len(level), _POINTS))
+    points = np.array([stretch[level[stretch].argmax()] for stretch in stretches])
+    times = records["start_ns"].to_numpy()
+    scale, unit = time_unit(times.max())
+    size, size_unit = (1e9, "GB") if level.max() >= 1e9 else (1e6, "MB")
+    if by == "phase":
+        layers = {phase: (own[own["phase"] == phase], colours[0]) for phase, colours in PHASE_COLOURS.items()}
+    else:
+        peak = int(records.index[int(level.argmax())])
+        paths = own["module"].astype("str").fillna(NO_MODULE)
+        alive = own.loc[(own["made"] <= peak) & (own["freed"] > peak), "bytes"].groupby(paths).sum()
+        top = alive.nlargest(_TOP_MODULES).index.tolist()
+        hues = zip(top, PHASE_COLOURS.values(), strict=False)
+        labels = distinct_module_labels(paths.unique(), 2)
+        layers = {labels[path]: (own[paths == path], colours[0]) for path, colours in hues}
+        layers["the rest"] = (own[~paths.isin(top)], _GREY)
+    series = {label: (alive_bytes(records, part)[points], colour) for label, (part, colour) in layers.items()}
+    earlier = level[points] - sum(held for held, _ in series.values())
+    figure = new_figure(f"Memory of {plain(name)}, by the {by} that allocated it", 380)
+    for label, (held, colour) in ({EARLIER: (earlier, "#e3e6ea")} | series).items():
+        if held.any():
+            line = {"width": 0, "shape": "hv", "color": colour}
+            figure.add_scatter(
+                x=times[points] / scale,
+                y=held / size,
+                name=plain(label),
+                stackgroup="all",
+                fillcolor=colour,
+                line=line,
+                mode="lines",
+            )
+    figure.add_annotation(
+        x=times[level.argmax()] / scale,
+        y=level.max() / size,
+        text=f"peak {format_bytes(level.max())}",
+        ay=-22,
+        arrowcolor="#999",
+    )
+    if by == "module":
+        # Paths are too long to stand in a row.
+        figure.update_layout(legend={"orientation": "v", "x": 1.01, "xanchor": "left", "yanchor": "top"})
+    return figure.update_xaxes(title=unit).update_yaxes(title=size_unit, range=[0, 1.18 * level.max() / size])

@@ -1,0 +1,191 @@
+"""Summary charts in plotly, in the explorer's colours."""
+
+import textwrap
+from collections.abc import Iterable
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+import plotly.io as pio
+
+from profviz.analysis.findings.costly_backward import COSTLY_RATIO
+from profviz.analysis.modules import NO_MODULE, modules_frame
+from profviz.analysis.ops import ops_frame
+from profviz.analysis.steps import mean_step
+from profviz.analysis.wall.host_costs import call_costs
+from profviz.analysis.wall.step_frames import step_table
+from profviz.tables.model import Tables
+from profviz.tables.schema import PHASES
+from profviz.tables.units import format_ns
+from profviz.views.explorer.links import real_links
+from profviz.views.explorer.wire import floats
+from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS, RESOURCE_COLOURS
+from profviz.views.text.labels import distinct_module_labels, short_label
+from profviz.views.text.summary import NEEDS_STACKS
+
+_UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))
+_MAX_TICK = 44
+_STEP_COLOURS = {"phase": PHASE_COLOURS, "resource": RESOURCE_COLOURS}
+
+
+def steps_figure(tables: Tables, by: str = "phase") -> go.Figure:
+    if tables.steps.empty:
+        return sentence_figure("The trace has no steps. Call the recording's or the profiler's step().")
+    steps = step_table(tables, by)
+    scale, unit = time_unit(steps.sum(axis="columns").max())
+    figure = new_figure(f"Where each step's time goes, by {by}", 360)
+    for part in steps.columns:
+        if (ns := floats(steps[part])).any():
+            series = _series(part, ns, (f"step {step}" for step in steps.index), _STEP_COLOURS[by])
+            figure.add_bar(x=steps.index, y=ns / scale, **series)
+    figure.update_xaxes(title="step", dtick=1 if len(steps) <= 30 else None)
+    return figure.update_yaxes(title=f"wall time ({unit})")
+
+
+def ops_figure(tables: Tables, top: int, device: bool) -> go.Figure:
+    if device:
+        ops = ops_frame(tables, ["phase"], per_step=True)["self_device_ns"].astype("Float64").fillna(0)
+        parts = ops.unstack("phase", fill_value=0).reindex(columns=PHASES, fill_value=0)
+    else:
+        parts = call_costs(tables, tables.column("is_call"))[0]
+    if not parts.to_numpy(float).any():
+        return sentence_figure(f"The trace has no {'device work under an op' if device else 'PyTorch ops'}.")
+    what = "device time" if device else "host time"
+    return _ranking(parts, top, short_label, f"Ops by their own {what}{_each(tables)}")
+
+
+def modules_figure(tables: Tables, top: int, device: bool) -> go.Figure:
+    modules = modules_frame(tables, per_step=True).drop(index=NO_MODULE, errors="ignore")
+    if modules.empty:
+        return sentence_figure(f"The trace has no modules. {NEEDS_STACKS}")
+    columns = {f"self_{phase}{'_device' * device}_ns": phase for phase in ("forward", "backward")}
+    parts = modules[list(columns)].rename(columns=columns).fillna(0)
+    if not parts.to_numpy(float).any():
+        return sentence_figure("No module has time of this kind.")
+    title = f"Modules by their own {'device' if device else 'host'} time{_each(tables)}"
+    return _ranking(parts, top, distinct_module_labels(modules.index, 2).get, title)
+
+
+def links_figure(tables: Tables, device: bool) -> go.Figure:
+    """One point per module and kind of node, so that a long run stays a few hundred marks."""
+    links = real_links(tables)
+    counted, steps = mean_step(tables, np.ones(len(tables), dtype=bool), per_step=True)
+    links = links[(links["forward_id"] >= 0) & counted[tables.rows_of(links["backward_id"].to_numpy())]]
+    columns = [f"{phase}{'_device' * device}_ns" for phase in ("forward", "backward")]
+    names = ["module", "forward_name", "backward_name"]
+    pairs = links.groupby(names, observed=True, dropna=False)[columns].sum() / (steps or 1)
+    pairs = pairs[(pairs > 0).all(axis="columns")]
+    if pairs.empty:
+        return sentence_figure(
+            "The trace has no backward node with a recorded forward op, and time on both sides."
+        )
+    forward, backward = (floats(pairs[column]) for column in columns)
+    texts = np.array(
+        [
+            plain(f"{short_label(op)} → {short_label(node)}")
+            + (f"<br>{plain(module)}" if isinstance(module, str) else "")
+            + f"<br>{format_ns(ahead)} → {format_ns(back)} (×{back / ahead:.1f})"
+            for (module, op, node), ahead, back in zip(pairs.index, forward, backward, strict=True)
+        ]
+    )
+    costly = (backward >= COSTLY_RATIO * forward) & (backward >= 0.01 * backward.sum())
+    figure = new_figure(f"Backward against forward {'device' if device else 'host'} time{_each(tables)}", 460)
+    ends = [min(forward.min(), backward.min()) / 1e6, max(forward.max(), backward.max()) / 1e6]
+    figure.add_scatter(
+        x=ends, y=ends, mode="lines", name="equal", line={"color": "#999", "dash": "dot"}, hoverinfo="skip"
+    )
+    groups = {
+        "op and node": (~costly, PHASE_COLOURS["backward"]),
+        f"{COSTLY_RATIO}× or more": (costly, COSTLY_COLOUR),
+    }
+    for name, (chosen, colours) in groups.items():
+        marker = {"color": colours[0], "size": 9, "opacity": 0.85}
+        points = {"x": forward[chosen] / 1e6, "y": backward[chosen] / 1e6, "hovertext": texts[chosen]}
+        figure.add_scatter(**points, mode="markers", name=name, marker=marker, hoverinfo="text")
+    if costly.any():
+        worst = int(np.argmax(np.where(costly, backward, 0)))
+        module, _, node = pairs.index[worst]
+        labels = distinct_module_labels(tables.texts("module"))
+        text = short_label(node) + (f" in {labels[module]}" if isinstance(module, str) else "")
+        x, y = np.log10([forward[worst] / 1e6, backward[worst] / 1e6])
+        figure.add_annotation(x=x, y=y, text=plain(text), xanchor="right", ax=-24, ay=0, arrowcolor="#999")
+    figure.update_xaxes(type="log", dtick=1, title="forward (ms)")
+    return figure.update_yaxes(type="log", dtick=1, title="backward (ms)")
+
+
+def _ranking(parts: pd.DataFrame, top: int, label: Any, title: str) -> go.Figure:
+    """Horizontal bars, largest first, stacked by phase."""
+    totals = parts.sum(axis="columns").astype(float)
+    parts = parts.loc[totals[totals > 0].nlargest(top).index]
+    scale, unit = time_unit(totals.max())
+    figure = new_figure(title, 150 + 24 * len(parts))
+    # Positions, not labels, go on the axis: two rows may shorten to one label.
+    places = list(range(len(parts)))
+    for phase in parts.columns:
+        if (ns := floats(parts[phase])).any():
+            figure.add_bar(x=ns / scale, y=places, orientation="h", **_series(phase, ns, parts.index))
+    figure.update_yaxes(
+        tickvals=places,
+        ticktext=[plain(_clipped(label(name))) for name in parts.index],
+        autorange="reversed",
+        showgrid=False,
+    )
+    for place, ns in enumerate(totals[parts.index]):
+        figure.add_annotation(x=ns / scale, y=place, text=format_ns(ns), xanchor="left", showarrow=False)
+    return figure.update_xaxes(title=unit, range=[0, 1.2 * totals.max() / scale])
+
+
+def _clipped(label: str) -> str:
+    """Names differ at their ends, as in `_backward`, so the middle goes."""
+    half = _MAX_TICK // 2
+    return label if len(label) <= _MAX_TICK else f"{label[:half]}…{label[1 - half :]}"
+
+
+def _series(
+    part: str, ns: Any, names: Iterable[str], colours: dict[str, tuple[str, str]] = PHASE_COLOURS
+) -> dict[str, Any]:
+    hover = [
+        f"{plain(name[:200])}<br>{part}: {format_ns(value)}" for name, value in zip(names, ns, strict=True)
+    ]
+    return {"name": part, "marker_color": colours[part][0], "hovertext": hover, "hoverinfo": "text"}
+
+
+def new_figure(title: str, height: int) -> go.Figure:
+    legend = {
+        "orientation": "h",
+        "x": 1,
+        "xanchor": "right",
+        "y": 1,
+        "yanchor": "bottom",
+        "traceorder": "normal",
+    }
+    # At the very top, so that a legend of two rows stays under it.
+    heading = {"text": title, "y": 1, "yanchor": "top", "pad": {"t": 14}}
+    margin = {"l": 60, "r": 20, "t": 80, "b": 50}
+    # A figure can't know the notebook's theme, so a template that the user has chosen is kept.
+    template = "plotly_white" if pio.templates.default == "plotly" else pio.templates.default
+    return go.Figure(
+        layout={"title": heading, "height": height, "template": template, "barmode": "stack"}
+        | {"legend": legend, "showlegend": True, "margin": margin, "yaxis": {"ticklabelstandoff": 5}}
+    )
+
+
+def sentence_figure(text: str) -> go.Figure:
+    figure = new_figure("", 160).update_xaxes(visible=False).update_yaxes(visible=False)
+    text = "<br>".join(textwrap.wrap(text, 80))
+    return figure.add_annotation(text=text, showarrow=False, xref="paper", yref="paper", x=0.5, y=0.5)
+
+
+def time_unit(largest_ns: float) -> tuple[float, str]:
+    return next(((scale, unit) for scale, unit in _UNITS if largest_ns >= scale), _UNITS[-1])
+
+
+def _each(tables: Tables) -> str:
+    return ", per step" if len(tables.steps) else ""
+
+
+def plain(text: str) -> str:
+    """plotly reads tags and TeX in its labels."""
+    return escape(text, quote=False).replace("$", "&#36;")

@@ -1,0 +1,136 @@
+"""An executed notebook as one page that needs no network."""
+
+import base64
+import html
+import mimetypes
+import re
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from profviz.views.notebook.boxes import PARTS_TYPE, PLOTLY_TYPE
+from profviz.views.report import CONTENT_POLICY, figure_html, page_scripts
+
+_IMAGE = re.compile(r"""<img\b[^>]*?\ssrc=(["'])(?P<address>.*?)\1[^>]*>""", re.IGNORECASE | re.DOTALL)
+_BITMAPS = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{title}</title>
+<style>{style}</style>
+</head>
+<body>
+<main class="nb-page">
+{cells}
+</main>
+{scripts}
+</body>
+</html>
+"""
+
+
+def notebook_page(notebook: Any, path: Path, *, show_code: bool) -> str:
+    """`path` is the notebook's file, beside which its pictures lie."""
+    writer = _CellWriter(path.parent, show_code)
+    cells = "\n".join(map(writer.cell, notebook.cells))
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    heading = re.search(r"^# +(.+)", prose, re.MULTILINE)
+    return _PAGE.format(
+        policy=html.escape(CONTENT_POLICY),
+        title=html.escape(heading[1] if heading else path.stem),
+        style=(files("profviz") / "web" / "notebook.css").read_text("utf-8"),
+        cells=cells,
+        scripts=page_scripts(plotly=writer.has_figures),
+    )
+
+
+class _CellWriter:
+    def __init__(self, folder: Path, show_code: bool) -> None:
+        self._folder, self._show_code = folder, show_code
+        self.has_figures = False
+
+    def cell(self, cell: Any) -> str:
+        if cell.cell_type == "markdown":
+            return self._markdown(cell.source, cell.get("attachments", {}))
+        if cell.cell_type != "code":
+            return f"<pre>{html.escape(cell.source)}</pre>"
+        code = _highlighted(cell.source) if self._show_code and cell.source.strip() else ""
+        return code + "".join(f'<div class="nb-output">{self._output(one)}</div>' for one in cell.outputs)
+
+    def _output(self, output: Any) -> str:
+        if output.output_type == "stream":
+            return _terminal_text(output.text, f"nb-{output.name}")
+        if output.output_type == "error":
+            return _terminal_text("\n".join(output.traceback), "nb-stderr")
+        return self._richest(output.data)
+
+    def _richest(self, data: dict[str, Any]) -> str:
+        if PARTS_TYPE in data:
+            return "".join(
+                (f"<h4>{html.escape(part['title'])}</h4>" if part["title"] else "")
+                + f'<div class="nb-output">{self._richest(part["data"])}</div>'
+                for part in data[PARTS_TYPE]["parts"]
+            )
+        if PLOTLY_TYPE in data:
+            self.has_figures = True
+            return figure_html(data[PLOTLY_TYPE])
+        if "text/html" in data:
+            return str(data["text/html"])
+        if "text/markdown" in data:
+            return self._markdown(data["text/markdown"], {})
+        if address := _picture_address(data):
+            return f'<img alt="{html.escape(data.get("text/plain", ""))}" src="{address}">'
+        return _terminal_text(data.get("text/plain", ""), "nb-stdout")
+
+    def _markdown(self, text: str, attachments: dict[str, Any]) -> str:
+        from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
+
+        def embedded(image: re.Match[str]) -> str:
+            address = html.unescape(image["address"])
+            if address.startswith("data:"):
+                return image[0]
+            if inline := self._local_picture(unquote(address)):
+                start, end = (place - image.start() for place in image.span("address"))
+                return image[0][:start] + inline + image[0][end:]
+            return f"<em>[Picture not included: {html.escape(address)}]</em>"
+
+        renderer = IPythonRenderer(escape=False, attachments=attachments, exclude_anchor_links=True)
+        return f'<div class="nb-prose">{_IMAGE.sub(embedded, MarkdownWithMath(renderer).render(text))}</div>'
+
+    def _local_picture(self, name: str) -> str | None:
+        kind = mimetypes.guess_type(name)[0] or ""
+        if "//" in name or not kind.startswith("image/") or not (self._folder / name).is_file():
+            return None
+        return _data_address(kind, (self._folder / name).read_bytes())
+
+
+def _picture_address(data: dict[str, Any]) -> str | None:
+    if "image/svg+xml" in data:
+        return _data_address("image/svg+xml", data["image/svg+xml"].encode())
+    return next(
+        (_data_address(kind, base64.b64decode(data[kind])) for kind in _BITMAPS if kind in data), None
+    )
+
+
+def _data_address(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _highlighted(code: str) -> str:
+    from nbconvert.filters.highlight import Highlight2HTML
+
+    return f'<div class="nb-code">{Highlight2HTML(pygments_lexer="ipython3")(code)}</div>'
+
+
+def _terminal_text(text: str, style: str) -> str:
+    from nbconvert.filters.ansi import strip_ansi
+
+    # A progress bar redraws its line after a carriage return.
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in strip_ansi(text).split("\n"))
+    shown = "\n".join(lines)
+    return f'<pre class="{html.escape(style)}">{html.escape(shown)}</pre>' if shown.strip() else ""

@@ -1,0 +1,224 @@
+"""Matching collectives across ranks, and finding who was late."""
+
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import profviz as pv
+from tests.builders import notes, span
+from tests.jobs import all_reduce, rank_events, write_job, write_rank
+
+US = 1000
+
+
+def waits(job):
+    """For each collective, how many microseconds each rank waited."""
+    found = job.collectives().dropna(subset="wait_ns").groupby("collective")
+    return [dict(zip(rows["rank"], rows["wait_ns"] // US, strict=True)) for _, rows in found]
+
+
+def test_waiting_is_split_from_transfer_and_charged_to_the_late_rank(tmp_path):
+    job = pv.load_ranks(write_job(tmp_path))
+
+    assert waits(job) == [{0: 2000, 1: 2000, 2: 0}, {0: 0, 1: 0, 2: 0}] * 3
+    calls = job.collectives()
+    assert set(calls["transfer_ns"]) == {300 * US}
+    assert (set(calls["name"]), set(calls["bytes"])) == ({"all_reduce"}, {4000})
+    assert calls["last_rank"].tolist()[:6] == [2, 2, 2, -1, -1, -1]
+    assert job.ranks()["delay_caused_ns"].tolist() == [0, 0, 12_000 * US]
+    assert job.steps().loc[2, "delay_caused_ns"].tolist() == [4000 * US] * 3
+    assert job.notes.empty
+
+
+def test_the_cause_is_what_took_longer_and_not_what_ran_while_the_others_waited(tmp_path):
+    job = pv.load_ranks(write_job(tmp_path))
+
+    [late] = job.stragglers().to_dict("records")
+
+    assert (late["rank"], late["key"], late["excess_ns"]) == (2, "decode_jpeg", 6000 * US)
+    assert job[2].events.loc[late["event_id"], "name"] == "decode_jpeg"
+    assert "Rank 2 is the straggler" in job.summary()
+    assert "6.00 ms more than the others in decode_jpeg" in job.summary()
+
+
+def test_a_balanced_job_has_no_straggler(tmp_path):
+    job = pv.load_ranks(write_job(tmp_path, delay=0))
+
+    assert job.stragglers().empty
+    assert "No rank holds the others up" in job.summary()
+
+
+def test_ranks_that_take_turns_at_being_late_are_not_blamed(tmp_path):
+    for rank in range(3):
+        steps = [rank_events(rank, late=step - 1, steps=[step]) for step in (1, 2, 3)]
+        write_rank(tmp_path, rank, [event for step in steps for event in step])
+    job = pv.load_ranks(tmp_path)
+
+    assert job.stragglers()["key"].tolist() == ["decode_jpeg"] * 3
+    assert "No one rank is the straggler" in job.summary()
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_clocks_that_differ_change_nothing_but_a_note(tmp_path, marked):
+    clocks = [0, 7_000_000, -10_000]
+    same = pv.load_ranks(write_job(tmp_path / "same", marked=marked))
+    skewed = pv.load_ranks(write_job(tmp_path / "skewed", clocks=clocks, marked=marked))
+
+    pd.testing.assert_frame_equal(skewed.collectives(), same.collectives())
+    pd.testing.assert_frame_equal(skewed.stragglers(), same.stragglers())
+    assert (skewed.ranks()["clock_offset_ns"] // US).tolist() == clocks
+    assert notes(skewed) == {"clock_shifted": 2}
+
+
+def test_ranks_of_one_host_keep_their_clock_though_their_ends_differ(tmp_path):
+    write_rank(tmp_path, 0, all_reduce(100, 1000, 1), host_name="a")
+    write_rank(tmp_path, 1, all_reduce(600, 1100, 1), host_name="a")
+
+    assert waits(pv.load_ranks(tmp_path)) == [{0: 500, 1: 0}]
+
+
+def test_a_lost_kernel_does_not_shift_the_ones_after_it(tmp_path):
+    write_rank(tmp_path, 0, rank_events(0, late=1))
+    write_rank(tmp_path, 1, rank_events(1, late=1, lost=[(2, 0)]), clock=5_000_000)
+    job = pv.load_ranks(tmp_path)
+
+    assert [row[0] for row in waits(job)] == [2000, 0, 0, 2000, 0]
+    assert notes(job)["collective_unmatched"] == 1
+
+
+def test_recordings_without_steps_may_begin_at_different_calls_on_different_clocks(tmp_path):
+    write_rank(tmp_path, 0, rank_events(0, late=1, steps=range(1, 7), marked=False))
+    write_rank(tmp_path, 1, rank_events(1, late=1, steps=range(2, 8), marked=False), clock=123_456)
+    job = pv.load_ranks(tmp_path)
+
+    assert job.ranks()["clock_offset_ns"][1] == 123_456 * US
+    assert [row[0] for row in waits(job)] == [2000, 0] * 5
+
+
+def test_groups_are_matched_apart_and_carry_the_clock_from_one_to_the_next(tmp_path):
+    def call(arrives, ends, ranks):
+        group = {"Process Group Name": "g", "Process Group Ranks": str(ranks), "Seq": 5}
+        return all_reduce(arrives, ends, arrives, **group, **{"In msg nelems": 8, "dtype": "BFloat16"})
+
+    write_rank(tmp_path, 0, call(100, 1000, [0, 2]))
+    write_rank(tmp_path, 1, call(2700, 3000, [1, 2]), clock=900_000)
+    write_rank(tmp_path, 2, call(800, 1000, [0, 2]) + call(2200, 3000, [1, 2]), clock=-50_000)
+    job = pv.load_ranks(tmp_path)
+
+    assert waits(job) == [{0: 700, 2: 0}, {1: 0, 2: 500}]
+    assert (job.ranks()["clock_offset_ns"] // US).tolist() == [0, 900_000, -50_000]
+    assert job.collectives()[["group", "bytes"]].drop_duplicates().to_numpy().tolist() == [["g", 16]]
+
+
+def test_a_rank_that_left_a_broadcast_early_did_not_wait_for_a_later_one(tmp_path):
+    for rank, times in enumerate([(500, 600), (100, 600), (2000, 2100)]):
+        write_rank(tmp_path, rank, all_reduce(*times, 1, "broadcast"))
+    job = pv.load_ranks(tmp_path)
+
+    assert waits(job) == [{0: 0, 1: 400, 2: 0}]
+    assert job.stragglers()["rank"].tolist() == [0]
+
+
+def test_sends_are_listed_and_never_matched_with_each_other(tmp_path):
+    for rank in range(2):
+        write_rank(tmp_path, rank, all_reduce(100 + 50 * rank, 600, 1, "send"))
+    job = pv.load_ranks(tmp_path)
+
+    assert job.collectives()["wait_ns"].isna().tolist() == [True, True]
+    assert "can't be told from transfer" in job.summary()
+
+
+def test_gloo_calls_that_start_in_another_order_are_told_apart_by_size(tmp_path):
+    def call(size, arrives, tid):
+        shapes = {"Input Dims": [[size]], "Input type": ["float"]}
+        return span("gloo:all_reduce", arrives, 1000 - arrives, "user_annotation", tid=tid, args=shapes)
+
+    groups = {"rank": 0, "world_size": 2, "pg_config": [{"pg_size": 2}, {"pg_size": 1}]}
+    write_rank(tmp_path, 0, [call(1, 100, 2), call(2, 110, 3)], distributedInfo=groups)
+    write_rank(tmp_path, 1, [call(2, 500, 2), call(1, 520, 3)])
+    job = pv.load_ranks(tmp_path)
+
+    assert waits(job) == [{0: 420, 1: 0}, {0: 390, 1: 0}]
+    assert notes(job) == {"group_assumed": 2}
+
+
+def test_rank_7_holds_up_the_dlrm_job(shared):
+    folder = shared / "traces" / "dlrm_8_ranks"
+    job = pv.load_ranks(folder, progress=False)
+    ranks = job.ranks()
+
+    assert job.stragglers()["rank"][0] == ranks["wait_ns"].idxmin() == ranks["times_last"].idxmax() == 7
+    assert "Rank 7 is the straggler" in job.summary()
+    # One machine ran it, so the files' own times are an oracle, up to the error of the clock's estimate.
+    starts = pd.DataFrame(
+        sorted(one["ts"] for one in events if one["name"].startswith("ncclKernel"))
+        for path in sorted(folder.iterdir())
+        for events in [json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]]
+    )
+    assert (pd.DataFrame(waits(job)).T - (starts.max() - starts)).abs().max().max() <= 3
+    manifest = json.loads((shared / "traces" / "manifest.json").read_text())
+    for rank, row in ranks.iterrows():
+        [figures] = manifest.get("traces", manifest)[f"dlrm_8_ranks/{Path(row['path']).name}"]["figures"][
+            "devices"
+        ]
+        assert row[list(figures)].to_dict() == figures, rank
+
+
+def test_a_sampled_job_matches_only_collectives_that_end_together(shared):
+    with pytest.warns(pv.TraceWarning, match=r"rank missing \(126\)"):
+        calls = pv.load_ranks(shared / "traces" / "nccl_sampled_rank*").collectives()
+
+    ends = (calls["start_ns"] + calls["dur_ns"])[calls["ranks"] == 2].groupby(calls["collective"])
+    assert len(ends) == 5
+    assert (ends.max() - ends.min()).max() < 500 * US
+
+
+@pytest.fixture(scope="module")
+def gloo_folder(tmp_path_factory):
+    folder, script = tmp_path_factory.mktemp("gloo"), Path(__file__).parents[2] / "gloo_ranks.py"
+    ranks = [subprocess.Popen([sys.executable, script, str(rank), folder]) for rank in range(2)]
+    try:
+        assert [rank.wait(240) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    return folder
+
+
+@pytest.mark.parametrize("recording", ["cycles", "saved"])
+def test_a_live_gloo_job_names_the_rank_that_sleeps_and_its_sleep(gloo_folder, recording):
+    job = pv.load_ranks(gloo_folder / recording)
+
+    late = job.stragglers().iloc[0]
+
+    assert (late["rank"], late["key"]) == (1, "<built-in function sleep>")
+    assert "read_slow_disk" in late["source"]
+    assert "sleep" in job[1].events.loc[late["event_id"], "name"]
+    assert "in sleep, from read_slow_disk" in job.summary()
+    assert job.ranks()[["steps", "collectives"]].to_numpy().tolist() == [[4, 4], [4, 4]]
+    assert job.ranks()["busy_ns"].isna().all()
+
+
+def test_without_stacks_the_summary_says_how_to_see_the_sleep(gloo_folder):
+    summary = pv.load_ranks(gloo_folder / "bare").summary()
+
+    assert "Rank 1 is the straggler" in summary
+    assert "not recorded. To see that code, record with with_stack=True." in summary
+
+
+@pytest.mark.parametrize("recording", ["cycles", "saved", "bare"])
+def test_the_rank_that_waits_for_gloo_is_bound_by_communication_and_the_late_one_is_not(
+    gloo_folder, recording
+):
+    job = pv.load_ranks(gloo_folder / recording)
+    steps = job.steps()
+
+    assert (set(steps.loc[0, "bound"]), set(steps.loc[1, "bound"])) == ({"communication"}, {"host"})
+    assert job[0].findings()["kind"][0] == "exposed_communication"
+    assert job[0].wall("category").index[0] == "communication"
+    assert job[0].wall("phase").index[0] == "backward"
