@@ -1,12 +1,12 @@
 import { COUNTS_PARTS } from "./counts/parts.js";
-import { DetailsPane } from "./details.js";
 import { DIFF_PARTS } from "./diff/parts.js";
-import { FlameView } from "./flame/flame.js";
 import { JOB_PARTS } from "./job/parts.js";
-import { LinksView } from "./links/links.js";
-import { OpsView } from "./ops.js";
-import { OverviewView } from "./overview.js";
-import { TimelineView } from "./timeline/timeline.js";
+import { DetailsPane } from "./trace/details.js";
+import { FlameView } from "./trace/flame-tab.js";
+import { LinksView } from "./trace/links-tab.js";
+import { OpsView } from "./trace/ops-tab.js";
+import { OverviewView } from "./trace/overview-tab.js";
+import { TimelineView } from "./trace/timeline-tab.js";
 
 /** What each kind of explorer is made of. @type {Record<string, import("./explorer.js").Parts>} */
 export const PARTS = {

@@ -57,7 +57,7 @@ def both(request, browser):
     trace = TRACES[request.param]()
     kernel, page = TraceSource(trace._tables), browser.new_page()
     answers, columns = trace_data(kernel, 10**9)
-    modules = [linked_module(f"report/{name}.js") for name in ("unpack", "embedded-source")]
+    modules = [linked_module(f"data/{name}.js") for name in ("unpack", "embedded-source")]
     page.evaluate(_START, [*modules, pack({"answers": answers, "trace": columns})])
 
     def ask(query, **params):

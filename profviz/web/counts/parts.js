@@ -1,7 +1,7 @@
 import { el } from "../ui/dom.js";
 import { sentenceList } from "../ui/heading.js";
-import { CountsFlame } from "./counts-flame.js";
-import { FunctionsView } from "./functions.js";
+import { CountsFlame } from "./flame-tab.js";
+import { FunctionsView } from "./functions-tab.js";
 
 /** @type {import("../explorer.js").Parts} */
 export const COUNTS_PARTS = {

@@ -1,9 +1,9 @@
 import { counted } from "../ui/format.js";
 import { heading } from "../ui/heading.js";
 import { ChangesTable } from "./changes.js";
-import { DiffFlames } from "./flames.js";
+import { DiffFlames } from "./flames-tab.js";
 import { DiffState } from "./state.js";
-import { DiffTimelines } from "./timelines.js";
+import { DiffTimelines } from "./timelines-tab.js";
 
 const OPEN_SETTINGS = 3;
 

@@ -1,4 +1,4 @@
-import { totals } from "../flame/flame-layout.js";
+import { totals } from "../canvas/flame/flame-layout.js";
 import { formatBytes, formatCount, formatNs, formatRatio } from "../ui/format.js";
 
 /** @import { Shell } from "../shell.js" */

@@ -1,12 +1,12 @@
 // The host of a report or an exported notebook: it brings each embedded fragment to life.
 
+import { EmbeddedSource } from "../data/embedded-source.js";
+import { inflate, unpack } from "../data/unpack.js";
 import { Explorer } from "../explorer.js";
 import { PARTS } from "../parts.js";
-import { EmbeddedSource } from "../report/embedded-source.js";
-import { keepPlace, readPlace } from "../report/place.js";
-import { inflate, unpack } from "../report/unpack.js";
 import { downloadCsv } from "../ui/csv.js";
 import { el } from "../ui/dom.js";
+import { keepPlace, readPlace } from "./address.js";
 
 const isReport = "profvizKeepsPlace" in document.body.dataset;
 

@@ -1,9 +1,9 @@
 import { counted } from "../ui/format.js";
 import { heading } from "../ui/heading.js";
-import { HeatMap } from "./heat-map.js";
 import { JobState } from "./state.js";
+import { HeatMap } from "./steps-tab.js";
 import { CollectivesTable, RanksTable } from "./tables.js";
-import { RankTimelines } from "./timelines.js";
+import { RankTimelines } from "./timeline-tab.js";
 
 /** @type {import("../explorer.js").Parts} */
 export const JOB_PARTS = {

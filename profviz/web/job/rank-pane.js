@@ -4,7 +4,7 @@ import { el } from "../ui/dom.js";
 import { formatNs } from "../ui/format.js";
 import { JobState } from "./state.js";
 
-/** @import { Tracks } from "../timeline/tracks.js" */
+/** @import { Tracks } from "../canvas/timeline/tracks.js" */
 /** @import { RankStep } from "./types.js" */
 
 const STRIP_PX = 14;

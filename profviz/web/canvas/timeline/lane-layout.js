@@ -1,4 +1,4 @@
-/** @import { Lane } from "../types.js" */
+/** @import { Lane } from "../../types.js" */
 
 export const ROW_PX = 16;
 export const HEADING_PX = 19;

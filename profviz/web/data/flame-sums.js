@@ -1,7 +1,7 @@
 // The flame graph's answers, summed from the embedded cells.
 
+import { totals } from "../canvas/flame/flame-layout.js";
 import { BACKWARD, FORWARD, GROUP, MODULE, OTHER } from "../codes.js";
-import { totals } from "../flame/flame-layout.js";
 
 /** @import { FlameOptions, FlameTree } from "../types.js" */
 /** @import { Events } from "./events.js" */

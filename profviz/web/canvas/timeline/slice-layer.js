@@ -1,5 +1,5 @@
-/** @import { Slices } from "../types.js" */
-/** @import { Viewport } from "../canvas/viewport.js" */
+/** @import { Slices } from "../../types.js" */
+/** @import { Viewport } from "../viewport.js" */
 
 const OVERVIEW_PIXELS = 2400;
 

@@ -2,7 +2,7 @@
 
 /** @import { Explorer } from "../explorer.js" */
 /** @import { Pick } from "../types.js" */
-/** @import { EmbeddedSource } from "./embedded-source.js" */
+/** @import { EmbeddedSource } from "../data/embedded-source.js" */
 
 const REST_MS = 250;
 

@@ -1,13 +1,13 @@
 // The picture of a timeline's lanes.
 
-import { eachVisible, paintRow } from "../canvas/bars.js";
-import { textWidth, writeLabel } from "../canvas/text.js";
-import { counted, formatNs } from "../ui/format.js";
-import { BOLD_FONT, FONT } from "../ui/theme.js";
+import { counted, formatNs } from "../../ui/format.js";
+import { BOLD_FONT, FONT } from "../../ui/theme.js";
+import { eachVisible, paintRow } from "../bars.js";
+import { textWidth, writeLabel } from "../text.js";
 import { drawArrows } from "./arrows.js";
 import { HEADING_PX, ROW_PX } from "./lane-layout.js";
 
-/** @import { Lane } from "../types.js" */
+/** @import { Lane } from "../../types.js" */
 /** @import { Tracks } from "./tracks.js" */
 
 // Deeper rows add nothing that shows in a folded lane's strip.

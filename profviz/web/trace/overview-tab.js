@@ -1,14 +1,14 @@
-import { BACKWARD, COMMUNICATION, DEVICE, FORWARD } from "./codes.js";
-import { Memo } from "./shell.js";
-import { legend } from "./ui/controls.js";
-import { el, fill, styled } from "./ui/dom.js";
-import { roving } from "./ui/focus.js";
-import { counted, formatCount, formatNs, formatShare, unbroken } from "./ui/format.js";
-import { sentenceList } from "./ui/heading.js";
-import { ranking } from "./ui/ranking.js";
+import { BACKWARD, COMMUNICATION, DEVICE, FORWARD } from "../codes.js";
+import { Memo } from "../shell.js";
+import { legend } from "../ui/controls.js";
+import { el, fill, styled } from "../ui/dom.js";
+import { roving } from "../ui/focus.js";
+import { counted, formatCount, formatNs, formatShare, unbroken } from "../ui/format.js";
+import { sentenceList } from "../ui/heading.js";
+import { ranking } from "../ui/ranking.js";
 
-/** @import { Shell } from "./shell.js" */
-/** @import { Costliest, Overview, Pick, Swatch } from "./types.js" */
+/** @import { Shell } from "../shell.js" */
+/** @import { Costliest, Overview, Pick, Swatch } from "../types.js" */
 
 /** The Overview tab. */
 export class OverviewView {

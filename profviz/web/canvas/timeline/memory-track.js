@@ -1,11 +1,11 @@
-import { firstAtLeast } from "../canvas/bars.js";
-import { listen } from "../canvas/gestures.js";
-import { Surface } from "../canvas/surface.js";
-import { formatBytes } from "../ui/format.js";
+import { formatBytes } from "../../ui/format.js";
+import { firstAtLeast } from "../bars.js";
+import { listen } from "../gestures.js";
+import { Surface } from "../surface.js";
 
-/** @import { Viewport } from "../canvas/viewport.js" */
-/** @import { Shell } from "../shell.js" */
-/** @import { MemoryTrack } from "../types.js" */
+/** @import { Viewport } from "../viewport.js" */
+/** @import { Shell } from "../../shell.js" */
+/** @import { MemoryTrack } from "../../types.js" */
 
 const TRACK_PX = 46;
 const TITLE_PX = 15;

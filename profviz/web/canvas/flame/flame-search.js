@@ -1,6 +1,6 @@
 import { outermost } from "./flame-layout.js";
 
-/** @import { Shell } from "../shell.js" */
+/** @import { Shell } from "../../shell.js" */
 
 /** The frames of a tree that match the search. */
 export class FlameSearch {

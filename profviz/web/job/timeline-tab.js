@@ -1,6 +1,6 @@
+import { TRACK_KEYS } from "../canvas/timeline/track-keys.js";
+import { TrackStack } from "../canvas/timeline/track-stack.js";
 import { Memo } from "../shell.js";
-import { TRACK_KEYS } from "../timeline/track-keys.js";
-import { TrackStack } from "../timeline/track-stack.js";
 import { dropdown, legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted } from "../ui/format.js";

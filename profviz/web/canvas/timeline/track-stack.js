@@ -1,11 +1,11 @@
-import { firstAtLeast } from "../canvas/bars.js";
-import { Viewport } from "../canvas/viewport.js";
-import { Colouring } from "../ui/colouring.js";
+import { Colouring } from "../../ui/colouring.js";
+import { firstAtLeast } from "../bars.js";
+import { Viewport } from "../viewport.js";
 import { Ruler } from "./ruler.js";
 import { filterSlices } from "./slice-filter.js";
 import { Tracks } from "./tracks.js";
 
-/** @import { Shell } from "../shell.js" */
+/** @import { Shell } from "../../shell.js" */
 
 /**
  * Timelines one above the other, on one axis: the sides of a diff, or the ranks of a job.

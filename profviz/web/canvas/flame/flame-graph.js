@@ -1,16 +1,16 @@
-import { barAt, paintRow } from "../canvas/bars.js";
-import { listen, NAVIGATION_KEYS } from "../canvas/gestures.js";
-import { Surface } from "../canvas/surface.js";
-import { writeLabel } from "../canvas/text.js";
-import { Viewport } from "../canvas/viewport.js";
-import { el, fill } from "../ui/dom.js";
-import { roving } from "../ui/focus.js";
+import { el, fill } from "../../ui/dom.js";
+import { roving } from "../../ui/focus.js";
+import { barAt, paintRow } from "../bars.js";
+import { listen, NAVIGATION_KEYS } from "../gestures.js";
+import { Surface } from "../surface.js";
+import { writeLabel } from "../text.js";
+import { Viewport } from "../viewport.js";
 import { pathTo } from "./flame-layout.js";
 
 /** @import { FlameLayout } from "./flame-layout.js" */
-/** @import { Shell } from "../shell.js" */
-/** @import { Point } from "../canvas/surface.js" */
-/** @import { Tip } from "../ui/tooltip.js" */
+/** @import { Shell } from "../../shell.js" */
+/** @import { Point } from "../surface.js" */
+/** @import { Tip } from "../../ui/tooltip.js" */
 
 export const ROW_PX = 20;
 const MAX_CRUMBS = 6;

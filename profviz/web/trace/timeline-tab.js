@@ -1,3 +1,7 @@
+import { MemoryTracks } from "../canvas/timeline/memory-track.js";
+import { Ruler } from "../canvas/timeline/ruler.js";
+import { TRACK_KEYS } from "../canvas/timeline/track-keys.js";
+import { Tracks } from "../canvas/timeline/tracks.js";
 import { Viewport } from "../canvas/viewport.js";
 import { Memo } from "../shell.js";
 import { Colouring } from "../ui/colouring.js";
@@ -5,13 +9,9 @@ import { pythonMenu, segmented } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatCount, formatNs } from "../ui/format.js";
 import { ranking } from "../ui/ranking.js";
-import { MemoryTracks } from "./memory-track.js";
-import { Ruler } from "./ruler.js";
-import { TRACK_KEYS } from "./track-keys.js";
-import { Tracks } from "./tracks.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { SliceLayer } from "./slice-layer.js" */
+/** @import { SliceLayer } from "../canvas/timeline/slice-layer.js" */
 /** @import { PythonFrames, TopTimes } from "../types.js" */
 
 // Detail is fetched once the view has rested this long.

@@ -1,7 +1,7 @@
 // What the keys do in a timeline's lanes.
 
-import { firstAtLeast } from "../canvas/bars.js";
-import { NAVIGATION_KEYS } from "../canvas/gestures.js";
+import { firstAtLeast } from "../bars.js";
+import { NAVIGATION_KEYS } from "../gestures.js";
 
 /** @import { Tracks } from "./tracks.js" */
 

@@ -1,9 +1,9 @@
-import { paintRow } from "../canvas/bars.js";
-import { listen } from "../canvas/gestures.js";
-import { Surface } from "../canvas/surface.js";
-import { fitted, textWidth } from "../canvas/text.js";
-import { Viewport } from "../canvas/viewport.js";
-import { formatNs, formatTick } from "../ui/format.js";
+import { formatNs, formatTick } from "../../ui/format.js";
+import { paintRow } from "../bars.js";
+import { listen } from "../gestures.js";
+import { Surface } from "../surface.js";
+import { fitted, textWidth } from "../text.js";
+import { Viewport } from "../viewport.js";
 
 /** @import { Tracks } from "./tracks.js" */
 

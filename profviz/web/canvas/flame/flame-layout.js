@@ -1,4 +1,4 @@
-/** @import { Bars } from "../types.js" */
+/** @import { Bars } from "../../types.js" */
 
 /**
  * A tree laid out as bars, a row per depth. Nodes of no width have no bar.

@@ -1,4 +1,4 @@
-/** @import { Slices } from "../types.js" */
+/** @import { Slices } from "../../types.js" */
 
 /**
  * The bars that pass a test.

@@ -1,14 +1,14 @@
-import { KERNEL, OP } from "./codes.js";
-import { Memo } from "./shell.js";
-import { segmented } from "./ui/controls.js";
-import { el, fill } from "./ui/dom.js";
-import { counted, formatCount, formatNs } from "./ui/format.js";
-import { histogramCard } from "./ui/histogram.js";
-import { nameColumn, Table, tableKeys } from "./ui/table.js";
+import { KERNEL, OP } from "../codes.js";
+import { Memo } from "../shell.js";
+import { segmented } from "../ui/controls.js";
+import { el, fill } from "../ui/dom.js";
+import { counted, formatCount, formatNs } from "../ui/format.js";
+import { histogramCard } from "../ui/histogram.js";
+import { nameColumn, Table, tableKeys } from "../ui/table.js";
 
-/** @import { Shell } from "./shell.js" */
-/** @import { Column } from "./ui/table.js" */
-/** @import { OpTable, Queries } from "./types.js" */
+/** @import { Shell } from "../shell.js" */
+/** @import { Column } from "../ui/table.js" */
+/** @import { OpTable, Queries } from "../types.js" */
 
 /** The Ops tab. */
 export class OpsView {

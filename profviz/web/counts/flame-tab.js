@@ -1,6 +1,6 @@
-import { FLAME_KEYS, FlameGraph } from "../flame/flame-graph.js";
-import { layOut, pathTo, totals } from "../flame/flame-layout.js";
-import { FlameSearch } from "../flame/flame-search.js";
+import { FLAME_KEYS, FlameGraph } from "../canvas/flame/flame-graph.js";
+import { layOut, pathTo, totals } from "../canvas/flame/flame-layout.js";
+import { FlameSearch } from "../canvas/flame/flame-search.js";
 import { Memo } from "../shell.js";
 import { legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";

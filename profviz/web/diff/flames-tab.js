@@ -1,6 +1,6 @@
-import { FLAME_KEYS, FlameGraph, ROW_PX } from "../flame/flame-graph.js";
-import { layOut, outermost, totals } from "../flame/flame-layout.js";
-import { FlameSearch } from "../flame/flame-search.js";
+import { FLAME_KEYS, FlameGraph, ROW_PX } from "../canvas/flame/flame-graph.js";
+import { layOut, outermost, totals } from "../canvas/flame/flame-layout.js";
+import { FlameSearch } from "../canvas/flame/flame-search.js";
 import { Memo } from "../shell.js";
 import { legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
@@ -92,7 +92,7 @@ export class DiffFlames {
     const delta = (/** @type {number} */ node) => this.tree.total[1][node] - this.tree.total[0][node];
     const width = (/** @type {number} */ node) =>
       (side === BOTH ? this.#widths : this.tree.total[side])[node];
-    /** @type {import("../flame/flame-graph.js").FlameStyle} */
+    /** @type {import("../canvas/flame/flame-graph.js").FlameStyle} */
     const style = {
       label: (node) => this.tree.labels[this.tree.label[node]],
       figure: (node) =>

@@ -1,12 +1,12 @@
+import { FLAME_KEYS, FlameGraph } from "../canvas/flame/flame-graph.js";
+import { layOut, pathTo, totals } from "../canvas/flame/flame-layout.js";
+import { FlameSearch } from "../canvas/flame/flame-search.js";
 import { BACKWARD, FORWARD, MODULE, OTHER } from "../codes.js";
 import { Memo } from "../shell.js";
 import { Colouring } from "../ui/colouring.js";
 import { dropdown, pythonMenu, segmented, stepMenu } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { counted, formatBytes, formatCount, formatNs, formatShare } from "../ui/format.js";
-import { FLAME_KEYS, FlameGraph } from "./flame-graph.js";
-import { layOut, pathTo, totals } from "./flame-layout.js";
-import { FlameSearch } from "./flame-search.js";
 
 /** @import { Shell } from "../shell.js" */
 /** @import { FlameOptions, FlameTree, Metric } from "../types.js" */

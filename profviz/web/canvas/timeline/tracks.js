@@ -1,17 +1,17 @@
-import { barAt } from "../canvas/bars.js";
-import { listen } from "../canvas/gestures.js";
-import { Surface } from "../canvas/surface.js";
-import { counted, formatNs, formatTick } from "../ui/format.js";
+import { counted, formatNs, formatTick } from "../../ui/format.js";
+import { barAt } from "../bars.js";
+import { listen } from "../gestures.js";
+import { Surface } from "../surface.js";
 import { drawTracks } from "./draw-tracks.js";
 import { HEADING_PX, LaneLayout, ROW_PX } from "./lane-layout.js";
 import { SliceLayer } from "./slice-layer.js";
 import { onTrackKey } from "./track-keys.js";
 
-/** @import { Colouring } from "../ui/colouring.js" */
-/** @import { Shell } from "../shell.js" */
-/** @import { Point } from "../canvas/surface.js" */
-/** @import { Arrows, Lane, Place, Slices, Step } from "../types.js" */
-/** @import { Viewport } from "../canvas/viewport.js" */
+/** @import { Colouring } from "../../ui/colouring.js" */
+/** @import { Shell } from "../../shell.js" */
+/** @import { Point } from "../surface.js" */
+/** @import { Arrows, Lane, Place, Slices, Step } from "../../types.js" */
+/** @import { Viewport } from "../viewport.js" */
 
 /** The lanes of a timeline: what they hold, and what the pointer does there. */
 export class Tracks {
@@ -139,7 +139,7 @@ export class Tracks {
   /**
    * @param {Slices} slices
    * @param {number} bar
-   * @returns {import("../ui/tooltip.js").Tip}
+   * @returns {import("../../ui/tooltip.js").Tip}
    */
   tip({ label, labels, names, start, end, count, phase, kind }, bar) {
     const { phases, kinds } = this.shell.info;

@@ -1,9 +1,9 @@
-import { Memo } from "./shell.js";
-import { el, fill, pairs } from "./ui/dom.js";
-import { roving } from "./ui/focus.js";
+import { Memo } from "../shell.js";
+import { el, fill, pairs } from "../ui/dom.js";
+import { roving } from "../ui/focus.js";
 
-/** @import { Shell } from "./shell.js" */
-/** @import { Details } from "./types.js" */
+/** @import { Shell } from "../shell.js" */
+/** @import { Details } from "../types.js" */
 
 // The relations that have an other end. A caller or a module is not one.
 const JUMPS = ["op", "forward", "backward", "kernels", "launch", "cause", "caused"];
