@@ -76,7 +76,7 @@ def long_ops():
             assert (ops["dur_ns"] > 0).all()
 
 
-def outlasting(begin, finish, all_threads_meanwhile):
+def outlast(begin, finish, all_threads_meanwhile):
     """Something begins in one recording and ends in the next, with tensors where its event was."""
     profiler.WAIT_S = 0.01
     # malloc would rather put the events in a hole of its heap, where a stray write shows nothing.
@@ -103,7 +103,7 @@ def on_a_thread(work, all_threads_meanwhile):
     """`work` gets a function that blocks until the second recording."""
     inside, release = threading.Event(), threading.Event()
     thread = threading.Thread(target=work, args=[lambda: (inside.set(), release.wait())], daemon=True)
-    outlasting(
+    outlast(
         lambda: (thread.start(), inside.wait()), lambda: (release.set(), thread.join()), all_threads_meanwhile
     )
 
@@ -123,7 +123,7 @@ def label_left_to_a_future():
         with torch.profiler.record_function("async") as label:
             label._call_end_callbacks_on_future(future)
 
-    outlasting(begin, lambda: future.set_result(1), all_threads_meanwhile=True)
+    outlast(begin, lambda: future.set_result(1), all_threads_meanwhile=True)
 
 
 def asleep_in_a_custom_function():
@@ -140,7 +140,7 @@ def op_longer_than_the_wait():
     large = torch.ones(1500, 1500)
     # One op of a dozen products. The stop waits for none of them.
     thread = threading.Thread(target=torch.linalg.matrix_power, args=[large, 2**7 - 1], daemon=True)
-    outlasting(lambda: (thread.start(), time.sleep(0.1)), thread.join, all_threads_meanwhile=False)
+    outlast(lambda: (thread.start(), time.sleep(0.1)), thread.join, all_threads_meanwhile=False)
 
 
 def without_the_wait():

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 import torch
 
-from tests.capture.rpc import work
+from tests.capture.rpc import jobs
 
 AHEAD_NS = 7 * 10**9
 X = torch.tensor([1.0, 2.0])
@@ -31,13 +31,13 @@ def disband():
 
 def _start():
     spawn, folder = multiprocessing.get_context("spawn"), tempfile.TemporaryDirectory()
-    for rank, name in enumerate(work.NAMES):
+    for rank, name in enumerate(jobs.NAMES):
         near, far = spawn.Pipe()
-        process = spawn.Process(target=work.main, args=(rank, f"{folder.name}/store", far), daemon=True)
+        process = spawn.Process(target=jobs.main, args=(rank, f"{folder.name}/store", far), daemon=True)
         process.start()
         far.close()
         _members[name] = process, near, folder
-    _ask("skewed", work.skew_clocks, AHEAD_NS)
+    _ask("skewed", jobs.skew_clocks, AHEAD_NS)
 
 
 def _ask(worker, function, *args):

@@ -17,9 +17,9 @@ from torch.distributed.rpc import remote, rpc_async, rpc_sync
 import profviz as pv
 from tests.builders import notes
 from tests.capture.features import needs_all_threads
-from tests.capture.rpc import work
+from tests.capture.rpc import jobs
 from tests.capture.rpc.group import AHEAD_NS, X, end, in_trainer, under
-from tests.capture.rpc.work import Store, relay, relay_later, scripted, work
+from tests.capture.rpc.jobs import Store, relay, relay_later, scripted, work
 
 
 def twenty_calls(callee, stacks):
@@ -157,14 +157,14 @@ def test_a_callee_s_own_calls_and_deferred_answers_lead_back_to_the_request():
 
 
 def stopped_from_a_callback():
-    before = work.patchable(), rpc_sync("ps", work.patchable)
+    before = jobs.patchable(), rpc_sync("ps", jobs.patchable)
     with pv.record(workers=["ps"], stacks=False) as run:
-        assert work.patchable() != before[0]
+        assert jobs.patchable() != before[0]
         answer = rpc_async("ps", work, args=(X,))
         stopping, queued = answer.then(lambda _: run.stop()), answer.then(lambda _: None)
         torch.futures.wait_all([stopping, queued])
-    after = work.patchable(), rpc_sync("ps", work.patchable)
-    return run.trace, before == after, rpc_sync("ps", work.is_recording)
+    after = jobs.patchable(), rpc_sync("ps", jobs.patchable)
+    return run.trace, before == after, rpc_sync("ps", jobs.is_recording)
 
 
 @needs_all_threads

@@ -20,9 +20,9 @@ from profviz.capture import private
 from profviz.capture.rpc import internals, local
 from tests.builders import notes
 from tests.capture.features import needs_all_threads
-from tests.capture.rpc import work
+from tests.capture.rpc import jobs
 from tests.capture.rpc.group import X, disband, in_trainer, under
-from tests.capture.rpc.work import block, fail, release, work
+from tests.capture.rpc.jobs import block, fail, release, work
 
 
 def failures(record):
@@ -83,7 +83,7 @@ def test_calls_in_flight_are_waited_for_and_then_marked_unfinished():
 def unknown_worker():
     with pytest.raises(ValueError, match="no such worker") as caught, pv.record(workers=["ps", "nobody"]):
         pass
-    return str(caught.value), rpc_sync("ps", work.is_recording)
+    return str(caught.value), rpc_sync("ps", jobs.is_recording)
 
 
 def test_a_worker_that_is_not_in_the_group_is_refused():
@@ -175,7 +175,7 @@ def frozen_worker():
         rpc_sync("ps", work, args=(X,))
         os.kill(pid, signal.SIGSTOP)
         try:
-            with mock.patch.multiple(rpc_fleet, PATIENCE_S=0.2, _PULSE_S=0.1):
+            with mock.patch.multiple(fleet, PATIENCE_S=0.2, _PULSE_S=0.1):
                 run.stop()
         finally:
             os.kill(pid, signal.SIGCONT)
@@ -196,7 +196,7 @@ def losing_workers():
             for callee in ("ps", "skewed", "bare"):
                 rpc_sync(callee, work, args=(X,))
             with pytest.raises(RuntimeError):
-                rpc_sync("skewed", work.die)
+                rpc_sync("skewed", jobs.die)
             rpc.shutdown(graceful=False)
         return run.trace
 
