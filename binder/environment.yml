@@ -6,6 +6,7 @@ dependencies:
   - python=3.12
   - pytorch-cpu>=2.6
   - anywidget>=0.9.13
+  - backports.zstd>=1.0
   - fsspec>=2024.2
   - ipywidgets>=8.1
   - jinja2>=3.1.5

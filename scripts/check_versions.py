@@ -33,7 +33,7 @@ class Row:
 
 def floor(requirement: str) -> str:
     """The lowest version that a requirement admits: "2.6" for "torch>=2.6,<2.15"."""
-    return requirement.partition(">=")[2].partition(",")[0]
+    return re.split(r"[,;]", requirement.partition(">=")[2])[0]
 
 
 def package(requirement: str) -> str:

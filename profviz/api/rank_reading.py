@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from profviz.analysis.ranks.digest import Digest, digest
 from profviz.api.sources import read_source
+from profviz.readers.files.progress import progress_bar
 from profviz.tables.combine import narrow
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables
@@ -59,12 +60,13 @@ def one_worker(tables: Tables, worker: str) -> Tables:
 
 
 def digest_files(paths: list[str], executor: Executor | None, progress: bool) -> list[_Read]:
-    from tqdm.auto import tqdm
-
     def bar(items: Iterable[_Item]) -> Iterable[_Item]:
         if not progress:
             return items
-        return tqdm(items, "ranks", total=len(paths), leave=False, unit="file", delay=_PROGRESS_AFTER_S)
+        shown: Iterable[_Item] = progress_bar(
+            items, desc="ranks", total=len(paths), unit="file", delay=_PROGRESS_AFTER_S
+        )
+        return shown
 
     def gather(futures: list[Future[_Read]]) -> list[_Read]:
         try:

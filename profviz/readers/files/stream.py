@@ -5,59 +5,34 @@ import codecs
 import errno
 import gzip
 import io
+import json
 import lzma
 import os
-import re
+import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
-import pyarrow as pa
-
 from profviz.readers.files.limits import unpacks_too_far
+from profviz.readers.files.progress import progress_bar
 from profviz.tables.errors import TraceError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _PROGRESS_AFTER_S = 1.0
 _PIECE_BYTES = 1 << 18
 _MAGIC_BYTES = 8
-# Told by the byte order mark, or by the zeros around the first two characters.
-_WIDE = {
-    "utf-32-le": rb"\xff\xfe\0\0",
-    "utf-32-be": rb"\0\0\xfe\xff",
-    "utf-16-le": rb"\xff\xfe|[\t-~]\0[\t-~]\0",
-    "utf-16-be": rb"\xfe\xff|\0[\t-~]\0[\t-~]",
-}
-
-
-class _Zstd:
-    """Arrow's decompressor, made to hand over what precedes a cut as the standard ones do."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._stream = pa.CompressedInputStream(file, "zstd")
-        self._is_cut = False
-
-    def read1(self, size: int) -> bytes:
-        if self._is_cut:
-            raise EOFError
-        buffer = bytearray(size)
-        try:
-            return bytes(memoryview(buffer)[: self._stream.readinto(buffer)])
-        except OSError as error:
-            if "Truncated" not in str(error):
-                raise
-        # Arrow has filled the buffer up to the cut, but does not say how far.
-        self._is_cut = True
-        return bytes(buffer.rstrip(b"\0")) or self.read1(size)
-
-
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
     b"BZh": bz2.BZ2File,
     b"\xfd7zXZ\x00": lzma.LZMAFile,
-    b"\x28\xb5\x2f\xfd": _Zstd,
-    b"\x50\x2a\x4d\x18": _Zstd,  # pzstd starts with a frame that is to be skipped.
+    b"\x28\xb5\x2f\xfd": zstd.ZstdFile,
+    b"\x50\x2a\x4d\x18": zstd.ZstdFile,  # pzstd starts with a frame that is to be skipped.
 }
 
 
@@ -94,14 +69,12 @@ class _Metered(io.RawIOBase):
         return len(data)
 
     def _open_bar(self) -> Any:
-        from tqdm.auto import tqdm
-
         try:
             total = os.fstat(self._file.fileno()).st_size or None
         except (OSError, AttributeError):
             total = getattr(self._file, "size", None)
         label = os.path.basename(self._name)
-        return tqdm(desc=label, total=total, initial=self.done, unit="B", unit_scale=True, leave=False)
+        return progress_bar(desc=label, total=total, initial=self.done, unit="B", unit_scale=True)
 
     def close(self) -> None:
         if self._bar is not None:
@@ -123,7 +96,7 @@ class ByteStream:
         self._unpacked = 0 if opener else None
         self._decoder: codecs.IncrementalDecoder | None = None
         start = self._read_raw(4096)
-        if encoding := next((name for name, pattern in _WIDE.items() if re.match(pattern, start)), None):
+        if not (encoding := json.detect_encoding(start)).startswith("utf-8"):
             self._decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
             start = self._decoder.decode(start).encode()
         self._pending = start.removeprefix(codecs.BOM_UTF8)
@@ -151,7 +124,7 @@ class ByteStream:
                 pieces.append(piece)
                 size -= len(piece)
                 self._check_size(len(piece))
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             if self._metered.failure is not None:
                 raise self._metered.failure from None
             if not isinstance(error, EOFError):

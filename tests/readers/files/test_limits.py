@@ -193,7 +193,7 @@ def test_more_devices_than_the_limit_are_refused():
     ids=["plain", "gzip", "zstd"],
 )
 def test_an_interrupted_load_leaves_no_file_bar_or_columns(tmp_path, monkeypatch, pack):
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     noise = random.Random(0)
     content = pack(chrome([span(noise.randbytes(500).hex(), start, 1) for start in range(5000)]))
