@@ -25,17 +25,20 @@ _FRAMES = """async (canvas) => {
 }"""
 
 
-def measure_explorer(path: Path) -> tuple[float, dict[str, float]]:
-    """The seconds from running the cell to the first paint, and each view's 95th percentile frame in ms."""
+def measure_explorer(path: Path) -> tuple[float, float, dict[str, float]]:
+    """Seconds from running the cell to the first paint and the last table; 95th percentile frames in ms."""
     with tempfile.TemporaryDirectory() as name, jupyter_lab(Path(name)) as url_of, chromium() as browser:
         notebook = Notebook(browser, Path(name), url_of, width=1300)
         notebook.page.set_default_timeout(600_000)
         notebook.run(f"trace = pv.load({str(path)!r}, progress=False)")
         began = time.perf_counter()
-        notebook.run_cell("trace").locator("[data-profviz-painted]").wait_for()
+        cell = notebook.run_cell("trace")
+        cell.locator("[data-profviz-painted]").wait_for()
         paint_s = time.perf_counter() - began
+        cell.locator("[data-profviz-held]").wait_for()
+        held_s = time.perf_counter() - began
         frames_ms = {}
         for tab in ("timeline", "flame"):
             view = notebook.show(f"trace.show.{tab}()", cell=1)
             frames_ms[tab] = float(np.percentile(view.canvas.evaluate(_FRAMES), 95))
-        return paint_s, frames_ms
+        return paint_s, held_s, frames_ms

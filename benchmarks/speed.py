@@ -40,7 +40,7 @@ _OPENED = (
 )
 _ANALYSES = {
     **{name: f"trace.{name}()" for name in ("ops", "links", "modules", "devices", "idle", "findings")},
-    "the flame tree": "TraceSource(trace._tables).answer('flame', DEFAULT_FLAME)",
+    "the flame tree": "TraceSource(trace._tables).table('flame', 'top-down', 'user')",
     "a diff": "pv.diff(trace, other).table()",
 }
 _HTA = """
@@ -110,7 +110,7 @@ def main():
     measure(large, f"pv.load(path, progress=False).save({str(saved)!r})", _PROFVIZ, rounds=1)
     report("reopen .profviz, s, to json.load", measure(saved, _LOAD, _PROFVIZ)[0], json_s, 0.1)
     report("its size, MB, to gzipped JSON", saved.stat().st_size / 1e6, zipped.stat().st_size / 1e6, 1)
-    setup = f"{_OPENED}\nfrom profviz.views.explorer.source import DEFAULT_FLAME, TraceSource"
+    setup = f"{_OPENED}\nfrom profviz.views.explorer.trace.source import TraceSource"
     for name, work in _ANALYSES.items():
         report(f"{name}, s, to json.load", measure(saved, work, setup)[0], json_s, 0.15)
     bare, used, pandas = (
@@ -119,8 +119,9 @@ def main():
     report("import profviz, s, to import pandas", bare, pandas, 1.3)
     report("and its first use, s, to import pandas", used, pandas)
 
-    paint_s, frames_ms = measure_explorer(saved)
+    paint_s, held_s, frames_ms = measure_explorer(saved)
     report("cell to painted explorer, s, to json.load", paint_s, json_s, 0.4)
+    report("cell to last table, s, to json.load", held_s, json_s)
     for view, ms in frames_ms.items():
         report(f"{view} pan or zoom, p95 ms, to 16", ms, 16, 1)
     if options.small:
@@ -129,8 +130,9 @@ def main():
     huge_s, huge_mb = measure(huge, _LOAD, _PROFVIZ, rounds=1)
     report("load 2.3 GB, s, to 233 MB", huge_s, load_s, 11)
     report("load 2.3 GB, MB, to 2,500", huge_mb, 2500, 1)
-    huge_paint_s, frames_ms = measure_explorer(huge)
+    huge_paint_s, huge_held_s, frames_ms = measure_explorer(huge)
     report("2.3 GB cell to painted, s, to 233 MB", huge_paint_s, paint_s, 3)
+    report("2.3 GB cell to last table, s, to its load", huge_held_s, huge_s)
     for view, ms in frames_ms.items():
         report(f"2.3 GB {view} pan or zoom, p95 ms, to 16", ms, 16, 1)
 

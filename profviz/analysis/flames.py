@@ -1,23 +1,25 @@
-"""The call trees behind the flame graph, and their weights for a chosen step and thread."""
+"""The call trees behind the flame graph, and what each node cost in each step, thread and phase."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from profviz.analysis.memory.allocators import allocating_rows
 from profviz.analysis.modules import module_parents
 from profviz.analysis.steps import step_index
 from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
-from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, sum_by, take
-from profviz.tables.calltree import GROUP, MODULE, CallTree, Label, invert, merge_paths, prune
+from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, sum_by, take
+from profviz.tables.calltree import GROUP, MODULE, CallTree, Label, merge_paths, prune
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments, cut_segments, nest
 from profviz.tables.schema import PHASES, Kind, Phase
 
-Layout: TypeAlias = Literal["top-down", "bottom-up", "modules", "causes"]
+Layout: TypeAlias = Literal["top-down", "modules", "causes"]
 Metric: TypeAlias = Literal["host", "device", "calls", "bytes"]
+METRICS: list[Metric] = ["host", "device", "calls", "bytes"]
 
 MAX_NODES = 50_000
 
@@ -42,16 +44,16 @@ class Cost(NamedTuple):
     amount: Ints
 
 
-class WeighedTree(NamedTuple):
-    """Weights are each node's own, without its children's."""
+class FlameCosts(NamedTuple):
+    """A tree, and its costs in cells: one for each node, step, lane and phase that has any."""
 
     tree: CallTree
-    rows: Mask
-    weights: dict[Metric, Ints]
-    by_phase: Ints
-    """The chosen metric's weight per node and phase."""
+    lane: Ints
+    """As in `Flame`."""
+    cells: pd.DataFrame
+    """`node`, `step`, `lane`, `phase` and a column for each metric, without the node's children. By step."""
     folded: int
-    """How many nodes were too small to send, and went into their parents."""
+    """How many nodes were too narrow to keep, and went into their parents."""
 
 
 def build_flame(tables: Tables, layout: Layout, python: PythonFrames) -> Flame:
@@ -78,7 +80,7 @@ def build_flame(tables: Tables, layout: Layout, python: PythonFrames) -> Flame:
     else:
         tree = _by_thread(tables, parent, label, labels, members, lane)
     pieces, piece_step = _pieces(tables, host)
-    return Flame(invert(tree) if layout == "bottom-up" else tree, lane, pieces, piece_step)
+    return Flame(tree, lane, pieces, piece_step)
 
 
 def _under_causes(tables: Tables, parent: Ints, lane: Ints, members: Mask) -> tuple[Ints, Ints]:
@@ -158,7 +160,7 @@ def _pieces(tables: Tables, host: Mask) -> tuple[Segments, Ints]:
     return pieces, step
 
 
-def flame_costs(tables: Tables, flame: Flame) -> dict[Metric, Cost]:
+def _costs(tables: Tables, flame: Flame) -> dict[Metric, Cost]:
     step, in_tree = tables.column("step"), flame.tree.node_of >= 0
     work, calls = np.flatnonzero(in_tree & tables.is_work), np.flatnonzero(in_tree)
     size = tables.memory["bytes"].to_numpy()
@@ -172,26 +174,28 @@ def flame_costs(tables: Tables, flame: Flame) -> dict[Metric, Cost]:
     }
 
 
-def weigh(tables: Tables, flame: Flame, metric: Metric, step: int | None, lane: int | None) -> WeighedTree:
-    tree, costs = flame.tree, flame_costs(tables, flame)
-    for name, cost in costs.items() if (step, lane) != (None, None) else ():
-        chosen = (step is None or cost.step == step) & (lane is None or take(flame.lane, cost.row) == lane)
-        costs[name] = Cost(*(column[chosen] for column in cost))
-
-    def own(tree: CallTree, cost: Cost) -> Ints:
-        return sum_by(take(tree.node_of, cost.row, 0), cost.amount, len(tree))
-
-    total = subtree_sums(tree.parent, own(tree, costs[metric]))
-    least = max(1, np.sort(total)[-MAX_NODES] + 1) if len(tree) > MAX_NODES else 1
-    # Nodes of no width go too. Their other metrics count in the parent.
-    keep = total >= least
-    keep[0] = True
-    folded = int(np.count_nonzero((total > 0) & ~keep))
-    rows = mask_of(costs["calls"].row, len(tables)) | mask_of(costs["host"].row, len(tables))
-    rows &= take(keep, tree.node_of, False)
-    tree, (owners, _, amounts) = prune(tree, keep), costs[metric]
-    cell = take(tree.node_of, owners, 0).astype(np.int64) * len(Phase) + take(
-        tables.column("phase"), owners, Phase.OTHER
-    )
-    by_phase = sum_by(cell, amounts, len(tree) * len(Phase)).reshape(-1, len(Phase))
-    return WeighedTree(tree, rows, {name: own(tree, cost) for name, cost in costs.items()}, by_phase, folded)
+def flame_costs(tables: Tables, layout: Layout, python: PythonFrames) -> FlameCosts:
+    flame = build_flame(tables, layout, python)
+    tree, costs = flame.tree, _costs(tables, flame)
+    folded = 0
+    if len(tree) > MAX_NODES:
+        own = [sum_by(take(tree.node_of, cost.row, 0), cost.amount, len(tree)) for cost in costs.values()]
+        totals = [subtree_sums(tree.parent, amounts) for amounts in own]
+        # A node stays if it is wide in any metric. No node is wider than its parent, which then stays too.
+        share = np.max([total / max(1, total[0]) for total in totals], axis=0)
+        keep = share > np.sort(share)[-MAX_NODES - 1]
+        keep[0] = True
+        tree, folded = prune(tree, keep), int(np.count_nonzero(~keep))
+    row, step = (np.concatenate([getattr(cost, name) for cost in costs.values()]) for name in ("row", "step"))
+    places = {
+        "node": take(tree.node_of, row, 0),
+        "step": step,
+        "lane": take(flame.lane, row),
+        "phase": take(tables.column("phase"), row, Phase.OTHER),
+    }
+    cell, first = group_numbers(*places.values())
+    columns = {name: values[first].astype(np.int32) for name, values in places.items()}
+    ends = np.cumsum([len(cost.row) for cost in costs.values()])
+    for (metric, cost), own_cells in zip(costs.items(), np.split(cell, ends[:-1]), strict=True):
+        columns[metric] = sum_by(own_cells, cost.amount, len(first))
+    return FlameCosts(tree, flame.lane, pd.DataFrame(columns).sort_values(["step", "node"]), folded)

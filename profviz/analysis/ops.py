@@ -7,9 +7,9 @@ import pandas as pd
 
 from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import categorical, nullable, sum_by, take
+from profviz.tables.columns import PUBLIC_COLUMNS
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
-from profviz.tables.schema import PUBLIC_COLUMNS
 from profviz.tables.vocabulary.families import ATEN, family_of
 
 _SUMS = ["calls", "total_ns", "self_ns", "device_ns", "self_device_ns"]

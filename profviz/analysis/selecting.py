@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from profviz.analysis.relations import Relations
-from profviz.tables.arrays import Mask, take
+from profviz.tables.arrays import Mask, mask_of, take
+from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
 from profviz.tables.schema import CATEGORIES, PHASES
 
@@ -53,12 +53,14 @@ def _under(tables: Tables, ids: list[Any]) -> Mask:
         raise TypeError(f"under takes event ids, not {others[0]!r}.")
     # -1 is how the frames say "none", so a column of ids can be passed as it is.
     wanted = np.array([one for one in ids if one != -1], dtype=np.int64)
-    rows, relations = tables.rows_of(wanted), Relations(tables)
+    rows = tables.rows_of(wanted)
     if (rows < 0).any():
         raise ValueError(f"The trace has no event with id {wanted[rows < 0][0]}.")
     found, rows = np.zeros(len(tables), dtype=bool), np.unique(rows)
     while len(rows):
-        found |= relations.inside(rows)
+        # A call that sticks out of its caller, as on ROCm, has that and the span around it above it.
+        for parent in (tables.parent, tables.caller):
+            found |= nearest(parent, mask_of(rows, len(tables))) >= 0
         rows = np.flatnonzero(take(found, tables.cause, False) & ~found)
     return found
 

@@ -218,10 +218,8 @@ class CountsShow:
         from profviz.views.explorer.counts import CountsSource
         from profviz.views.notebook.widget import View
 
-        start = {"metric": self._counts._metric(metric)}
-        return View(
-            CountsSource(self._counts._runs), tabs, {"tab": tab, **start, **dict.fromkeys(tabs, start)}
-        )
+        state = {"tab": tab, "shared": {"metric": self._counts._metric(metric)}}
+        return View(CountsSource(self._counts._runs), tabs, state)
 
     def __repr__(self) -> str:
         return "Call counts.show(), counts.show.flame() or counts.show.functions()."

@@ -171,7 +171,7 @@ class DiffShow:
         comparison = self._comparison
         source = DiffSource(comparison)
         table = {"by": _grouping(comparison, by), "metric": _metric(comparison, metric)}
-        return View(source, source.tabs, {"tab": one_of("tab", tab, source.tabs), "table": table})
+        return View(source, None, {"tab": one_of("tab", tab, list(source.titles)), "shared": table})
 
     def flames(self, *, by: str | None = None, metric: str | None = None) -> "View":
         """Open at both flame graphs, side by side and on one scale.

@@ -28,10 +28,10 @@ class JobShow:
         >>> trace.save("rank0.profviz")
         >>> view = pv.load_ranks(".").show("collectives")
         """
-        from profviz.views.explorer.job import TABS
         from profviz.views.notebook.widget import View
 
-        return View(self._source(ranks, step), TABS, {"tab": one_of("tab", tab, TABS)})
+        source = self._source(ranks, step)
+        return View(source, None, {"tab": one_of("tab", tab, list(source.titles))})
 
     def steps(self) -> "View":
         """Open at the heat map of ranks by steps.

@@ -6,7 +6,6 @@ from profviz.analysis.selecting import selected_rows
 from profviz.analysis.visible import lane_of_thread
 from profviz.api.checks import one_of
 from profviz.tables.model import Tables
-from profviz.views.explorer import TABS
 
 if TYPE_CHECKING:
     from profviz.views.notebook.widget import Explorer
@@ -23,14 +22,12 @@ class TraceShow:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
 
-    def __call__(
-        self, tab: Literal["overview", "flame", "timeline", "links", "ops"] = "overview"
-    ) -> "Explorer":
-        """The explorer: every view, with one search and one selection.
+    def __call__(self, tab: str = "overview") -> "Explorer":
+        """The explorer: every view, with one search and one selection. `tab` is a view's name.
 
         >>> explorer = trace.show("timeline")
         """
-        return self._widget(TABS, tab=one_of("tab", tab, TABS))
+        return self._widget(None, tab=one_of("tab", tab, _tabs()))
 
     def overview(self) -> "Explorer":
         """Where a step's time goes, the top modules and ops, and the trace's notes.
@@ -105,13 +102,20 @@ class TraceShow:
         selected_rows(self._tables, steps=step)  # Raises for a step that the trace lacks.
         return int(step)
 
-    def _widget(self, tabs: list[str], **options: Any) -> "Explorer":
+    def _widget(self, tabs: list[str] | None, **state: Any) -> "Explorer":
         from profviz.views.notebook.widget import Explorer
 
-        return Explorer(self._tables, tabs, options)
+        return Explorer(self._tables, tabs, state)
 
     def __repr__(self) -> str:
-        return f"Call trace.show(), or one of {', '.join(f'trace.show.{tab}()' for tab in TABS)}."
+        calls = [f"trace.show.{tab}()" for tab in _tabs() if hasattr(self, tab)]
+        return f"Call trace.show(), or one of {', '.join(calls)}."
+
+
+def _tabs() -> list[str]:
+    from profviz.views.explorer.trace.source import TABS
+
+    return list(TABS)
 
 
 def _python_frames(python: bool | str) -> str:

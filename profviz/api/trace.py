@@ -23,9 +23,9 @@ from profviz.analysis.wall.ledger import selection
 from profviz.analysis.wall.step_frames import steps_frame, wall_frame
 from profviz.api.plot import TracePlot
 from profviz.api.show import TraceShow
+from profviz.tables.columns import PUBLIC_COLUMNS
 from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
-from profviz.tables.schema import PUBLIC_COLUMNS
 from profviz.views.text.findings import findings_frame
 from profviz.views.text.summary import headline, summarize
 from profviz.writers.atomic import PathLike, write_text

@@ -14,6 +14,7 @@ import pyarrow as pa
 from profviz.readers.files import limits
 from profviz.readers.files.stream import ByteStream
 from profviz.tables.args import ArgsBlock, ArgsStore
+from profviz.tables.columns import PUBLIC_COLUMNS
 from profviz.tables.errors import TraceError
 from profviz.tables.forest import nearest
 from profviz.tables.model import FRAMES, Tables
@@ -25,7 +26,6 @@ from profviz.tables.schema import (
     MARK_COLUMNS,
     MEMORY_COLUMNS,
     PHASES,
-    PUBLIC_COLUMNS,
     SAMPLE_COLUMNS,
     STEP_COLUMNS,
 )

@@ -13,9 +13,6 @@ GROUP = -1
 MODULE = -2
 """The kind of a node that gathers all of a module's work."""
 
-# A bottom-up tree has a node per call path *and depth*. Nobody reads past this many callers.
-MAX_CALLERS = 64
-
 
 class Label(NamedTuple):
     name: str
@@ -50,24 +47,6 @@ def merge_paths(parent: Ints, label: Ints, labels: list[Label], members: Mask) -
         size += len(first)
     return CallTree(
         np.concatenate(parents), np.concatenate(node_labels), [*labels, Label("all", GROUP)], node_of
-    )
-
-
-def invert(tree: CallTree) -> CallTree:
-    """The bottom-up tree: functions under the root, and under each its callers."""
-    end = np.zeros(len(tree), dtype=np.int32)
-    parents, node_labels, size = [np.array([-1])], [tree.label[:1]], 1
-    walkers = at = np.arange(1, len(tree))
-    for _ in range(MAX_CALLERS):
-        numbers, first = group_numbers(end[walkers], tree.label[at])
-        parents.append(end[walkers[first]])
-        node_labels.append(tree.label[at[first]])
-        end[walkers] = size + numbers
-        size += len(first)
-        going_on = tree.parent[at] > 0
-        walkers, at = walkers[going_on], tree.parent[at[going_on]]
-    return CallTree(
-        np.concatenate(parents), np.concatenate(node_labels), tree.labels, take(end, tree.node_of)
     )
 
 

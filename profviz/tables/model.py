@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,7 @@ _DERIVED = {
     "is_nested": ["device", "is_async"],
     "is_work": ["kind"],
 }
+_Rest = ParamSpec("_Rest")
 _Result = TypeVar("_Result")
 
 
@@ -204,14 +205,17 @@ class Tables:
         return bool(self.is_work.any()) or not self.notes["device_unmeasured"]
 
 
-def remembered(compute: Callable[[Tables], _Result]) -> Callable[[Tables], _Result]:
-    """Work a result out once for each trace. Callers share it, so they must not change it."""
+def remembered(
+    compute: Callable[Concatenate[Tables, _Rest], _Result],
+) -> Callable[Concatenate[Tables, _Rest], _Result]:
+    """Work a result out once for each trace and arguments. Callers share it, so they must not change it."""
 
     @wraps(compute)
-    def recall(tables: Tables) -> _Result:
-        if compute not in tables.memo:
-            tables.memo[compute] = compute(tables)
-        result: _Result = tables.memo[compute]
+    def recall(tables: Tables, /, *args: _Rest.args, **keywords: _Rest.kwargs) -> _Result:
+        key = (compute, args, tuple(keywords.items()))
+        if key not in tables.memo:
+            tables.memo[key] = compute(tables, *args, **keywords)
+        result: _Result = tables.memo[key]
         return result
 
     return recall

@@ -1,9 +1,4 @@
-"""The columns of each table. docs/columns.md gives the public ones to users.
-
-Events are sorted by start, longer first, and `id` rises in that order, so a parent precedes its
-children. Times are integer nanoseconds from `meta["origin_ns"]`. A missing id or number is -1;
-missing text or a missing measurement is NA.
-"""
+"""The codes of the events, and the columns of the other tables. `columns` has those of the events."""
 
 from enum import IntEnum
 
@@ -72,14 +67,6 @@ PHASE_DTYPE = pd.CategoricalDtype(PHASES)
 DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET)
 DEVICE_KINDS = (*DEVICE_WORK, Kind.DEVICE_WAIT, Kind.DEVICE_ANNOTATION)
 
-PUBLIC_COLUMNS = [
-    *("name", "key", "kind", "worker", "device", "process", "thread"),
-    *("start_ns", "dur_ns", "self_ns", "device_ns", "self_device_ns"),
-    *("parent_id", "depth", "cause_id", "is_async", "sequence_nr"),
-    *("step", "phase", "module", "module_class", "source", "line", "shapes"),
-    *("process_name", "thread_name", "category"),
-]
-
 LANE_COLUMNS = ["worker", "device", "process", "thread"]
 
 # Readers fill these for the analysis, which drops them when it is done.
@@ -91,17 +78,6 @@ SCAFFOLD_COLUMNS = [
     "call_stack",  # The `;`-joined Python stack of traces that have no Python frames.
     "lost_work",  # A launch whose kernel is not in the trace.
 ]
-
-# Private columns that stay:
-#   args_row            where `Tables.args` holds the event's arguments
-#   op_id               on device work, the innermost op or annotation around its launch
-#   adopter_id          on a span that sticks out of its true caller, that caller; see `derive.crossing`
-#   is_earlier          device work from before the first step of its recording, which counts in no step
-#   is_module           the event is one call of a module
-#   is_call             the event is one call in `ops()`, not filtered out or merged into its parent
-#   call_self_ns        its self time there
-#   call_self_device_ns its self device time there
-
 
 HOW_DTYPE = pd.CategoricalDtype(["arrow", "sequence_nr", "inferred", "none"])
 

@@ -1,19 +1,22 @@
 import { Keyboard } from "./keyboard.js";
 import { Shell } from "./shell.js";
+import { SURROUNDS } from "./surrounds.js";
+import { TABS } from "./tabs.js";
 import { iconButton } from "./ui/controls.js";
 import { el, fill } from "./ui/dom.js";
 import { mainControl, roving, stopAt } from "./ui/focus.js";
 import { savePicture } from "./ui/picture.js";
 
-/** @import { Source, View } from "./types.js" */
+/** @import { Host, State, View } from "./types.js" */
 
 /**
- * @typedef {{ title: string, make: (shell: Shell, options: any) => View }} Tab
  * @typedef {View & { key?: (key: string) => boolean }} Footer
- * @typedef {{ tabs: Record<string, Tab>, header?: (shell: Shell) => View, footer?: (shell: Shell) => Footer }} Parts
- * @typedef {{ kind: string, tabs: string[], options: Record<string, any> }} Config `options` has `tab`, and each tab's own.
+ * @typedef {{ header?: (shell: Shell) => View, footer: (shell: Shell, saved: any) => Footer }} Surround
+ * @typedef {{ kind: string, tabs: [name: string, title: string][], id?: string }} Config
  */
 
+// The state is handed to the host once nothing has changed for this long. A zoom glides for less.
+const REST_MS = 250;
 const ICONS = {
   previous: "M4 10l4-4 4 4",
   next: "M4 6l4 4 4-4",
@@ -31,55 +34,80 @@ export class Explorer {
   footer = null;
   /** @type {View | null} */
   header = null;
-  #hasStarted = false;
+  /** The views that have drawn, and so know their state. @type {Set<View>} */
+  #drawn = new Set();
+  /** The state as the host last had it, in JSON. */
+  #kept = "";
+  #restTimer = 0;
   #takesFocus = false;
   stage = el("div", "pv-stage", el("p", "pv-empty", "Loading…"));
   matches = el("span", { className: "pv-matches", role: "status" });
   problem = el("p", { className: "pv-problem", role: "alert", hidden: true });
+  waiting = el("p", { className: "pv-waiting", role: "status", hidden: true });
   saveTable = iconButton("Save the table as CSV", ICONS.table, () =>
     this.#table()?.dispatchEvent(new Event("save")),
   );
   search = el("input", { type: "search", placeholder: "Search", ariaLabel: "Search", spellcheck: false });
 
   /**
-   * @param {Source} source
+   * @param {Host} host
    * @param {Config} config
-   * @param {Parts} parts
+   * @param {State} saved
    * @param {AbortSignal} signal Ends the explorer.
    */
-  constructor(source, config, parts, signal) {
-    this.config = config;
-    this.parts = parts;
-    this.tab = config.tabs.includes(config.options.tab) ? config.options.tab : config.tabs[0];
+  constructor(host, config, saved, signal) {
+    this.kind = config.kind;
+    this.tabs = config.tabs.map(([tab]) => tab);
     this.root = el("div", { className: "pv", tabIndex: -1 });
-    const host = {
+    /** @type {(element: HTMLElement) => (text: string) => void} */
+    const notice = (element) => (text) => Object.assign(element, { textContent: text, hidden: text === "" });
+    /** @type {import("./shell.js").Stage} */
+    const stage = {
       update: () => this.#update(),
-      status: (/** @type {string} */ text, /** @type {boolean} */ isError) => {
-        this.problem.textContent = text;
-        this.problem.hidden = !isError;
-      },
+      showProblem: notice(this.problem),
+      showWaiting: notice(this.waiting),
+      showMatches: (text) => fill(this.matches, text),
+      showTab: (tab) => this.showTab(tab),
     };
-    this.shell = new Shell(this.root, source, host, signal);
-    this.shell.options = config.options;
-    this.shell.showMatches = (text) => fill(this.matches, text);
-    this.shell.showTab = (tab) => this.showTab(tab);
-    this.tabButtons = config.tabs.map((tab) =>
-      el("button", { role: "tab", onclick: () => this.showTab(tab) }, parts.tabs[tab].title),
+    this.shell = new Shell(this.root, host, stage, this.tabs, saved, signal);
+    this.tabButtons = config.tabs.map(([tab, title]) =>
+      el("button", { role: "tab", onclick: () => this.showTab(tab) }, title),
     );
     this.keyboard = new Keyboard(this);
     this.saveTable.hidden = true;
-    this.root.append(this.#toolbar(), this.problem, this.stage);
+    this.root.append(this.#toolbar(), this.problem, this.stage, this.waiting);
     this.root.append(this.keyboard.help, this.shell.tooltip.element);
     this.root.onfullscreenchange = () => {
       this.root.classList.toggle("pv-fills", document.fullscreenElement === this.root);
     };
-    this.showTab(this.tab);
-    this.search.value = config.options.search ?? "";
+    // Zooming, scrolling and sorting draw at once, without an update.
+    for (const type of ["pointerup", "keydown", "wheel", "scroll", "toggle"])
+      this.root.addEventListener(type, () => this.#keepStateAtRest(), { capture: true, passive: true });
+    this.showTab(this.tabs.find((tab) => tab === saved.tab) ?? this.tabs[0]);
+    this.search.value = saved.search ?? "";
     if (this.search.value) this.search.dispatchEvent(new Event("input"));
   }
 
   get view() {
-    return this.views.get(this.tab);
+    return this.views.get(this.shell.tab);
+  }
+
+  /** @returns {State} */
+  state() {
+    const { shell } = this;
+    /** @type {[string, View | null][]} */
+    const parts = [...this.views, ["footer", this.footer]];
+    const sections = parts.flatMap(([name, view]) =>
+      view?.state && this.#drawn.has(view) ? [[name, view.state()]] : [],
+    );
+    return {
+      ...shell.saved,
+      ...Object.fromEntries(sections),
+      tab: shell.tab,
+      search: this.search.value,
+      shared: shell.sharedState(),
+      unseen: [...shell.unseen],
+    };
   }
 
   /**
@@ -87,32 +115,66 @@ export class Explorer {
    * @param {boolean} [takesFocus] Whether the next keys are meant for it.
    */
   showTab(tab, takesFocus = false) {
-    if (!this.config.tabs.includes(tab)) return;
+    if (!this.tabs.includes(tab)) return;
     this.#takesFocus = takesFocus;
-    if (tab !== this.tab) delete this.root.dataset.profvizPainted;
-    this.tab = tab;
-    const chosen = this.tabButtons[this.config.tabs.indexOf(tab)];
+    if (tab !== this.shell.tab) delete this.root.dataset.profvizPainted;
+    this.shell.tab = tab;
+    const chosen = this.tabButtons[this.tabs.indexOf(tab)];
     for (const button of this.tabButtons) button.ariaSelected = String(button === chosen);
     stopAt(this.tabButtons, chosen);
     this.shell.tooltip.hide();
     this.shell.sync();
   }
 
+  async #start() {
+    const { shell } = this;
+    shell.info = await shell.table("info");
+    const { header, footer } = SURROUNDS[this.kind];
+    this.header = header?.(shell) ?? null;
+    this.footer = footer(shell, shell.saved.footer ?? {});
+    fill(this.stage);
+    if (this.header) this.root.prepend(this.header.element);
+    this.stage.after(this.footer.element);
+    if (shell.info.caveat) this.stage.before(el("p", "pv-caveat", shell.info.caveat));
+  }
+
   async #update() {
-    const { shell, tab } = this;
-    if (!this.#hasStarted) {
-      shell.info = await shell.ask("info", {});
-      this.#hasStarted = true;
-      this.header = this.parts.header?.(shell) ?? null;
-      this.footer = this.parts.footer?.(shell) ?? null;
-      fill(this.stage);
-      if (this.header) this.root.prepend(this.header.element);
-      if (this.footer) this.stage.after(this.footer.element);
-      if (shell.info.caveat) this.stage.before(el("p", "pv-caveat", shell.info.caveat));
+    const { shell } = this;
+    if (!this.footer) await this.#start();
+    const { tab, selectionVersion } = shell;
+    const view = this.#stageView(tab);
+    if (!shell.search) shell.showMatches("");
+    const drawings = [view, this.header, this.footer].map(async (part) => {
+      await part?.sync();
+      if (part) this.#drawn.add(part);
+    });
+    // All three must have ended before the next update begins, even if one fails.
+    await Promise.allSettled(drawings);
+    await Promise.all(drawings);
+    if (tab !== shell.tab) return;
+    if (selectionVersion === shell.selectionVersion) shell.unseen.delete(tab);
+    if (this.#takesFocus && this.root.matches(":focus-within") && document.activeElement !== this.search)
+      mainControl(view.element)?.focus({ preventScroll: true });
+    this.#takesFocus = false;
+    this.saveTable.hidden = !this.#table();
+    this.keyboard.listKeys();
+    this.root.dataset.profvizPainted = tab;
+    if (this.#kept) return this.#keepStateAtRest();
+    // The first picture is there, so the tables of the other tabs may follow.
+    this.#kept = JSON.stringify(this.state());
+    shell.holdAll();
+  }
+
+  /** @param {string} tab */
+  #stageView(tab) {
+    let view = this.views.get(tab);
+    if (!view) {
+      const make = TABS.get(`${this.kind} ${tab}`);
+      if (!make) throw new Error(`No ${this.kind}/*-tab.js declares the tab ${tab}.`);
+      view = make(this.shell, this.shell.saved[tab] ?? {});
+      this.views.set(tab, view);
+      this.stage.append(view.element);
     }
-    const view = this.views.get(tab) ?? this.parts.tabs[tab].make(shell, this.config.options[tab] ?? {});
-    if (!this.views.has(tab)) this.stage.append(view.element);
-    this.views.set(tab, view);
     for (const { element } of this.views.values()) {
       if (element !== view.element && element.contains(document.activeElement)) {
         this.root.focus({ preventScroll: true });
@@ -120,15 +182,16 @@ export class Explorer {
       }
       element.hidden = element !== view.element;
     }
-    if (!shell.search) shell.showMatches("");
-    await Promise.all([view.sync(), this.header?.sync(), this.footer?.sync()]);
-    if (tab !== this.tab) return;
-    if (this.#takesFocus && this.root.matches(":focus-within") && document.activeElement !== this.search)
-      mainControl(view.element)?.focus({ preventScroll: true });
-    this.#takesFocus = false;
-    this.saveTable.hidden = !this.#table();
-    this.keyboard.listKeys();
-    this.root.dataset.profvizPainted = tab;
+    return view;
+  }
+
+  #keepStateAtRest() {
+    clearTimeout(this.#restTimer);
+    this.#restTimer = setTimeout(() => {
+      const text = this.#kept && JSON.stringify(this.state());
+      if (text !== this.#kept && !this.shell.signal.aborted) this.shell.host.keepState(JSON.parse(text));
+      this.#kept = text;
+    }, REST_MS);
   }
 
   #table() {
@@ -155,7 +218,7 @@ export class Explorer {
       ),
       iconButton("Save the picture", ICONS.save, () => {
         const { view } = this;
-        if (view) this.shell.attempt(savePicture(this.root, view.element, `profviz-${this.tab}`));
+        if (view) this.shell.attempt(savePicture(this.root, view.element, `profviz-${this.shell.tab}`));
       }),
       this.saveTable,
       iconButton("Full screen", ICONS.fullScreen, () => {

@@ -11,9 +11,16 @@ export class Keyboard {
   constructor(explorer) {
     const { root, shell } = explorer;
     this.explorer = explorer;
-    // JupyterLab reads `d d` as "delete this cell".
-    root.dataset.lmSuppressShortcuts = "true";
+    // JupyterLab reads `d d` as "delete this cell", so it gets only the keys that are pressed with Ctrl or Cmd.
+    // It looks for this attribute, and hears of a key before or after this element, by its version.
+    /** @type {(event: KeyboardEvent) => boolean} */
+    const keepsKeys = (event) =>
+      root.toggleAttribute("data-lm-suppress-shortcuts", !event.ctrlKey && !event.metaKey);
+    root.toggleAttribute("data-lm-suppress-shortcuts", true);
+    root.onkeyup = keepsKeys;
+    root.addEventListener("focusin", () => root.toggleAttribute("data-lm-suppress-shortcuts", true));
     root.onkeydown = (event) => {
+      if (!keepsKeys(event)) return;
       event.stopPropagation();
       if (!event.defaultPrevented && this.#onKey(event)) event.preventDefault();
     };
@@ -28,7 +35,7 @@ export class Keyboard {
   }
 
   listKeys() {
-    const { view, footer, config } = this.explorer;
+    const { view, footer, tabs } = this.explorer;
     if (this.help.hidden) return;
     const own = [...(view?.keys ?? []), ...(footer?.keys ?? [])];
     /** @type {[string, string][]} */
@@ -37,14 +44,14 @@ export class Keyboard {
       ["Tab", "Go to the next control, picture or table"],
       ["/", "Search. Enter and Shift + Enter go through the matches"],
     ];
-    if (config.tabs.length > 1) keys.push([`1 to ${config.tabs.length}`, "Change the tab"]);
+    if (tabs.length > 1) keys.push([`1 to ${tabs.length}`, "Change the tab"]);
     fill(this.help, el("strong", {}, "Keys"), pairs([...keys, ["?", "Show or hide this list"]]));
   }
 
   /** @param {KeyboardEvent} event */
-  #onKey({ key, target, shiftKey, ctrlKey, metaKey, altKey }) {
+  #onKey({ key, target, shiftKey, altKey }) {
     const { explorer } = this;
-    if (ctrlKey || metaKey || altKey) return false;
+    if (altKey) return false;
     const control = mainControl(explorer.view?.element);
     if (target === explorer.search) {
       if (key === "Enter") explorer.nextMatch(shiftKey ? -1 : 1);
@@ -58,7 +65,7 @@ export class Keyboard {
     if (key === "?" || (key === "Escape" && !this.help.hidden)) this.toggleHelp();
     else if (target instanceof HTMLSelectElement) return false;
     else if (key === "/") explorer.search.select();
-    else if (/^[1-9]$/.test(key)) explorer.showTab(explorer.config.tabs[Number(key) - 1], true);
+    else if (/^[1-9]$/.test(key)) explorer.showTab(explorer.tabs[Number(key) - 1], true);
     else if (meansControl && control) {
       control.focus({ preventScroll: true });
       if (control instanceof HTMLCanvasElement) control.dispatchEvent(new KeyboardEvent("keydown", { key }));

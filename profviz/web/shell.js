@@ -1,36 +1,47 @@
 import { Theme } from "./ui/theme.js";
 import { Tooltip } from "./ui/tooltip.js";
 
-/** @import { Ask, Info, Pick, Source } from "./types.js" */
+/** @import { Name, TraceInfo } from "./data/types.js" */
+/** @import { Host, State } from "./types.js" */
 
 const PATIENCE_MS = 700;
+// Thrown into an update that waits for a table, when a newer update is due.
+const OVERTAKEN = Symbol("overtaken");
 
 /**
- * What the views of one explorer share: the source, the search, the theme, and one loop that updates them.
+ * What the shell asks of the explorer.
+ * @typedef {object} Stage
+ * @property {() => Promise<void>} update
+ * @property {(text: string) => void} showProblem
+ * @property {(text: string) => void} showWaiting
+ * @property {(text: string) => void} showMatches
+ * @property {(tab: string) => void} showTab
+ */
+
+/**
+ * What the views of one explorer share: the tables, the search, the theme, and one loop that updates them.
  *
- * A change only marks the explorer as stale. Changes that come while it is being updated are taken up
- * together afterwards, so a busy kernel never builds up a queue.
+ * A change only marks the explorer as stale, and changes that come during an update are taken up together
+ * afterwards. An update that waits for the kernel gives way to them, so no tab holds up another.
  */
 export class Shell {
   tooltip = new Tooltip();
   /** In lower case. */
   search = "";
+  /** The tab on show. */
+  tab = "";
   /** Rises whenever the selection changes. */
   selectionVersion = 0;
-  /** The view in which the selection was last clicked, which needn't scroll to it. @type {object | null} */
-  selectedIn = null;
-  /** Each tab's options, and `tab`. @type {Record<string, any>} */
-  options = {};
-  /** Set before any view is made. */
-  info = /** @type {Info} */ ({});
-  /** @type {(text: string) => void} */
-  showMatches = () => {};
-  /** @type {(tab: string) => void} */
-  showTab = () => {};
-  /** @type {object | null} */
-  #picker = null;
-  #pending = 0;
+  /** Set before any view is made. Other kinds of explorer have their own type for it. */
+  info = /** @type {TraceInfo} */ ({});
+  /** Which table to hold in place of one that Python listed. @type {(name: Name) => Name} */
+  renamed = (name) => name;
+  /** Each piece of work that is under way, with the tab that it is for. @type {Set<{ tab: string | null }>} */
+  #pending = new Set();
+  /** @type {Set<(reason: unknown) => void>} */
+  #waits = new Set();
   #patience = 0;
+  #holdings = 0;
   #isStale = false;
   #isSyncing = false;
   /** @type {Map<unknown, any>} */
@@ -38,48 +49,84 @@ export class Shell {
 
   /**
    * @param {HTMLElement} root
-   * @param {Source} source
-   * @param {{ update: () => Promise<void>, status: (text: string, isError: boolean) => void }} host
+   * @param {Host} host
+   * @param {Stage} stage
+   * @param {string[]} tabs
+   * @param {State} saved
    * @param {AbortSignal} signal
    */
-  constructor(root, source, host, signal) {
+  constructor(root, host, stage, tabs, saved, signal) {
     this.root = root;
-    this.source = source;
     this.host = host;
+    this.stage = stage;
+    this.tabs = tabs;
+    this.saved = saved;
     this.signal = signal;
+    /** The tabs that have yet to bring the selection into view. */
+    this.unseen = new Set(saved.unseen);
     this.theme = new Theme(root, () => this.sync(), signal);
-    source.onSelection(() => {
-      this.selectionVersion += 1;
-      this.selectedIn = this.#picker;
-      this.sync();
+  }
+
+  /** Whether the tab on show should move to the selection, which was made elsewhere. */
+  get shouldReveal() {
+    return this.unseen.has(this.tab);
+  }
+
+  /**
+   * A table, for a view's `sync`.
+   * @param {Name} name
+   */
+  table(...name) {
+    return this.wait(this.host.get(...name));
+  }
+
+  /** Have the tables of every tab follow, in the background. */
+  async holdAll() {
+    const turn = ++this.#holdings;
+    this.root.toggleAttribute("data-profviz-held", false);
+    const isHeld = await this.host.holdAll((name) => this.renamed(name));
+    if (turn === this.#holdings) this.root.toggleAttribute("data-profviz-held", isHeld);
+  }
+
+  /**
+   * In a view's `sync`, whatever may need the kernel is awaited through this.
+   * @template T
+   * @param {Promise<T>} work
+   * @returns {Promise<T>}
+   */
+  wait(work) {
+    return new Promise((resolve, reject) => {
+      this.#waits.add(reject);
+      work.then(resolve, reject).finally(() => this.#waits.delete(reject));
+      if (this.#isStale) reject(OVERTAKEN);
     });
   }
 
-  /** @type {Ask} */
-  ask = (query, params) => this.busy(this.source.ask(query, params));
-
-  /** For the queries of other kinds of explorer, whose views give their types. */
-  askOther = /** @type {(query: string, params: object) => Promise<any>} */ (this.ask);
-
   /**
-   * @param {Pick} pick
-   * @param {object | null} [view] The view that was clicked.
-   */
-  async select(pick, view = null) {
-    this.#picker = view;
-    await this.attempt(this.ask("select", pick));
-    if (this.#picker === view) this.#picker = null;
-  }
-
-  /**
-   * This explorer's one instance of a class, for what the views of a diff, a job or counts share.
+   * This explorer's one instance of a class, for what its views share. Its `state` is saved as `shared`.
    * @template T
-   * @param {new (shell: Shell) => T} State
+   * @param {new (shell: Shell, saved: any) => T} Shared
    * @returns {T}
    */
-  shared(State) {
-    if (!this.#shared.has(State)) this.#shared.set(State, new State(this));
-    return this.#shared.get(State);
+  shared(Shared) {
+    if (!this.#shared.has(Shared)) this.#shared.set(Shared, new Shared(this, this.saved.shared ?? {}));
+    return this.#shared.get(Shared);
+  }
+
+  sharedState() {
+    return Object.assign({}, ...[...this.#shared.values()].map((shared) => shared.state()));
+  }
+
+  /** @param {string[]} [unseen] The tabs that should move to it. By default, all. */
+  selectionChanged(unseen = this.tabs) {
+    this.selectionVersion += 1;
+    this.unseen = new Set(unseen);
+    this.sync();
+  }
+
+  /** The tabs that are not on show. */
+  get otherTabs() {
+    return this.tabs.filter((tab) => tab !== this.tab);
   }
 
   /** @param {string} name */
@@ -87,63 +134,66 @@ export class Shell {
     return name.toLowerCase().includes(this.search);
   }
 
+  /** @param {string} text */
+  showMatches(text) {
+    this.stage.showMatches(text);
+  }
+
   sync() {
     this.#isStale = true;
-    if (!this.#isSyncing) this.attempt(this.#syncAll());
+    for (const reject of this.#waits) reject(OVERTAKEN);
+    this.#waits.clear();
+    if (this.#isSyncing) this.#showBusy();
+    else this.attempt(this.#syncAll(), null);
   }
 
   /**
-   * Show a failure in the explorer: nobody looks at the browser's console.
+   * Do some work, and say so if it waits or fails: nobody looks at the browser's console.
    * @param {Promise<unknown>} work
+   * @param {string | null} [tab] The tab that it is for, which alone is busy with it. Null for any.
    */
-  async attempt(work) {
+  async attempt(work, tab = this.tab) {
+    const entry = { tab };
+    this.#pending.add(entry);
+    this.#showBusy();
     try {
-      await this.busy(work);
+      await work;
     } catch (error) {
-      if (!this.signal.aborted)
-        this.host.status(error instanceof Error ? error.message : String(error), true);
-    }
-  }
-
-  /**
-   * @template T
-   * @param {Promise<T>} work
-   */
-  async busy(work) {
-    if (this.#pending++ === 0) {
-      this.root.ariaBusy = "true";
-      this.host.status("", false);
-    }
-    this.#restartPatience();
-    try {
-      return await work;
+      if ((tab ?? this.tab) === this.tab) this.#showFailure(error);
     } finally {
-      if (--this.#pending === 0) this.root.ariaBusy = "false";
-      this.#restartPatience();
+      this.#pending.delete(entry);
+      this.#showBusy();
     }
   }
 
-  #restartPatience() {
-    clearTimeout(this.#patience);
-    this.root.classList.remove("pv-waiting");
-    if (this.#pending) this.#patience = setTimeout(() => this.root.classList.add("pv-waiting"), PATIENCE_MS);
+  /** @param {unknown} error */
+  #showFailure(error) {
+    if (error === OVERTAKEN || this.signal.aborted) return;
+    this.stage.showProblem(error instanceof Error ? error.message : String(error));
+  }
+
+  #showBusy() {
+    const isBusy = [...this.#pending].some(({ tab }) => (tab ?? this.tab) === this.tab);
+    this.root.ariaBusy = String(isBusy);
+    clearInterval(this.#patience);
+    this.stage.showWaiting("");
+    if (isBusy && !this.signal.aborted)
+      this.#patience = setInterval(() => this.stage.showWaiting(this.host.whyWaiting()), PATIENCE_MS);
   }
 
   async #syncAll() {
     this.#isSyncing = true;
-    try {
-      while (this.#isStale && !this.signal.aborted) {
-        this.#isStale = false;
-        await this.host.update();
-      }
-    } finally {
-      this.#isSyncing = false;
+    while (this.#isStale && !this.signal.aborted) {
+      this.#isStale = false;
+      this.stage.showProblem("");
+      await this.stage.update().catch((error) => this.#showFailure(error));
     }
+    this.#isSyncing = false;
   }
 }
 
 /**
- * The answer to the last question, asked again only when the question changes.
+ * The answer to the last question, worked out again only when the question changes.
  * @template T
  */
 export class Memo {

@@ -10,7 +10,7 @@ from profviz.api.counts import load_callgrind
 from profviz.tables.counts import function_label
 from profviz.tables.forest import subtree_sums
 from profviz.views.explorer.counts import CountsSource
-from profviz.views.explorer.wire import encode
+from profviz.views.explorer.wire import pack
 from tests.callgrind_samples import SAMPLE, counts_of, sample_counts, stats_of
 
 
@@ -21,7 +21,7 @@ def graph_text(own, calls):
 
 
 def flame(counts):
-    return CountsSource(counts._runs).answer("flame", {"metric": "instructions"})
+    return CountsSource(counts._runs).table("flame", "instructions")
 
 
 def frames(counts):
@@ -110,13 +110,14 @@ def test_a_graph_of_countless_paths_gives_a_bounded_tree_of_the_same_total():
 
 
 @pytest.mark.parametrize("text", [SAMPLE, "events: Ir", "events: <b>\x07\nfl=\x1b\nfn=<i>&\x1b[2J\n1 5"])
-def test_every_question_has_an_answer_and_names_stay_text(text):
+def test_every_table_can_be_made_and_names_stay_text(text):
     counts = counts_of(text)
     source = CountsSource(counts._runs)
 
-    answers = {query: encode(source.answer(query, params))[0] for query, params in source.questions()}
+    answers = {name[0]: source.table(*name) for name in source.contents(list(source.titles))}
     shown, _ = counts._repr_mimebundle_()
 
+    assert all(map(pack, answers.values()))
     assert answers["info"]["sentences"] == shown["text/plain"].splitlines()
     assert all(line.isprintable() for line in answers["info"]["sentences"])
     assert ElementTree.fromstring(shown["image/svg+xml"])[0].text in repr(counts)

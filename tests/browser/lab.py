@@ -23,6 +23,7 @@ _UNUSED = """audio celltags completer console csvviewer debugger documentsearch 
 help htmlviewer hub imageviewer inspector json launcher logconsole lsp markdownviewer mermaid metadataform pdf
 pluginmanager running settingeditor terminal toc tooltip vega5 video workspaces"""
 _LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+_SESSION = "jupyterapp.shell.currentWidget.sessionContext"
 _EXECUTE = """async (code) => {
   const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({ code });
   let text = "";
@@ -128,11 +129,11 @@ def _wait_for(url, server, log):
 class Notebook:
     """An open notebook with a running kernel. Its first cell is the one that `show` runs."""
 
-    def __init__(self, browser, folder, url_of, *, width=1000, scale=1, setup=""):
+    def __init__(self, browser, folder, url_of, *, width=1000, scale=1, setup="", cells=2):
         self.setup = f"import profviz as pv\n{setup}"
         name = f"test-{secrets.token_hex(4)}.ipynb"
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-        cells = [nbformat.v4.new_code_cell(), nbformat.v4.new_code_cell()]
+        cells = [nbformat.v4.new_code_cell() for _ in range(cells)]
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / name)
         self.path = folder / name
         self.page = browser.new_page(viewport={"width": width, "height": 1200}, device_scale_factor=scale)
@@ -169,7 +170,12 @@ class Notebook:
     def value(self, expression):
         return json.loads(self.run(f"print(__import__('json').dumps({expression}, default=int))"))
 
-    def run_cell(self, code, cell=0):
+    def wait_until(self, expression):
+        deadline = time.monotonic() + TIMEOUT_MS / 3000
+        while not self.value(f"bool({expression})"):
+            assert time.monotonic() < deadline, expression
+
+    def _write_cell(self, code, cell):
         self.page.evaluate(
             """([code, cell]) => {
               const notebook = jupyterapp.shell.currentWidget.content;
@@ -178,8 +184,31 @@ class Notebook:
             }""",
             [code, cell],
         )
+
+    def run_cell(self, code, cell=0):
+        self._write_cell(code, cell)
         self.command("notebook:run-cell")
         return self.page.locator(".jp-CodeCell").nth(cell)
+
+    def start_cell(self, code, cell=0):
+        """Run a cell, and return once it has begun."""
+        self._write_cell(f"print('begun', flush=True)\n{code}", cell)
+        self.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+        expect(self.page.locator(".jp-CodeCell").nth(cell).locator(".jp-OutputArea")).to_have_text("begun")
+
+    def interrupt(self):
+        """Gives the status that the kernel had."""
+        status = self.page.evaluate(f"{_SESSION}.session.kernel.status")
+        self.page.evaluate(f"{_SESSION}.session.kernel.interrupt()")
+        self.wait_for_kernel()
+        return status
+
+    def reopen_without_kernel(self):
+        self.command("docmanager:save")
+        self.page.evaluate(f"{_SESSION}.shutdown()")
+        self.page.evaluate("jupyterapp.shell.currentWidget.dispose()")
+        expect(self.page.locator(".jp-CodeCell")).to_have_count(0)
+        self.command("docmanager:open", path=self.path.name, kernelPreference={"shouldStart": False})
 
     def show(self, expression, cell=0):
         """Display a widget, which the kernel then knows as `view`."""
@@ -210,6 +239,21 @@ class View:
         root.dispose()
         assert not problem, problem
         return self
+
+    def hold(self):
+        """Wait until every table has followed from the kernel."""
+        expect(self.root).to_have_attribute("data-profviz-held", "")
+        return self
+
+    def address(self):
+        """A report's fragment, once it has been written. That waits for the view to rest."""
+        self.root.evaluate(
+            """(root) => new Promise((resolve) => {
+              root.dispatchEvent(new Event("pointerup"));
+              setTimeout(resolve, 300);
+            })"""
+        )
+        return self.page.evaluate("location.hash")
 
     def tab(self, title):
         self.root.locator("[role=tab]", has_text=title).click()

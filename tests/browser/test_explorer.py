@@ -210,8 +210,7 @@ def test_the_timeline_has_a_memory_track(notebook, tmp_path):
 
 def test_a_large_traces_overview_goes_from_one_step_to_the_whole(notebook):
     notebook.run(
-        "from profviz.views.explorer import overview\n"
-        "usual, overview.LARGE_EVENTS = overview.LARGE_EVENTS, 9000"
+        "from profviz.views.explorer.trace import info\nusual, info.LARGE_EVENTS = info.LARGE_EVENTS, 9000"
     )
     try:
         assert "step 4 alone" in notebook.value("pv.example()._repr_mimebundle_()[0]['text/plain']")
@@ -219,4 +218,4 @@ def test_a_large_traces_overview_goes_from_one_step_to_the_whole(notebook):
         expect(view.stage).to_contain_text("on average")
         expect(view.stage).not_to_contain_text("alone")
     finally:
-        notebook.run("overview.LARGE_EVENTS = usual")
+        notebook.run("info.LARGE_EVENTS = usual")

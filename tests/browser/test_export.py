@@ -32,7 +32,8 @@ def test_an_exported_notebook_works_from_disk(browser, tmp_path):
         tmp_path / "study.ipynb",
         new_markdown_cell(prose, attachments=pasted),
         "import ipywidgets, plotly.graph_objects as go, profviz as pv\n"
-        "trace = pv.example().select(steps=2)\ntrace",
+        "trace = pv.example().select(steps=2)\nview = trace.show()\nview",
+        "view.selection = trace.events.query('name == \"aten::gelu\"').index",
         "trace.plot.steps()",
         f"go.Figure(go.Bar(y=[1, 2])).show()\nprint({HOSTILE!r}, open('a dot.svg').read(4))",
         "change = pv.diff(trace, trace.select(phase='backward'))\n"
@@ -46,6 +47,7 @@ def test_an_exported_notebook_works_from_disk(browser, tmp_path):
 
     assert notebook.read_bytes() == stored
     with opened(browser, page) as view:
+        expect(view.details.locator("h4")).to_have_text("3 × aten::gelu")
         view.tab("Flame").click("aten::select_backward")
         expect(view.details).to_contain_text("Net_0.Block_1.MLP_1")
         view.tab("Links").find("MLP_1")

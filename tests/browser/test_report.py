@@ -41,7 +41,7 @@ def test_every_tab_and_chart_works_from_disk(browser, report, example):
 def test_the_address_keeps_tab_zoom_and_selection(browser, report):
     with opened(browser, report, charts=False) as view:
         view.tab("Flame").button("By module").click("MLP_1").press("w")
-        view.page.wait_for_url(lambda url: "picks" in url and "tab=flame" in url)
+        view.page.wait_for_url(lambda url: "%22frame%22" in url and "tab=flame" in url)
         fragment, details = view.page.url.partition("#")[2], view.details.text_content()
         view.page.mouse.move(0, 0)
         picture = view.picture()

@@ -80,20 +80,3 @@ def test_a_lane_folds_and_async_spans_have_their_own_row(notebook):
     kernel_y = view.find("gemm_backward")["y"]
     view.canvas.click(position={"x": 10, "y": 8})
     assert view.find("gemm_backward")["y"] < kernel_y - 50
-
-
-def test_a_large_trace_gets_its_detail_on_zooming(notebook):
-    limit = "__import__('profviz.views.explorer.timeline', fromlist=['_'])"
-    notebook.run(f"timeline = {limit}; usual, timeline.MAX_EXACT_BARS = timeline.MAX_EXACT_BARS, 100")
-    try:
-        view = notebook.show("trace.show.timeline()")
-        # Among 144 slices in a row, each far under a pixel wide.
-        notebook.run("wanted = events.index[events.name == 'aten::select'][-30]; view.selection = wanted")
-        expect(view.details).to_contain_text("aten::select")
-        view.canvas.focus()
-        view.settle().press("f", "Escape")
-        expect(view.root).to_have_attribute("aria-busy", "false")
-        view.click("aten::select")
-        assert notebook.value("view.selection") == [notebook.value("wanted")]
-    finally:
-        notebook.run("timeline.MAX_EXACT_BARS = usual")

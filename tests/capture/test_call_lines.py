@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
 import profviz as pv
-from profviz.analysis.relations import Relations
-from profviz.views.explorer.details import describe
+from profviz.views.explorer.trace.parts import ONLY
+from profviz.views.explorer.trace.source import TraceSource
 from profviz.views.text.events import event_place
 
 TEXT = Path(__file__).read_text().splitlines()
@@ -65,13 +64,13 @@ def test_a_backward_node_has_the_line_that_ran_its_forward(trace, node, code):
     assert f"test_call_lines.py:{link['line']})" in event_place(trace._tables, link["backward_id"])
 
 
-def test_the_details_pane_shows_the_line_and_skips_torchs_frames_on_the_way_to_the_caller(trace):
-    tables, link = trace._tables, trace.links().set_index("backward_name").loc["SoftplusBackward0"]
+def test_the_details_pane_gets_the_source_with_its_line(trace):
+    link = trace.links().set_index("backward_name").loc["SoftplusBackward0"]
 
-    details = describe(tables, Relations(tables), np.array([link["forward_id"]]))
+    source = TraceSource(trace._tables).table("events", ONLY)["facts"]["source"]
 
-    assert dict(details["facts"])["Source"].endswith(f"test_call_lines.py({link['line']}): forward")
-    assert {one["title"]: one["label"] for one in details["links"]}["Caller"].startswith("forward")
+    shown = source["names"][source["index"][link["forward_id"]]]
+    assert shown.endswith(f"test_call_lines.py({link['line']}): forward")
 
 
 def test_an_operator_has_no_line_and_not_that_of_the_call_before(trace):

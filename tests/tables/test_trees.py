@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from profviz.tables import forest, nesting
 from profviz.tables.arrays import latest_match, sum_by
-from profviz.tables.calltree import Label, invert, merge_paths, prune
+from profviz.tables.calltree import Label, merge_paths, prune
 from tests.builders import build, span
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
@@ -48,16 +48,15 @@ def test_depths_nearest_marks_and_subtree_sums_follow_the_ancestors(drawn):
 
 @seeded
 @given(forests())
-def test_a_call_tree_has_one_node_per_path_and_inverts_to_the_reversed_paths(drawn):
+def test_a_call_tree_has_one_node_per_path(drawn):
     parent, label = drawn
     paths = [tuple(label[chain(parent, row)[::-1]]) for row in range(len(parent))]
 
     tree = merge_paths(parent, label, LABELS, np.ones(len(parent), dtype=bool))
-    inverted, shallow = invert(tree), prune(tree, forest.depths(tree.parent) <= 2)
+    shallow = prune(tree, forest.depths(tree.parent) <= 2)
 
     assert len(tree) == len(set(paths)) + 1
     assert [path(tree, node) for node in tree.node_of] == paths
-    assert [path(inverted, node) for node in inverted.node_of] == [one[::-1] for one in paths]
     assert [path(shallow, node) for node in shallow.node_of] == [one[:2] for one in paths]
 
 

@@ -9,8 +9,9 @@ from profviz.analysis.steps import check_grouping
 from profviz.analysis.wall.host_phases import phase_times
 from profviz.analysis.wall.ledger import Ledger, ledger_of, mean_ledger, step_count, wall_windows
 from profviz.tables.arrays import Array, Ints, group_numbers, sum_by, take
+from profviz.tables.columns import PUBLIC_COLUMNS
 from profviz.tables.model import Tables, remembered
-from profviz.tables.schema import PHASES, PUBLIC_COLUMNS, RESOURCES, Phase
+from profviz.tables.schema import PHASES, RESOURCES, Phase
 
 BETWEEN_OPS = "(between ops)"
 NOT_SELECTED = "(not selected)"

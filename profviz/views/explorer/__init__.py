@@ -1,3 +1,1 @@
-"""The explorer's data source. web/types.js describes each query's parameters and answer."""
-
-TABS = ["overview", "flame", "timeline", "links", "ops"]
+"""The tables that the browser gets. Each is worked out once; web/data/ does all that follows a click."""

@@ -1,7 +1,6 @@
-"""Instruction counts, answering the explorer's queries. web/counts/types.js has the answers' types."""
+"""Instruction counts as the explorer's source. web/counts/types.js describes the tables."""
 
 from html import escape
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,8 @@ from profviz.analysis.counts.functions import functions_frame, knows_iterations,
 from profviz.analysis.counts.graph import join_runs, unfold
 from profviz.tables.arrays import take
 from profviz.tables.counts import CountTables, Function, function_label
-from profviz.views.explorer.wire import Answer, floats
+from profviz.views.explorer.source import Name, Source, State
+from profviz.views.explorer.wire import Table, floats
 from profviz.views.palette import PHASE_COLOURS
 from profviz.views.text.counts_summary import counts_headline, format_count, summarize_counts
 
@@ -19,26 +19,25 @@ _COLOURS = [PHASE_COLOURS[name] for name in ("forward", "backward", "optimizer",
 _STILL_ROWS, _ROW_PX, _WIDTH_PX = 12, 18, 860
 
 
-class CountsSource:
+class CountsSource(Source):
     kind = "counts"
 
     def __init__(self, runs: list[CountTables]) -> None:
         self._runs, self._metrics, self._per_iteration = runs, shared_metrics(runs), knows_iterations(runs)
+        self.titles = {"flame": "Flame", "functions": "Functions"}
+        self.makers = {"info": self._info, "functions": self._functions, "flame": self._flame}
 
-    def questions(self) -> list[tuple[str, dict[str, Any]]]:
-        """Every query that the front end can ask."""
-        by_metric = [
-            (query, {"metric": metric}) for metric in self._metrics for query in ("functions", "flame")
-        ]
-        return [("info", {}), *by_metric]
+    def contents(self, tabs: list[str]) -> list[Name]:
+        # Each tab has one table for each metric, which is named after the tab.
+        return [("info",), *((tab, metric) for metric in self._metrics for tab in tabs)]
 
-    def answer(self, query: str, params: dict[str, Any]) -> Answer:
-        if query == "info":
-            return self._info()
-        return {"functions": self._functions, "flame": self._flame}[query](**params)
+    def for_page(self, state: State) -> "CountsSource":
+        return self
 
-    def still(self, options: dict[str, Any]) -> tuple[str, str]:
-        own = self._frame(options.get("metric") or self._metrics[0])["self_count"].head(_STILL_ROWS)
+    def still(self, state: State) -> tuple[str, str]:
+        own = self._frame(state.get("shared", {}).get("metric") or self._metrics[0])["self_count"].head(
+            _STILL_ROWS
+        )
         parts = [f'<text x="4" y="13">{escape(counts_headline(self._runs))}</text>']
         for row, (name, count) in enumerate(own[own > 0].items(), 1):
             label = escape(f"{function_label(str(name))}  {format_count(count)}")
@@ -56,7 +55,7 @@ class CountsSource:
     def _frame(self, metric: str) -> pd.DataFrame:
         return functions_frame(self._runs, metric, self._per_iteration)
 
-    def _info(self) -> Answer:
+    def _info(self) -> Table:
         by_library = self._frame(self._metrics[0]).groupby("library")["self_count"].sum()
         return {
             "sentences": summarize_counts(self._runs).splitlines(),
@@ -67,13 +66,13 @@ class CountsSource:
             "colours": _COLOURS,
         }
 
-    def _functions(self, metric: str) -> Answer:
+    def _functions(self, metric: str) -> Table:
         frame = self._frame(metric)
         functions = list(map(Function, frame.index, frame["library"].fillna("")))
         columns = {name: floats(frame[name]) for name in frame.columns.drop("library")}
         return _texts(functions) | {"columns": columns}
 
-    def _flame(self, metric: str) -> Answer:
+    def _flame(self, metric: str) -> Table:
         graph = join_runs(self._runs, metric)
         key, functions = graph.keyed()
         tree = unfold(graph, mean_weights(self._runs, self._per_iteration)[:, None])
@@ -89,7 +88,7 @@ class CountsSource:
         }
 
 
-def _texts(functions: list[Function]) -> Answer:
+def _texts(functions: list[Function]) -> Table:
     return {
         "names": [one.name for one in functions],
         "labels": [function_label(one.name) for one in functions],

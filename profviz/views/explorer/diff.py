@@ -1,17 +1,19 @@
-"""A comparison, answering the queries of the diff's views. web/diff/types.js describes the answers."""
+"""A comparison as the explorer's source. web/diff/types.js describes the tables."""
 
+from functools import lru_cache
 from itertools import product
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from profviz.analysis.diff.comparison import VERDICTS, Comparison
 from profviz.analysis.diff.traces import TraceComparison
-from profviz.analysis.relations import Relations
 from profviz.tables.calltree import GROUP, MODULE
-from profviz.tables.combine import narrow
-from profviz.views.explorer.timeline import TimelineQueries
-from profviz.views.explorer.wire import Answer, floats
+from profviz.views.explorer import source
+from profviz.views.explorer.bars import step_bars
+from profviz.views.explorer.source import Name, Source, State
+from profviz.views.explorer.timeline_layout import lay_out
+from profviz.views.explorer.wire import Table, floats
 from profviz.views.notebook.stills import changes_svg
 from profviz.views.palette import FASTER_COLOUR, SLOWER_COLOUR, swatches
 from profviz.views.text.amounts import TIME_METRICS, format_amount, row_texts
@@ -21,52 +23,50 @@ from profviz.views.text.summary import as_summary
 
 _MAX_ROWS = 400
 _STILL_ROWS = 8
-# A step with too many events to send is merged to this many pixels.
-_TIMELINE_PIXELS = 8000
+_PAGE_STEPS = 3
 
 
-class DiffSource:
+class DiffSource(Source):
     kind = "diff"
 
-    def __init__(self, comparison: Comparison, max_steps: int | None = None) -> None:
-        """`max_steps` limits the steps of each side that the timelines offer."""
+    def __init__(self, comparison: Comparison, page_steps: list[list[int]] | None = None) -> None:
+        """`page_steps` are the steps of each side that a page holds."""
         self._comparison = comparison
         self._traces = comparison if isinstance(comparison, TraceComparison) else None
-        self.tabs = ["flames", "difference", *(["timelines"] if self._traces else [])]
-        self._steps: list[list[int]] = []
-        for runs in self._traces.sides if self._traces else ():
-            steps = runs[0].wall_by_step
-            # The most typical comes first.
-            self._steps.append(
-                (steps - steps.median()).abs().sort_values(kind="stable").index[:max_steps].tolist()
-            )
+        # The timelines are of each side's first run.
+        self._runs = [runs[0] for runs in self._traces.sides] if self._traces else []
+        self._steps = page_steps or [_most_typical_first(run.wall_by_step) for run in self._runs]
+        self._is_page = page_steps is not None
+        events = sum(len(run.tables) for run in self._runs)
+        self._holds_all = events <= source.MAX_HELD_EVENTS and not self._is_page
+        self.fetches = not self._holds_all
+        self._layout = lru_cache(maxsize=2)(lambda side: lay_out(self._runs[side].tables, "user"))
+        self.titles = {"flames": "Side by side", "difference": "Difference"}
+        self.titles |= {"timelines": "Timelines"} if self._traces else {}
+        self.makers = {"info": self._info, "table": self._table, "tree": self._tree, "steps": self._step_bars}
 
-    def answer(self, query: str, params: dict[str, Any]) -> Answer:
-        queries: dict[str, Any] = {
-            "info": self._info,
-            "table": self._table,
-            "tree": self._tree,
-            "step": self._step,
-        }
-        answer: Answer = queries[query](**params)
-        return answer
-
-    def questions(self) -> list[tuple[str, dict[str, Any]]]:
-        """Every query that the views can ask."""
+    def contents(self, tabs: list[str]) -> list[Name]:
         metrics, groupings = self._comparison.metrics, self._comparison.groupings
-        return [
-            ("info", {}),
-            *[("table", {"by": by, "metric": metric}) for by, metric in product(groupings, metrics)],
-            *[("tree", {"metric": metric}) for metric in metrics],
-            *[
-                ("step", {"side": side, "step": step})
-                for side, steps in enumerate(self._steps)
-                for step in steps
-            ],
-        ]
+        names: list[Name] = [("info",), *(("tree", metric) for metric in metrics)]
+        for side, steps in enumerate(self._steps):
+            held = [None] if self._holds_all else steps[: None if self._is_page else 1]
+            names += [("steps", side, step) for step in held]
+        return [*names, *(("table", by, metric) for metric, by in product(metrics, groupings))]
 
-    def still(self, options: dict[str, Any]) -> tuple[str, str]:
-        by, metric = options["table"]["by"], options["table"]["metric"]
+    def for_page(self, state: State) -> "DiffSource":
+        """It holds the most typical steps, and those that are on show."""
+        shown = state.get("timelines", {}).get("steps") or [steps[0] for steps in self._steps]
+        held = [
+            list(dict.fromkeys([*steps[:_PAGE_STEPS], step]))
+            for steps, step in zip(self._steps, shown, strict=True)
+        ]
+        return DiffSource(self._comparison, held)
+
+    def forget(self) -> None:
+        self._layout.cache_clear()
+
+    def still(self, state: State) -> tuple[str, str]:
+        by, metric = state["shared"]["by"], state["shared"]["metric"]
         text, table = (
             as_summary(diff_sentences(self._comparison)),
             self._comparison.table(by, metric).head(_STILL_ROWS),
@@ -80,7 +80,7 @@ class DiffSource:
         ]
         return text, changes_svg(changes, text.splitlines()[:2])
 
-    def _info(self) -> Answer:
+    def _info(self) -> Table:
         comparison = self._comparison
         settings = comparison.settings()
         return swatches() | {
@@ -93,11 +93,12 @@ class DiffSource:
             "groupings": comparison.groupings,
             "verdicts": VERDICTS,
             "offeredSteps": self._steps,
+            "holdsAllSteps": self._holds_all,
             "slower": SLOWER_COLOUR,
             "faster": FASTER_COLOUR,
         }
 
-    def _table(self, by: str, metric: str) -> Answer:
+    def _table(self, by: str, metric: str) -> Table:
         whole = self._comparison.table(by, metric)
         table = whole.head(_MAX_ROWS)
         labels, names = row_texts(self._comparison, table, by, metric)
@@ -115,7 +116,7 @@ class DiffSource:
             "leftOut": len(whole) - len(table),
         }
 
-    def _tree(self, metric: str) -> Answer:
+    def _tree(self, metric: str) -> Table:
         parent, labels, before, after, verdict = self._comparison.tree(metric)
         numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
         return {
@@ -128,17 +129,18 @@ class DiffSource:
             "verdict": verdict.astype(np.int8),
         }
 
-    def _step(self, side: int, step: int) -> Answer:
-        """The timeline of one step of a side's first run, from the step's start."""
+    def _step_bars(self, side: int, only: int | None) -> Table:
         assert self._traces is not None
-        run = self._traces.sides[side][0]
-        window = run.windows[run.windows["step"] == step]
-        start_ns, end_ns = window["start_ns"].min(), (window["start_ns"] + window["dur_ns"]).max()
-        tables = run.tables
-        during = (tables.column("start_ns") >= start_ns) & (tables.column("start_ns") < end_ns)
-        part = narrow(tables, during | (run.has_steps & (tables.column("step") == step)))
-        part = part.with_columns(start_ns=part.column("start_ns") - start_ns)
-        timeline, last_ns = TimelineQueries(part, Relations(part)), part.end_ns.max(initial=1)
-        slices = timeline.slices(np.empty(0, dtype=np.int64), "user", [0, last_ns], _TIMELINE_PIXELS, "all")
-        node = self._traces.nodes_of_events(side)[tables.rows_of(slices["id"])].astype(np.int32)
-        return timeline.lanes("user") | {"slices": slices, "node": node, "durNs": run.wall_by_step[step]}
+        run = self._runs[side]
+        windows = run.windows.assign(end_ns=run.windows["start_ns"] + run.windows["dur_ns"])
+        steps = windows.groupby("step", as_index=False).agg(
+            fromNs=("start_ns", "min"), toNs=("end_ns", "max")
+        )
+        steps = steps.assign(originNs=steps["fromNs"], durNs=steps["step"].map(run.wall_by_step))
+        table = step_bars(run.tables, self._layout(side), steps, only)
+        node = self._traces.nodes_of_events(side)[run.tables.rows_of(table["bars"]["id"])]
+        return table | {"node": node.astype(np.int32)}
+
+
+def _most_typical_first(wall_by_step: pd.Series) -> list[int]:
+    return list((wall_by_step - wall_by_step.median()).abs().sort_values(kind="stable").index)

@@ -1,25 +1,25 @@
-"""A job, answering the queries of its views. web/job/types.js describes the answers."""
+"""A job as the explorer's source. web/job/types.js describes the tables."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from profviz.analysis.ranks.job import JobTables
 from profviz.analysis.ranks.stragglers import stragglers_frame
-from profviz.analysis.relations import Relations
-from profviz.tables.combine import narrow
 from profviz.tables.model import Tables
 from profviz.tables.units import format_ns
-from profviz.views.explorer.timeline import TimelineQueries
-from profviz.views.explorer.wire import Answer, floats
+from profviz.views.explorer import source
+from profviz.views.explorer.bars import step_bars
+from profviz.views.explorer.source import Name, Source, State
+from profviz.views.explorer.timeline_layout import lay_out
+from profviz.views.explorer.wire import Table, floats
 from profviz.views.notebook.stills import changes_svg
 from profviz.views.palette import SLOWER_COLOUR, swatches
 from profviz.views.text.job_summary import activity_label, job_heading, job_sentences
 from profviz.views.text.summary import as_summary
 
-TABS = ["steps", "timeline", "collectives"]
 WHOLE = -1
 """The one step of a job that has none."""
 
@@ -37,15 +37,18 @@ _METRICS = {
 _TRANSFER_COLOUR = ("#55629a", "#b9c4e6")
 _RANK_FIGURES = ["step_ns", "delay_caused_ns", "wait_ns", "transfer_ns", "times_last", "excess_ns"]
 _EMBEDDED_RANKS, _EMBEDDED_STEPS, _STILL_ROWS, _MAX_COLLECTIVES = 4, 3, 8, 5000
-# A step with too many events to send is merged to this many pixels.
-_TIMELINE_PIXELS = 8000
 
 
-class JobSource:
+class JobSource(Source):
     kind = "job"
 
     def __init__(
-        self, job: JobTables, read: Callable[[int], Tables], ranks: list[int], steps: list[int]
+        self,
+        job: JobTables,
+        read: Callable[[int], Tables],
+        ranks: list[int],
+        steps: list[int],
+        is_page: bool = False,
     ) -> None:
         """`ranks` and `steps` are those that the timeline starts with, and that a page holds; or empty."""
         self.job, self.read = job, read
@@ -58,18 +61,36 @@ class JobSource:
         cost = self._cells.groupby("step").agg({"delay_caused_ns": "sum", "wall_ns": "max"})
         worst = cost.sort_values(list(cost.columns), ascending=False, kind="stable").index
         self._steps = steps or worst[:_EMBEDDED_STEPS].tolist()
+        self._is_page = is_page
+        self._holds_all = bool(job.files["events"].sum() <= source.MAX_HELD_EVENTS) and not is_page
+        self.fetches = not self._holds_all
+        self._layout = lru_cache(maxsize=2)(lambda rank: lay_out(read(rank), "user"))
+        self.titles = {"steps": "Steps", "timeline": "Timeline", "collectives": "Collectives"}
+        self.makers = {"info": self._info, "collectives": self._collectives, "steps": self._step_bars}
 
-    def answer(self, query: str, params: dict[str, Any]) -> Answer:
-        queries: dict[str, Any] = {"info": self._info, "collectives": self._collectives, "step": self._step}
-        answer: Answer = queries[query](**params)
-        return answer
+    def contents(self, tabs: list[str]) -> list[Name]:
+        timelines: list[Name]
+        if self._holds_all:
+            timelines = [("steps", rank, None) for rank in dict.fromkeys([*self.ranks, *self.job.cycles])]
+        elif self._is_page:
+            timelines = [("steps", rank, step) for rank in self.ranks for step in self._steps]
+        else:
+            timelines = [("steps", rank, self._steps[0]) for rank in self._first_ranks]
+        return [("info",), ("collectives",), *timelines]
 
-    def questions(self) -> list[tuple[str, dict[str, Any]]]:
-        """What a page holds. It can't hold every timeline, so `info` says which."""
-        timelines = [("step", {"rank": rank, "step": step}) for rank in self.ranks for step in self._steps]
-        return [("info", {}), ("collectives", {}), *timelines]
+    def for_page(self, state: State) -> "JobSource":
+        """It holds the telling ranks in the worst steps, and those that are on show."""
+        shown = state.get("shared", {})
+        ranks = list(dict.fromkeys([*self.ranks, *shown.get("ranks", [])]))
+        steps = list(dict.fromkeys([*self._steps, shown.get("step", self._steps[0])]))
+        page = JobSource(self.job, self.read, ranks, steps, is_page=True)
+        page._first_ranks = self._first_ranks
+        return page
 
-    def still(self, options: dict[str, Any]) -> tuple[str, str]:
+    def forget(self) -> None:
+        self._layout.cache_clear()
+
+    def still(self, state: State) -> tuple[str, str]:
         text = as_summary(job_sentences(self.job))
         if len(self._late):
             times, what = self._late["delay_caused_ns"], "delay caused"
@@ -80,7 +101,7 @@ class JobSource:
         ]
         return text, changes_svg(bars, text.splitlines()[:4])
 
-    def _info(self) -> Answer:
+    def _info(self) -> Table:
         job = self.job
         ranks = job.ranks.join(self._late[["key", "kind", "excess_ns"]])
         steps = sorted(set(self._cells.index.get_level_values("step")))
@@ -104,12 +125,13 @@ class JobSource:
             "figures": {name: floats(ranks[name]) for name in _RANK_FIGURES},
             "causes": list(map(activity_label, ranks["key"], ranks["kind"])),
             "first": {"ranks": self._first_ranks, "step": self._steps[0]},
-            "embedded": {"ranks": self.ranks, "steps": self._steps},
+            "embedded": {"ranks": self.ranks, "steps": self._steps} if self._is_page else None,
+            "holdsAllSteps": self._holds_all,
             "waiting": SLOWER_COLOUR,
             "transfer": _TRANSFER_COLOUR,
         }
 
-    def _collectives(self) -> Answer:
+    def _collectives(self) -> Table:
         """One row for each, of those with the most waiting."""
         calls = self.job.calls.sort_values("wait_ns", ascending=False, kind="stable")
         whole = calls.drop_duplicates("collective")
@@ -133,31 +155,32 @@ class JobSource:
             "leftOut": len(whole) - len(table),
         }
 
-    def _step(self, rank: int, step: int) -> Answer:
-        """One rank's step, from the moment at which the first rank began it."""
-        if (rank, step) not in self._cells.index:
-            return {"lanes": None}
+    def _step_bars(self, rank: int, only: int | None) -> Table:
+        """A rank's steps. Each is drawn from the moment at which the first rank began it."""
         job, tables = self.job, self.read(rank)
-        cells = self._cells.xs(step, level="step")
-        origin_ns = int(cells["start_ns"].min())
-        start_ns, dur_ns = (int(cells[name][rank]) for name in ("start_ns", "dur_ns"))
+        began_ns = self._cells["start_ns"].groupby("step").min()
+        own = self._cells[self._cells.index.get_level_values("rank") == rank].droplevel("rank")
         # Each cycle has an offset of its own, and the trace's times count from its first cycle's origin.
         files = job.files[job.files["rank"] == rank]
-        file = int(files.index[max(0, int((files["start_ns"] <= start_ns).sum()) - 1)])
-        shift_ns = int(files["shift_ns"][file]) + tables.meta["origin_ns"] - job.digests[file].origin_ns
-        times_ns = tables.column("start_ns") + shift_ns
-        keep = (times_ns >= start_ns) & (times_ns <= start_ns + dur_ns) & (tables.column("step") < 0)
-        keep |= (tables.column("step") == step) | (step == WHOLE)
-        part = narrow(tables.with_columns(start_ns=times_ns - origin_ns), keep)
-        window = [min(0, part.column("start_ns").min(initial=0)), part.end_ns.max(initial=1)]
-        timeline = TimelineQueries(part, Relations(part))
-        calls = job.calls[(job.calls["rank"] == rank) & job.calls["event_id"].isin(part.events.index)]
-        return timeline.lanes("user") | {
-            "slices": timeline.slices(np.empty(0, dtype=np.int64), "user", window, _TIMELINE_PIXELS, "all"),
-            "durNs": int(cells["wall_ns"][rank]),
+        origins_ns = np.array([job.digests[file].origin_ns for file in files.index])
+        shifts_ns = files["shift_ns"].to_numpy() + (tables.meta["origin_ns"] - origins_ns)
+        shift_ns = shifts_ns[(np.searchsorted(files["start_ns"], own["start_ns"], "right") - 1).clip(0)]
+        steps = pd.DataFrame(
+            {
+                "fromNs": own["start_ns"] - shift_ns,
+                "toNs": own["start_ns"] + own["dur_ns"] - shift_ns,
+                "originNs": began_ns[own.index] - shift_ns,
+                "durNs": own["wall_ns"],
+            }
+        )
+        calls = job.calls[job.calls["rank"] == rank]
+        calls = calls.assign(step=WHOLE) if WHOLE in own.index else calls
+        calls = calls[calls["step"].isin(own.index if only is None else [only])]
+        return step_bars(tables, self._layout(rank), steps.reset_index(), only) | {
             "calls": {
                 "names": calls["name"].tolist(),
-                "start": floats(calls["start_ns"] - origin_ns),
+                "step": floats(calls["step"]),
+                "start": floats(calls["start_ns"] - calls["step"].map(began_ns)),
                 "dur": floats(calls["dur_ns"]),
                 "wait": floats(calls["wait_ns"]),
                 "waitedFor": floats(calls["waited_for"]),

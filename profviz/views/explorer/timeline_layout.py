@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profviz.analysis.visible import PythonFrames, first_rows, lane_names, visible_rows
-from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, take
+from profviz.tables.arrays import Ints, group_numbers, mask_of, split_by, take
 from profviz.tables.forest import depths
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
@@ -31,15 +31,6 @@ class Timeline:
     """Each event's row; -1 if it is hidden."""
     order: Ints
     """The shown events by row, then start."""
-
-
-class Slices(NamedTuple):
-    """Bars by row, then start. One with `merged` above 1 stands for that many, and names the first."""
-
-    event: Ints
-    start_ns: Ints
-    end_ns: Ints
-    merged: Ints
 
 
 def lay_out(tables: Tables, python: PythonFrames) -> Timeline:
@@ -80,24 +71,6 @@ def lay_out(tables: Tables, python: PythonFrames) -> Timeline:
         for rows in split_by(rank[tables.lane[heads]], np.arange(len(heads)))
     ]
     return Timeline(lanes, row_of, shown[np.argsort(row_of[shown], kind="stable")])
-
-
-def slices(
-    tables: Tables, timeline: Timeline, first_ns: float, last_ns: float, step_ns: float, only: Mask | None
-) -> Slices:
-    """The bars in a range of time. Those shorter than `step_ns` that start in one such step merge."""
-    start_ns, end_ns = tables.column("start_ns"), tables.end_ns
-    wanted = (start_ns <= last_ns) & (end_ns >= first_ns)
-    events = timeline.order[(wanted if only is None else wanted & only)[timeline.order]]
-    starts, ends = start_ns[events], end_ns[events]
-    leads = np.ones(len(events), dtype=bool)
-    if step_ns > 0:
-        small = ends - starts < step_ns
-        together = (np.diff(timeline.row_of[events]) == 0) & (np.diff(starts // step_ns) == 0)
-        leads[1:] = ~(together & small[1:] & small[:-1])
-    first = np.flatnonzero(leads)
-    count = np.diff(first, append=len(events))
-    return Slices(events[first], starts[first], ends[first + count - 1], count)
 
 
 def _overlapping(tables: Tables, rows: Ints) -> Ints:

@@ -1,28 +1,37 @@
-"""The wire format: an answer is JSON, with its arrays beside it as binary buffers."""
+"""A table as bytes, for a notebook and a page alike. web/data/unpack.js reads them.
 
+The bytes are gzipped. Inside are the length of a JSON header in 4 bytes, the header, and then each array.
+"""
+
+import gzip
+import json
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-Answer: TypeAlias = dict[str, Any]
+from profviz.tables.arrays import Array
+
+Table: TypeAlias = dict[str, Any]
+"""What JSON can hold, with NumPy arrays and `bytes` anywhere in it."""
 
 # A float64 holds whole nanoseconds exactly for 104 days. JavaScript's 64-bit integers are slow to draw with.
 _SENT_AS = {"b": "uint8", "f": "float64", "i1": "int8", "i2": "int32", "i4": "int32", "i8": "float64"}
+# A float64 holds integers exactly up to 2**53, and folding the sign in doubles them.
+_LARGEST = 2**50
+_SAMPLES = 20_000
 
 
-def encode(answer: Answer) -> tuple[Any, list[memoryview]]:
-    buffers: list[memoryview] = []
+def pack(table: Table, level: int = 1) -> bytes:
+    """`level` is gzip's: a kernel should be quick, and a file small."""
+    contents: list[bytes] = []
 
     def convert(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            dtype = _SENT_AS.get(value.dtype.kind) or _SENT_AS[f"i{value.dtype.itemsize}"]
-            buffers.append(
-                np.ascontiguousarray(value, dtype=np.dtype(dtype).newbyteorder("<")).data.cast("B")
-                if value.size
-                else memoryview(b"")
-            )
-            return {"$array": dtype, "buffer": len(buffers) - 1}
+        if isinstance(value, np.ndarray | bytes):
+            layout, content = _array(value)
+            contents.append(content)
+            return {"$array": layout}
         if isinstance(value, dict):
             return {key: convert(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -31,9 +40,45 @@ def encode(answer: Answer) -> tuple[Any, list[memoryview]]:
             return None
         return value.item() if isinstance(value, np.generic) else value
 
-    return convert(answer), buffers
+    header = json.dumps(convert(table)).encode()
+    return gzip.compress(b"".join([len(header).to_bytes(4, "little"), header, *contents]), level, mtime=0)
 
 
 def floats(column: pd.Series) -> Any:
     """A column of measurements, with NaN for those that are missing."""
     return column.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _array(array: Array | bytes) -> tuple[list[Any], bytes]:
+    """[type, length, planes, is differences], and the bytes. 0 planes means the array as it is.
+
+    Integers are written a byte plane at a time: all lowest bytes, then all second bytes, and so on. gzip
+    finds little to compress in whole numbers, but much in their high bytes side by side.
+    """
+    if isinstance(array, bytes):
+        return ["uint8", len(array), 0, False], array
+    sent_as = _SENT_AS.get(array.dtype.kind) or _SENT_AS[f"i{array.dtype.itemsize}"]
+    is_small = array.max(initial=0) < _LARGEST and array.min(initial=0) > -_LARGEST
+    if array.itemsize == 1 or not is_small or (array.dtype.kind == "f" and (array % 1).any()):
+        return [sent_as, len(array), 0, False], array.astype(np.dtype(sent_as).newbyteorder("<")).tobytes()
+    values = array.astype(np.int64)
+    differences = np.diff(values, prepend=0)
+    # Codes that repeat compress as they are, so differences must take clearly fewer bits to be chosen.
+    as_differences = _bits(differences) < 0.7 * _bits(values)
+    chosen = differences if as_differences else values
+    folded = ((chosen << 1) ^ (chosen >> 63)).astype("<u8")
+    planes = max(1, (int(folded.max(initial=0)).bit_length() + 7) // 8)
+    content = folded.view(np.uint8).reshape(-1, 8).T[:planes].tobytes()
+    return [sent_as, len(array), planes, as_differences], content
+
+
+def _bits(values: Array) -> float:
+    return float(np.log2(1.0 + np.abs(values[:: 1 + len(values) // _SAMPLES])).sum())

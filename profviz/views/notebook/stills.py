@@ -1,26 +1,50 @@
-"""A small static flame graph, for wherever no live front end runs."""
+"""Small static pictures, for wherever no live front end runs."""
 
 import re
 from html import escape
+from typing import Any
 
 import numpy as np
 
+from profviz.analysis.flames import flame_costs
+from profviz.tables.arrays import group_numbers, sum_by
 from profviz.tables.forest import depths, subtree_sums
-from profviz.tables.schema import PHASES
-from profviz.views.explorer.wire import Answer
+from profviz.tables.model import Tables
+from profviz.tables.schema import PHASES, Phase
 from profviz.views.palette import FASTER_COLOUR, PHASE_COLOURS, SLOWER_COLOUR
 from profviz.views.text.amounts import format_amount
+from profviz.views.text.labels import short_label
 
 _WIDTH_PX, _ROW_PX, _LINE_PX, _CHARACTER_PX = 860, 18, 17, 6.4
 _MAX_ROWS, _MIN_WIDTH_PX = 14, 3
+# A frame takes a phase's colour when this much of it is in that phase.
+_MAINLY = 0.9
 # XML allows neither control characters nor lone surrogates, even escaped.
 _FORBIDDEN = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def flame_svg(flame: Answer, metric: str, caption: list[str]) -> str:
-    """`flame` is the answer to the `flame` query."""
-    parent = flame["parent"]
-    total, depth = subtree_sums(parent, flame["own"][metric]), depths(parent)
+def flame_svg(tables: Tables, options: dict[str, Any], caption: list[str]) -> str:
+    """`options` are those of the Flame tab. Of a bottom-up graph only the first row is drawn."""
+    layout, metric = options.get("layout", "top-down"), options.get("metric", "host")
+    tree, _, cells, _ = flame_costs(
+        tables, "top-down" if layout == "bottom-up" else layout, options.get("python", "user")
+    )
+    for choice in ("step", "lane"):
+        cells = cells if options.get(choice) is None else cells[cells[choice] == options[choice]]
+    parent, label_of, node_of = tree.parent, tree.label, cells["node"].to_numpy()
+    if layout == "bottom-up":
+        functions, node_of = group_numbers(tree.label)[1], group_numbers(tree.label)[0][node_of]
+        parent, label_of = np.where(functions == 0, -1, 0), tree.label[functions]
+    by_phase = np.stack(
+        [
+            subtree_sums(
+                parent, sum_by(node_of, (cells[metric] * (cells["phase"] == code)).to_numpy(), len(parent))
+            )
+            for code in Phase
+        ]
+    )
+    total, depth = by_phase.sum(axis=0), depths(parent)
+    phase = np.where(by_phase.max(axis=0) < _MAINLY * total, Phase.OTHER, by_phase.argmax(axis=0))
     width_px = total * (_WIDTH_PX / max(total[0], 1))
     drawn = np.flatnonzero((width_px >= _MIN_WIDTH_PX) & (depth < _MAX_ROWS)).tolist()
     parts, top_px = _caption(caption)
@@ -28,15 +52,15 @@ def flame_svg(flame: Answer, metric: str, caption: list[str]) -> str:
     for node in drawn:
         x_px = next_px[node] = next_px[parent[node]]
         next_px[parent[node]] += width_px[node]
-        y_px, label = top_px + depth[node] * _ROW_PX, flame["labels"][flame["label"][node]]
+        y_px, label = top_px + depth[node] * _ROW_PX, short_label(*tree.labels[label_of[node]])
         amount = format_amount(total[node], metric)
         parts.append(
             f'<rect x="{x_px:.1f}" y="{y_px}" width="{width_px[node] - 1:.1f}" height="{_ROW_PX - 1}" '
-            f'fill="{PHASE_COLOURS[PHASES[flame["phase"][node]]][0]}"/>'
+            f'fill="{PHASE_COLOURS[PHASES[phase[node]]][0]}"/>'
             + _text(x_px + 4, y_px + 13, f"{label}  {amount}", width_px[node] - 8)
         )
     legend_px = top_px + (depth[drawn].max(initial=0) + 1) * _ROW_PX + 8
-    for place, code in enumerate(np.unique(flame["phase"][drawn])):
+    for place, code in enumerate(np.unique(phase[drawn])):
         colour = PHASE_COLOURS[PHASES[code]][0]
         swatch = f'<rect x="{4 + 90 * place}" y="{legend_px}" width="10" height="10" fill="{colour}"/>'
         parts.append(swatch + _text(18 + 90 * place, legend_px + 9, PHASES[code], 80))

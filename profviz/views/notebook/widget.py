@@ -1,21 +1,25 @@
 """The explorer as an ipywidgets widget."""
 
 import os
+import uuid
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Any
 
 import anywidget
 import numpy as np
 import pandas as pd
 import traitlets
 
+from profviz.tables.arrays import Ints
+from profviz.tables.columns import PUBLIC_COLUMNS
 from profviz.tables.model import Tables
-from profviz.tables.schema import PUBLIC_COLUMNS
 from profviz.views.bundle import style_sheet, widget_module
-from profviz.views.explorer.source import TraceSource
-from profviz.views.explorer.wire import Answer, encode
-from profviz.views.report.embedding import EMBED_VARIABLE, view_html
+from profviz.views.explorer.source import Name, Source, State
+from profviz.views.explorer.trace.source import TraceSource
+from profviz.views.notebook.embedded import Embedded
+from profviz.views.report.embedding import EMBED_VARIABLE, view_config, view_html
+from profviz.views.report.fragments import table_html
 
 
 class _EventIds(traitlets.TraitType[list[int], Any]):
@@ -35,61 +39,78 @@ class _EventIds(traitlets.TraitType[list[int], Any]):
         return ids.tolist()  # type: ignore[no-any-return]
 
 
-class Source(Protocol):
-    """What a widget or a report shows."""
-
-    kind: str
-    """A key of `PARTS` in web/parts.js."""
-
-    def answer(self, query: str, params: dict[str, Any]) -> Answer: ...
-
-    def still(self, options: dict[str, Any]) -> tuple[str, str]:
-        """A summary and an SVG, for wherever no front end runs."""
-
-
 class View(anywidget.AnyWidget):
-    """A widget that relays the front end's queries to a source."""
+    """A widget that sends a source's tables to the browser. web/hosts/kernel.js is the other end."""
 
     _esm = widget_module()
     _css = style_sheet()
     _config = traitlets.Dict().tag(sync=True)
+    # The browser keeps this up to date, so that a reloaded page and `embedded` show what was last seen.
+    _state = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, source: Source, tabs: list[str], options: dict[str, Any]) -> None:
+    def __init__(self, source: Source, tabs: list[str] | None, state: State) -> None:
         self._source = source
-        super().__init__(_config={"kind": source.kind, "tabs": tabs, "options": options})
-        self.on_msg(self._relay)
+        model_id = uuid.uuid4().hex
+        super().__init__(
+            model_id=model_id, _config=view_config(source, tabs) | {"id": model_id}, _state=state
+        )
+        self.on_msg(self._receive)
+
+    def embedded(self) -> Embedded:
+        """The view as it is now, as an output that holds its data and needs no kernel.
+
+        It still works in a notebook that is opened again later. It holds as much as a report does, and
+        adds that to the notebook's file. Its clicks don't reach Python.
+
+        >>> output = trace.show("flame").embedded()
+        """
+        state = self._whole_state()
+        return Embedded(
+            view_html(self._source, self._config | {"id": None}, state), *self._source.still(state)
+        )
 
     def close(self) -> None:
         """Close the widget and let go of its data."""
         super().close()
         self.__dict__.pop("_source", None)
 
-    def _answer(self, query: str, params: dict[str, Any]) -> Answer:
-        return self._source.answer(query, params)
+    def _whole_state(self) -> State:
+        return dict(self._state)
 
-    def _forget(self) -> None:
-        """Called when a view has left the page. ipywidgets keeps the widget itself for good."""
+    def _receive(self, _widget: object, message: dict[str, Any], buffers: list[memoryview]) -> None:
+        if message["type"] == "hello":
+            self._greet(message["view"])
+        elif message["type"] == "want":
+            self._send_table(message["request"], tuple(message["name"]))
+        elif message["type"] == "left" or (message["type"] == "held" and not self._source.fetches):
+            self._source.forget()
 
-    def _relay(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
-        if message.get("event") == "removed":
-            return self._forget()
+    def _greet(self, view: str) -> None:
+        contents = self._source.contents([tab for tab, _ in self._config["tabs"]])
+        self.send({"type": "contents", "view": view, "names": contents})
+
+    def _send_table(self, request: str, name: Name) -> None:
+        # This tells a view that waits whether it is for a cell or for its own table.
+        self.send({"type": "begun", "request": request})
         try:
-            answer, buffers = encode(self._answer(message["query"], message["params"]))
-        except Exception as error:
+            content = self._source.packed(name)
+        except (Exception, KeyboardInterrupt) as error:
             # The kernel has no cell to print this under, so the view that asked shows it.
-            self.send({"request": message.get("request"), "error": f"{type(error).__name__}: {error}"})
+            self.send({"type": "table", "request": request, "error": f"{type(error).__name__}: {error}"})
         else:
-            self.send({"request": message["request"], "answer": answer}, buffers)
+            self.send({"type": "table", "request": request}, [content])
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        text, picture = self._source.still(self._config["options"])
+        text, picture = self._source.still(self._state)
         if os.environ.get(EMBED_VARIABLE):
-            return {"text/plain": str(text), "text/html": view_html(self._source, self._config)}, {}
+            fragment = view_html(self._source, self._config, self._whole_state())
+            return {"text/plain": str(text), "text/html": fragment}, {}
         data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         return data | {"text/plain": str(text), "image/svg+xml": picture}, metadata
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of a {self._config['kind']}: {', '.join(self._config['tabs'])}>"
+        tabs = ", ".join(tab for tab, _ in self._config["tabs"])
+        return f"<{type(self).__name__} of a {self._config['kind']}: {tabs}>"
 
 
 class Explorer(View):
@@ -106,25 +127,54 @@ class Explorer(View):
     # Not synced: a selection can hold a million ids, and synced state may be saved into the notebook.
     selection = _EventIds(help="The selected events' ids. Clicks set it, and setting it highlights them.")
 
-    def __init__(self, tables: Tables, tabs: list[str], options: dict[str, Any]) -> None:
-        super().__init__(TraceSource(tables), tabs, options)
+    def __init__(self, tables: Tables, tabs: list[str] | None, state: State) -> None:
+        # The ids that the browser sent, while the selection is being set to them.
+        self._clicked: list[int] | None = None
+        # The clicks that led to the selection. There are none if Python set it.
+        self._picks: list[Any] = []
+        super().__init__(TraceSource(tables), tabs, state)
 
     @property
     def selected(self) -> pd.DataFrame:
         """The selected rows of `trace.events`."""
         return self._source.tables.events.loc[self.selection, PUBLIC_COLUMNS]
 
-    def _forget(self) -> None:
-        selection, self._source = self._source.selection, TraceSource(self._source.tables)
-        self._source.selection = selection
+    def _whole_state(self) -> State:
+        return self._state | {"shared": {"picks": self._picks, "ids": self._ids()}}
+
+    def _ids(self) -> Ints:
+        return np.sort(np.array(self.selection, dtype="<i4"))
+
+    def _receive(self, widget: object, message: dict[str, Any], buffers: list[memoryview]) -> None:
+        if message["type"] != "select":
+            return super()._receive(widget, message, buffers)
+        ids = np.frombuffer(buffers[0] if buffers else b"", dtype="<i4").tolist()
+        self._picks, self._clicked = message["picks"], ids
+        try:
+            self.selection = ids
+        finally:
+            self._clicked = None
+            # An observer may have set another selection in turn, which the view that clicked must then take.
+            self._send_selection(click=message["click"], isChanged=self.selection != ids)
+
+    def _greet(self, view: str) -> None:
+        self._send_selection(view=view)
+        super()._greet(view)
+
+    def _send_selection(self, **more: Any) -> None:
+        self.send({"type": "selection", "picks": self._picks, **more}, [self._ids().tobytes()])
 
     @traitlets.observe("selection")
     def _announce_selection(self, change: Any) -> None:
-        self._source.selection = np.sort(self._source.tables.rows_of(np.array(change["new"])))
-        self.send({"event": "selection"})
+        if change["new"] == self._clicked:
+            return
+        self._picks = []
+        # No tab has shown this selection yet.
+        self._state = {key: value for key, value in self._state.items() if key != "unseen"}
+        self._send_selection()
+        if os.environ.get(EMBED_VARIABLE):
+            from IPython.display import display
 
-    def _answer(self, query: str, params: dict[str, Any]) -> Answer:
-        if query != "select":
-            return super()._answer(query, params)
-        self.selection = self._source.tables.ids_of(self._source.pick(**params))
-        return {}
+            # The view may be on the page already, so the page applies the last selection that it finds.
+            latest = table_html("selection", {"id": self.model_id, "ids": self._ids()})
+            display({"text/html": latest}, raw=True)

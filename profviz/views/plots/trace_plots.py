@@ -19,7 +19,7 @@ from profviz.analysis.wall.step_frames import step_table
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
-from profviz.views.explorer.links import real_links
+from profviz.views.explorer.trace.links_tab import real_links
 from profviz.views.explorer.wire import floats
 from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS, RESOURCE_COLOURS
 from profviz.views.text.labels import distinct_module_labels, short_label

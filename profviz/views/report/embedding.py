@@ -1,12 +1,13 @@
-"""A view as a fragment of a page, with all the data that it can ask for."""
+"""A view as a fragment of a page, with all the tables that it needs."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
-from profviz.views.explorer.source import TraceSource
-from profviz.views.report.fragments import data_html
-from profviz.views.report.packing import pack
-from profviz.views.report.trace_data import MAX_EVENTS, trace_data
+from profviz.views.explorer.source import Source, State
+from profviz.views.explorer.trace.source import MAX_PAGE_EVENTS, TraceSource
+from profviz.views.explorer.wire import map_texts
+from profviz.views.report.fragments import table_html
 
 EMBED_VARIABLE = "PROFVIZ_EMBED"
 """Where this environment variable is set, a widget displays as such a fragment."""
@@ -17,21 +18,33 @@ _BYTES_PER_EVENT = 25
 _LEAST_EVENTS = 1000
 
 
+def view_config(source: Source, tabs: list[str] | None = None) -> dict[str, Any]:
+    """What a view is, in a widget and in a page. By default it has every tab."""
+    return {"kind": source.kind, "tabs": [[tab, source.titles[tab]] for tab in tabs or source.titles]}
+
+
 def view_html(
-    source: Any,
+    source: Source,
     config: dict[str, Any],
+    state: State,
     clean: Callable[[str], str] | None = None,
     max_events: int | None = None,
 ) -> str:
-    """`source` is a `TraceSource`, or lists its `questions`. `clean` is applied to every text."""
+    """`clean` is applied to every text of the tables. `max_events` is for a trace."""
+
+    def fragment(page: Source) -> str:
+        names = page.contents([tab for tab, _ in config["tabs"]])
+        tables = {json.dumps(name): page.table(*name) for name in names}
+        return table_html(
+            "view", {"config": config, "state": state, "tables": map_texts(tables, clean or str)}
+        )
+
     if not isinstance(source, TraceSource):
-        answers = [(*question, source.answer(*question)) for question in source.questions()]
-        return data_html("view", pack({"config": config, "answers": answers}, clean))
+        return fragment(source.for_page(state))
     allowed = _FREE_BYTES + _BYTES_PER_EVENT * len(source.tables)
-    kept = min(len(source.tables), MAX_EVENTS) if max_events is None else max_events
+    kept = min(len(source.tables), MAX_PAGE_EVENTS) if max_events is None else max_events
     while True:
-        answers, columns = trace_data(source, kept)
-        text = pack({"config": config, "answers": answers, "trace": columns}, clean)
+        text = fragment(source.for_page(state, kept))
         if len(text) <= allowed or max_events is not None or kept <= _LEAST_EVENTS:
-            return data_html("view", text)
+            return text
         kept = int(kept * 0.8 * allowed / len(text))

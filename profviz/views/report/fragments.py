@@ -1,37 +1,45 @@
 """The pieces of an offline page. Data is base64 in an inert script, so no name can become markup."""
 
+import base64
+import gzip
 import json
 from functools import cache
 from typing import Any
 
 from profviz.views.bundle import linked_module, style_sheet
-from profviz.views.report.packing import compressed_text
+from profviz.views.explorer.wire import Table, pack
 
 CONTENT_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:; "
     "base-uri 'none'; form-action 'none'"
 )
+_LEVEL = 6
 
 
-def data_html(role: str, text: str) -> str:
+def table_html(role: str, table: Table) -> str:
     """`role` tells web/hosts/page.js what to make of it."""
-    return f'<script type="application/octet-stream" data-profviz="{role}">{text}</script>'
+    return _data_html(role, pack(table, _LEVEL))
 
 
 def figure_html(figure: dict[str, Any]) -> str:
     """`figure` is a plotly figure as JSON has it."""
-    return data_html("figure", compressed_text(json.dumps(figure).encode()))
+    return _data_html("figure", gzip.compress(json.dumps(figure).encode(), _LEVEL, mtime=0))
 
 
 def page_scripts(plotly: bool) -> str:
     """For the end of the body. They bring every fragment of the page to life."""
     module = linked_module("hosts/page.js")
     library = _plotly_html() if plotly else ""
-    return f'<style>{style_sheet()}</style>{library}<script type="module">{module}</script>'
+    return f'<style>{style_sheet()}</style>{library}<script type="module">{module}start();</script>'
 
 
 @cache
 def _plotly_html() -> str:
     from plotly.offline import get_plotlyjs
 
-    return data_html("plotly", compressed_text(get_plotlyjs().encode()))
+    return _data_html("plotly", gzip.compress(get_plotlyjs().encode(), _LEVEL, mtime=0))
+
+
+def _data_html(role: str, content: bytes) -> str:
+    text = base64.b64encode(content).decode()
+    return f'<script type="application/octet-stream" data-profviz="{role}">{text}</script>'

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 
 from profviz.analysis.ranks.stragglers import stragglers_frame
-from profviz.views.explorer.job import TABS, JobSource
-from profviz.views.report.embedding import view_html
+from profviz.views.explorer.job import JobSource
+from profviz.views.report.embedding import view_config, view_html
 from profviz.views.report.pages import page
 from profviz.views.report.redaction import redactor
 from profviz.views.text.job_summary import job_headline
@@ -21,7 +21,7 @@ _MAX_CALLS = 20_000
 def job_page(source: JobSource, title: str, redact: bool) -> str:
     job = source.job
     clean = _redactor(source) if redact else None
-    view = view_html(source, {"kind": source.kind, "tabs": TABS, "options": {}}, clean)
+    view = view_html(source, view_config(source), {}, clean)
     frames = {
         "ranks": job.ranks.assign(path=job.ranks["path"].map(os.path.basename)),
         "steps": job.steps.reset_index(),

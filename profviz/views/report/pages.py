@@ -17,16 +17,15 @@ from profviz.analysis.ops import ops_frame
 from profviz.analysis.wall.step_frames import steps_frame, wall_frame
 from profviz.tables.counts import CountTables
 from profviz.tables.model import Tables
-from profviz.views.explorer import TABS
 from profviz.views.explorer.counts import CountsSource
 from profviz.views.explorer.diff import DiffSource
-from profviz.views.explorer.source import TraceSource
+from profviz.views.explorer.trace.source import TraceSource
+from profviz.views.explorer.wire import map_texts
 from profviz.views.plots import trace_plots
 from profviz.views.plots.memory import memory_figure
 from profviz.views.plots.waterfall import waterfall_figure
-from profviz.views.report.embedding import view_html
-from profviz.views.report.fragments import CONTENT_POLICY, data_html, figure_html, page_scripts
-from profviz.views.report.packing import map_texts, pack
+from profviz.views.report.embedding import view_config, view_html
+from profviz.views.report.fragments import CONTENT_POLICY, figure_html, page_scripts, table_html
 from profviz.views.report.redaction import redactor
 from profviz.views.text.counts_summary import counts_headline
 from profviz.views.text.findings import findings_frame
@@ -34,7 +33,6 @@ from profviz.views.text.summary import headline, summarize
 
 Clean = Callable[[str], str] | None
 
-_DIFF_STEPS = 3
 _MAX_META_LENGTH = 2000
 
 
@@ -56,7 +54,7 @@ def trace_page(tables: Tables, title: str, redact: bool, max_events: int | None)
         "ops": ops_frame(tables),
         "kernels": kernels_frame(tables),
     }
-    view = view_html(source, {"kind": source.kind, "tabs": TABS, "options": {}}, clean, max_events)
+    view = view_html(source, view_config(source), {}, clean, max_events)
     return page(title, headline(tables), summarize(tables), view, clean, charts, frames, tables.meta)
 
 
@@ -67,21 +65,21 @@ def diff_page(comparison: Comparison, title: str, redact: bool) -> str:
         else []
     )
     clean = redactor_of(runs) if redact else None
-    source, metric = DiffSource(comparison, _DIFF_STEPS), comparison.metrics[0]
-    options = {"table": {"by": comparison.groupings[0], "metric": metric}}
-    view = view_html(source, {"kind": source.kind, "tabs": source.tabs, "options": options}, clean)
+    source, metric = DiffSource(comparison), comparison.metrics[0]
+    state = {"shared": {"by": comparison.groupings[0], "metric": metric}}
+    view = view_html(source, view_config(source), state, clean)
     charts = [waterfall_figure(comparison, by, metric, 8) for by in comparison.groupings[:2]]
     frames = {f"by {by}": comparison.table(by, metric) for by in comparison.groupings if by != "path"}
     frames |= {"totals": comparison.totals(), "settings": comparison.settings().astype("str")}
     subtitle = " against ".join(comparison.labels)
     if isinstance(comparison, TraceComparison) and max(map(len, comparison.sides)) > 1:
         subtitle += f", {len(comparison.sides[0])} and {len(comparison.sides[1])} runs"
-    return page(title, subtitle, source.still(options)[0], view, clean, charts, frames)
+    return page(title, subtitle, source.still(state)[0], view, clean, charts, frames)
 
 
 def counts_page(runs: list[CountTables], title: str, redact: bool) -> str:
     source, clean = CountsSource(runs), redactor_of([]) if redact else None
-    view = view_html(source, {"kind": source.kind, "tabs": ["flame", "functions"], "options": {}}, clean)
+    view = view_html(source, view_config(source), {}, clean)
     return page(title, counts_headline(runs), source.still({})[0], view, clean)
 
 
@@ -120,7 +118,7 @@ def page(
             policy=CONTENT_POLICY,
             view=view,
             charts=drawn,
-            downloads=data_html("downloads", pack({"tables": downloads}, clean)) if downloads else "",
+            downloads=table_html("downloads", {"tables": map_texts(downloads, change)}) if downloads else "",
             meta={change(key): change(text)[:_MAX_META_LENGTH] for key, text in texts.items()},
             scripts=page_scripts(bool(drawn)),
         )

@@ -1,29 +1,14 @@
 // Draw and pick rows of bars. The cost follows the pixels in view, not the number of bars.
 
+import { firstAtLeast } from "../data/rows.js";
 import { Strip } from "./strip.js";
 
-/** @import { Bars } from "../types.js" */
+/** @import { Bars } from "../data/types.js" */
 /** @import { Viewport } from "./viewport.js" */
 
 const PICK_SLACK_PX = 3;
 
 const strip = new Strip();
-
-/**
- * The first index in a range whose value is at least `wanted`.
- * @param {ArrayLike<number>} sorted
- * @param {number} wanted
- */
-export function firstAtLeast(sorted, wanted, from = 0, to = sorted.length) {
-  let low = from;
-  let high = to;
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if (sorted[middle] < wanted) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
 
 /**
  * Visit the bars of a row that show. Each is at least a pixel wide; others on its pixel are skipped.

@@ -14,6 +14,11 @@ export class Viewport {
     return this.high - this.low;
   }
 
+  /** @returns {[low: number, high: number]} */
+  get range() {
+    return [this.low, this.high];
+  }
+
   /**
    * Set the axis's ends, and show all of it.
    * @param {number} first

@@ -6,17 +6,29 @@ import { el, fill } from "../ui/dom.js";
 
 /** What the views of one explorer share: the metric, the library and the chosen function. */
 export class Choices {
-  /** @type {string | null} */
-  library = null;
-  /** @type {{ name: string, library: string } | null} */
-  chosen = null;
-
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {{ metric?: string, library?: string | null, chosen?: { name: string, library: string } | null }} saved
+   */
+  constructor(shell, { metric, library = null, chosen = null }) {
     this.shell = shell;
     this.info = /** @type {CountsInfo} */ (/** @type {unknown} */ (shell.info));
-    /** @type {string} */
-    this.metric = shell.options.metric ?? this.info.metrics[0];
+    this.metric = metric ?? this.info.metrics[0];
+    this.library = library;
+    this.chosen = chosen;
+  }
+
+  state() {
+    return { metric: this.metric, library: this.library, chosen: this.chosen };
+  }
+
+  /**
+   * @param {Functions} functions
+   * @param {number} index -1 for none.
+   */
+  choose({ names, libraries }, index) {
+    this.chosen = index < 0 ? null : { name: names[index], library: libraries[index] };
+    this.shell.selectionChanged(this.shell.otherTabs);
   }
 
   /** One view's menus. Their `sync` takes up what was chosen in the other view. */

@@ -1,7 +1,9 @@
 import { FLAME_KEYS, FlameGraph } from "../canvas/flame/flame-graph.js";
-import { layOut, pathTo, totals } from "../canvas/flame/flame-layout.js";
+import { layOut, pathTo } from "../canvas/flame/flame-layout.js";
 import { FlameSearch } from "../canvas/flame/flame-search.js";
+import { totals } from "../data/trees.js";
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { formatCount, formatShare } from "../ui/format.js";
@@ -14,7 +16,7 @@ import { Choices } from "./choices.js";
 const MAX_WRAPPERS = 4;
 
 /** The Flame tab of instruction counts. */
-export class CountsFlame {
+class CountsFlame {
   keys = FLAME_KEYS;
   note = el("p", "pv-note");
   legend = el("div", "pv-legend");
@@ -29,11 +31,14 @@ export class CountsFlame {
   /** @type {string[]} */
   #colours = [];
   #search = new FlameSearch();
-  /** @type {Choices["chosen"]} */
-  #revealed = null;
+  #savedGraph;
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {{ graph?: import("../canvas/flame/flame-graph.js").GraphState }} saved
+   */
+  constructor(shell, saved) {
+    this.#savedGraph = saved.graph;
     const choices = shell.shared(Choices);
     this.shell = shell;
     this.choices = choices;
@@ -59,10 +64,14 @@ export class CountsFlame {
     return /** @type {CountsTree} */ (this.#tree.value);
   }
 
+  state() {
+    return { graph: this.graph.state() };
+  }
+
   async sync() {
     const { shell, graph, choices } = this;
     const { metric, library, info } = choices;
-    const tree = await this.#tree.get(metric, () => shell.askOther("flame", { metric }));
+    const tree = await this.#tree.get(metric, () => shell.table("flame", metric));
     await this.#layout.get([metric, library], () => this.#layOut(tree));
     this.menus.sync();
     this.#colours = tree.libraries.map((one) => choices.colour(one, choices.keeps(one) ? 1 : 0.3));
@@ -72,8 +81,7 @@ export class CountsFlame {
     graph.marked = [...tree.label.keys()].filter(
       (node) => this.#total[node] > 0 && choices.isChosen(tree, tree.label[node]),
     );
-    if (this.#revealed !== choices.chosen) graph.revealMarked();
-    this.#revealed = choices.chosen;
+    if (shell.shouldReveal) graph.revealMarked();
     const parent = graph.layout?.parent ?? tree.parent;
     graph.isMatch = this.#search.update(shell, { ...tree, parent }, this.#total);
     const sum = this.#search.sum(this.#total);
@@ -97,6 +105,8 @@ export class CountsFlame {
     this.#total = total;
     const layout = layOut(shown, total, (one, other) => total[other] - total[one]);
     this.graph.show(layout, 0);
+    if (this.#savedGraph) this.graph.restore(this.#savedGraph);
+    this.#savedGraph = undefined;
     const remarks = [
       total[0] === 0 && "Nothing was counted here.",
       hasCalls
@@ -110,11 +120,8 @@ export class CountsFlame {
 
   /** @param {number} node */
   #pick(node) {
-    const { names, libraries, label } = this.tree;
-    this.#revealed = node > 0 ? { name: names[label[node]], library: libraries[label[node]] } : null;
-    this.choices.chosen = this.#revealed;
     this.graph.zoomTo(node);
-    this.shell.sync();
+    this.choices.choose(this.tree, node > 0 ? this.tree.label[node] : -1);
   }
 
   /** @param {number} node */
@@ -145,3 +152,5 @@ export class CountsFlame {
     };
   }
 }
+
+declareTab("counts", "flame", (shell, saved) => new CountsFlame(shell, saved));

@@ -1,39 +1,43 @@
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { el } from "../ui/dom.js";
 import { counted, formatCount } from "../ui/format.js";
 import { Table, tableKeys } from "../ui/table.js";
 import { Choices } from "./choices.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { Column } from "../ui/table.js" */
+/** @import { Column, TableState } from "../ui/table.js" */
 /** @import { FunctionTable } from "./types.js" */
 
 /** The Functions tab of instruction counts. */
-export class FunctionsView {
+class FunctionsView {
   keys = tableKeys("choose a function, which the flame graph outlines");
   /** @type {Memo<FunctionTable>} */
   #data = new Memo();
-  /** @type {Choices["chosen"]} */
-  #revealed = null;
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {{ table?: TableState }} saved
+   */
+  constructor(shell, saved) {
     const choices = shell.shared(Choices);
     this.shell = shell;
     this.choices = choices;
     this.menus = choices.menus();
-    this.table = new Table("Functions", "Self", (row) => {
-      const { names, libraries } = /** @type {FunctionTable} */ (this.#data.value);
-      choices.chosen = { name: names[row], library: libraries[row] };
-      shell.sync();
-    });
+    const pick = (/** @type {number} */ row) =>
+      choices.choose(/** @type {FunctionTable} */ (this.#data.value), row);
+    this.table = new Table("Functions", "Self", pick, saved.table);
     this.element = el("div", "pv-view", el("div", "pv-toolbar", ...this.menus.elements), this.table.element);
+  }
+
+  state() {
+    return { table: this.table.state() };
   }
 
   async sync() {
     const { shell, choices, table } = this;
     const { metric } = choices;
-    const data = await this.#data.get(metric, () => shell.askOther("functions", { metric }));
+    const data = await this.#data.get(metric, () => shell.table("functions", metric));
     const isShown = (/** @type {number} */ row) =>
       shell.matches(data.names[row]) && choices.keeps(data.libraries[row]);
     const rows = [...data.names.keys()].filter(isShown);
@@ -44,8 +48,7 @@ export class FunctionsView {
       rows,
       shell.search ? "No name matches the search." : "Nothing was counted.",
     );
-    if (this.#revealed !== choices.chosen) table.revealMarked();
-    this.#revealed = choices.chosen;
+    if (shell.shouldReveal) table.revealMarked();
     const sum = rows.reduce((sofar, row) => sofar + data.columns.self_count[row], 0);
     if (shell.search)
       shell.showMatches(rows.length ? `${counted(rows.length, "row")} · ${formatCount(sum)}` : "No match");
@@ -90,3 +93,5 @@ export class FunctionsView {
     ];
   }
 }
+
+declareTab("counts", "functions", (shell, saved) => new FunctionsView(shell, saved));

@@ -1,12 +1,12 @@
 /**
- * The answers of views/explorer/counts.py. `info` takes no parameters; `functions` and `flame` take `metric`.
+ * The tables of views/explorer/counts.py. `info` takes no parameters; `functions` and `flame` take `metric`.
  *
  * @typedef {object} CountsInfo
  * @property {string[]} sentences
  * @property {string[]} metrics
  * @property {boolean} perIteration
  * @property {string[]} libraries The costliest first.
- * @property {import("../types.js").Colours[]} colours For the first libraries; the last is for the rest.
+ * @property {import("../data/types.js").Colours[]} colours For the first libraries; the last is for the rest.
  *
  * @typedef {{ names: string[], labels: string[], libraries: string[] }} Functions
  * @typedef {Functions & { columns: Record<string, Float64Array> }} FunctionTable

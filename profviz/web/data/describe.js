@@ -1,94 +1,86 @@
-// The details pane's answer. views/explorer/details.py is its twin, under a parity test.
+// What the details pane says of some events.
 
 import { BACKWARD, FORWARD } from "../codes.js";
 import { counted, formatCount, formatNs } from "../ui/format.js";
 import { HOST, UNMEASURED, USER_VISIBLE } from "./events.js";
+import { follow, onHost, RELATIONS } from "./relations.js";
+import { sumOf } from "./rows.js";
 
-/** @import { Details, Info } from "../types.js" */
 /** @import { Events } from "./events.js" */
+/** @import { Rows } from "./rows.js" */
+/** @import { Details, Fact } from "./types.js" */
 
 const MAX_STACK = 40;
 
 /**
- * @param {ArrayLike<number>} column
- * @param {number[]} rows
- */
-export const sumOf = (column, rows) => rows.reduce((sum, row) => sum + column[row], 0);
-
-/**
  * @param {Events} events
- * @param {number[]} rows
- * @param {Info} info
- * @param {[relation: string, title: string][]} relations
+ * @param {Rows} rows At least one.
+ * @param {boolean} hasDevice Whether the trace has device work.
  * @returns {Details}
  */
-export function describe(events, rows, info, relations) {
-  const links = relations.flatMap(([relation, title]) => {
-    const found = events.follow(rows, relation);
+export function describe(events, rows, hasDevice) {
+  const links = Object.entries(RELATIONS).flatMap(([relation, [title]]) => {
+    const found = follow(events, rows, relation);
     return found.length ? [{ relation, title, label: labelOf(events, found) }] : [];
   });
   return {
     label: labelOf(events, rows),
     name: sharedText(events, rows)?.name ?? null,
-    times: timesOf(events, rows, info),
-    facts: factsOf(events, rows, info),
+    times: timesOf(events, rows, hasDevice),
+    facts: factsOf(events, rows),
     links,
-    stack: rows.length === 1 ? stackOf(events, events.onHost(rows)[0]) : [],
-    args: [],
+    stack: rows.length === 1 ? stackOf(events, onHost(events, rows)[0]) : [],
   };
 }
 
 /**
  * @param {Events} events
- * @param {number[]} rows
+ * @param {Rows} rows
  */
 function sharedText(events, rows) {
   const which = rows.length === 1 ? "name" : "key";
-  const first = events.text(rows[0], which);
-  return rows.every((row) => events.text(row, which).name === first.name) ? first : null;
+  const [first, { names }] = [events.text(rows[0], which), events.columns[which]];
+  return rows.every((row) => names[events.textIndex(row, which)] === first.name) ? first : null;
 }
 
 /**
  * @param {Events} events
- * @param {number[]} rows
+ * @param {Rows} rows
  */
 function labelOf(events, rows) {
   const shared = sharedText(events, rows);
   if (shared) return rows.length === 1 ? shared.label : `${formatCount(rows.length)} × ${shared.label}`;
-  const { module, moduleLabels } = events.columns;
-  const paths = [...new Set(rows.map((row) => module.index[row]))].map(
-    (code) => `${module.names[code] ?? ""}.`,
+  const { module, modulePaths } = events;
+  const paths = [...new Set(rows.map((row) => module[row]))].map((code) => `${modulePaths[code] ?? ""}.`);
+  const holders = modulePaths.filter((holder) => paths.every((path) => path.startsWith(`${holder}.`)));
+  const innermost = modulePaths.indexOf(holders.sort((one, other) => other.length - one.length)[0]);
+  return (
+    counted(rows.length, "event") + (innermost < 0 ? "" : ` of ${events.columns.moduleLabels[innermost]}`)
   );
-  const holders = module.names.filter((holder) => paths.every((path) => path.startsWith(`${holder}.`)));
-  const innermost = module.names.indexOf(holders.sort((one, other) => other.length - one.length)[0]);
-  return counted(rows.length, "event") + (innermost < 0 ? "" : ` of ${moduleLabels[innermost]}`);
 }
 
 /**
+ * Totals count the outermost events only, so that nothing counts twice.
  * @param {Events} events
- * @param {number[]} rows
- * @param {Info} info
+ * @param {Rows} rows
+ * @param {boolean} hasDevice
  */
-function timesOf(events, rows, info) {
-  const { durNs, deviceNs, phase, startNs } = events.columns;
+function timesOf(events, rows, hasDevice) {
+  const { durNs, deviceNs, startNs } = events.columns;
   const outermost = events.outermost(rows);
   const totalNs = sumOf(durNs, outermost);
   /** @type {[string, string][]} */
   const times = [[rows.length === 1 ? "Duration" : "Total", formatNs(totalNs)]];
-  const [ahead, back] = [FORWARD, BACKWARD].map((code) =>
-    sumOf(
-      durNs,
-      outermost.filter((row) => phase[row] === code),
-    ),
-  );
+  const inPhase = (/** @type {number} */ phase) => outermost.filter((row) => events.phase[row] === phase);
+  const [ahead, back] = [FORWARD, BACKWARD].map((phase) => sumOf(durNs, inPhase(phase)));
   if (ahead && back) times.push(["Forward", formatNs(ahead)], ["Backward", formatNs(back)]);
   else if (outermost.length > 1) times.push(["Mean", formatNs(totalNs / outermost.length)]);
   const isHost = (/** @type {number} */ row) => events.is(row, HOST);
-  const onHost = outermost.filter(isHost);
-  if (onHost.length) {
+  const hosts = outermost.filter(isHost);
+  if (hosts.length) {
     times.push(["Self", formatNs(sumOf(events.selfNs, rows.filter(isHost)))]);
-    if (onHost.every((row) => events.is(row, UNMEASURED))) times.push(["Device", "not measured"]);
-    else if (info.hasDevice) times.push(["Device", formatNs(sumOf(deviceNs, onHost))]);
+    if (hosts.every((row) => events.is(row, UNMEASURED))) times.push(["Device", "not measured"]);
+    else if (hasDevice) times.push(["Device", formatNs(sumOf(deviceNs, hosts))]);
   }
   if (rows.length === 1) {
     const digits = { minimumFractionDigits: 3, maximumFractionDigits: 3 };
@@ -99,61 +91,49 @@ function timesOf(events, rows, info) {
 
 /**
  * @param {Events} events
- * @param {number[]} rows
- * @param {Info} info
+ * @param {Rows} rows
+ * @returns {Details["facts"]}
  */
-function factsOf(events, rows, info) {
-  const { module, source, shapes, thread, phase, kind, step, id } = events.columns;
-  /** The codes that occur, commonest first. @param {ArrayLike<number>} column */
-  const codes = (column) => {
-    const counts = new Map();
-    for (const row of rows) if (column[row] >= 0) counts.set(column[row], (counts.get(column[row]) ?? 0) + 1);
-    return [...counts.keys()].sort((one, other) => counts.get(other) - counts.get(one) || one - other);
-  };
-  const commonest = (/** @type {import("./types.js").Coded} */ { index, names }) => {
-    const [first, ...others] = codes(index);
-    return (names[first] ?? "") + (others.length ? ` and ${counted(others.length, "other")}` : "");
-  };
-  const steps = codes(step).sort((one, other) => one - other);
-  const link =
-    rows.length === 1 ? events.allLinks.find(({ node, outer }) => [node, outer].includes(rows[0])) : null;
-  /** @type {[string, string][]} */
-  const facts = [
-    ["Module", commonest(module)],
-    ["Source", commonest(source)],
-    ["Shapes", commonest(shapes)],
-    [
-      "Phase",
-      codes(phase)
-        .map((code) => info.phases[code].name)
-        .join(", "),
-    ],
-    [
-      "Kind",
-      codes(kind)
-        .map((code) => info.kinds[code].name)
-        .join(", "),
-    ],
-    ["Step", steps.length > 1 ? `${steps[0]} to ${steps.at(-1)}` : steps.join()],
-    ["Thread", commonest(thread)],
-    ["Link", link?.remark ?? ""],
-    ["Event id", rows.length === 1 ? String(id[rows[0]]) : ""],
-  ];
-  return facts.filter(([, value]) => value !== "");
+function factsOf(events, rows) {
+  const { facts, links, id } = events.columns;
+  const found = Object.values(facts).map((fact) => {
+    return { title: fact.title, text: factText(fact, rows), isLong: fact.isLong };
+  });
+  if (rows.length === 1) {
+    const link = links.node.findIndex((node, at) => node === rows[0] || links.outer[at] === rows[0]);
+    found.push({ title: "Link", text: links.remarks[links.how[link]] ?? "", isLong: true });
+    found.push({ title: "Event id", text: String(id[rows[0]]), isLong: false });
+  }
+  return found.filter(({ text }) => text !== "");
 }
 
 /**
+ * @param {Fact} fact
+ * @param {Rows} rows
+ */
+function factText({ index, names, ofSeveral }, rows) {
+  /** @type {Map<number, number>} */
+  const counts = new Map();
+  for (const row of rows) if (index[row] >= 0) counts.set(index[row], (counts.get(index[row]) ?? 0) + 1);
+  const byCount = ofSeveral === "range" ? 0 : 1;
+  const texts = [...counts]
+    .sort(([one, ones], [other, others]) => byCount * (others - ones) || one - other)
+    .map(([code]) => names?.[code] ?? String(code));
+  if (texts.length < 2 || ofSeveral === "all") return texts.join(", ");
+  if (ofSeveral === "range") return `${texts[0]} to ${texts.at(-1)}`;
+  return `${texts[0]} and ${counted(texts.length - 1, "other")}`;
+}
+
+/**
+ * The callers, innermost first. A run of library frames is one entry without an id.
  * @param {Events} events
  * @param {number | undefined} row
  */
 function stackOf(events, row) {
   /** @type {Details["stack"]} */
   const stack = [];
-  for (
-    let above = events.parent[row ?? -1];
-    above >= 0 && stack.length < MAX_STACK;
-    above = events.parent[above]
-  ) {
+  let above = events.parent[row ?? -1];
+  for (; above >= 0 && stack.length < MAX_STACK; above = events.parent[above]) {
     const [{ name, label }, last] = [events.text(above, "name"), stack.at(-1)];
     if (events.is(above, USER_VISIBLE)) stack.push({ id: events.columns.id[above], label, name });
     else if (last?.id === null) last.name += `\n${name}`;

@@ -1,115 +1,133 @@
-// The flame graph's answers, summed from the embedded cells.
+// A flame graph, summed from a tree's cells for one choice of step, thread and direction.
 
-import { totals } from "../canvas/flame/flame-layout.js";
 import { BACKWARD, FORWARD, GROUP, MODULE, OTHER } from "../codes.js";
+import { rowsWhere } from "./rows.js";
+import { inverted, pruned, totals } from "./trees.js";
 
-/** @import { FlameOptions, FlameTree } from "../types.js" */
 /** @import { Events } from "./events.js" */
-/** @import { FlameCells } from "./types.js" */
+/** @import { Rows } from "./rows.js" */
+/** @import { Cells, FlameOptions, FlameTable, FlameTree, Metric, Nodes } from "./types.js" */
 
-// As in tables/calltree.py and views/explorer/flame.py.
-const MAX_CALLERS = 64;
+/** @type {Metric[]} */
+const METRICS = ["host", "device", "calls", "bytes"];
+const MAX_NODES = 50_000;
+// A frame takes a phase's colour when this much of it is in that phase.
 const MAINLY = 0.9;
 
 export class SummedFlame {
   /**
-   * @param {FlameCells} flame
+   * @param {FlameTable} table
+   * @param {Cells} cells
    * @param {FlameOptions} options
-   * @param {Events} events
    */
-  constructor(flame, options, events) {
-    this.flame = flame;
+  constructor(table, cells, options) {
+    this.table = table;
     this.options = options;
-    this.events = events;
-    const { cells, amounts } = flame;
-    const chosen = [...cells.node.keys()].filter((cell) => this.#isShown(cells.step[cell], cells.lane[cell]));
-    const costly = new Set(
-      chosen.filter((cell) => amounts[options.metric][cell]).map((cell) => cells.node[cell]),
-    );
-    const { parent, label, moved } =
-      options.layout === "bottom-up"
-        ? invert(flame, costly)
-        : { ...flame, moved: Int32Array.from(flame.parent.keys()) };
-    /** Where each node of the embedded tree has its own cost in this one. */
-    this.moved = moved;
-    /** @type {(column: Float64Array, phase?: number) => Float64Array} */
-    const sum = (column, phase) => {
-      const own = new Float64Array(parent.length);
-      for (const cell of chosen)
-        if ((phase ?? cells.phase[cell]) === cells.phase[cell]) own[moved[cells.node[cell]]] += column[cell];
+    this.isBottomUp = options.layout === "bottom-up";
+    const chosen = rowsWhere(cells.node.length, (cell) => this.#isShown(cells.step[cell], cells.lane[cell]));
+    /** @type {import("./trees.js").MovedTree} */
+    let tree = { parent: table.parent, label: table.label, moved: table.parent.map((_, node) => node) };
+    /** @type {(metric: Metric, phase?: number) => Float64Array} */
+    const sum = (metric, phase) => {
+      const [own, amounts] = [new Float64Array(tree.parent.length), cells[metric]];
+      for (const cell of chosen) {
+        const node = tree.moved[cells.node[cell]];
+        if (node >= 0 && (phase === undefined || phase === cells.phase[cell])) own[node] += amounts[cell];
+      }
       return own;
     };
+    if (this.isBottomUp) tree = inverted(table, sum(options.metric));
+    const size = tree.parent.length;
+    if (size > MAX_NODES) tree = pruned(tree, totals(tree.parent, sum(options.metric)), MAX_NODES);
+    /** Where each node of the table has its own cost in this tree. */
+    this.moved = tree.moved;
+
+    const { parent, label } = tree;
     const byPhase = Array.from({ length: OTHER + 1 }, (_, phase) =>
-      totals(parent, sum(amounts[options.metric], phase)),
+      totals(parent, sum(options.metric, phase)),
     );
-    const phase = Int8Array.from(parent, (_, node) => {
-      const parts = byPhase.map((total) => total[node]);
-      const most = Math.max(...parts);
-      return most <
-        MAINLY *
-          Math.max(
-            1,
-            parts.reduce((whole, part) => whole + part),
-          )
-        ? OTHER
-        : parts.indexOf(most);
+    const own = Object.fromEntries(METRICS.map((metric) => [metric, sum(metric)]));
+    const total = Object.fromEntries(METRICS.map((metric) => [metric, totals(parent, own[metric])]));
+    const phase = Int8Array.from(total[options.metric], (whole, node) => {
+      const main = byPhase.findIndex((part) => part[node] >= MAINLY * Math.max(1, whole));
+      return main < 0 ? OTHER : main;
     });
-    const own = /** @type {FlameTree["own"]} */ (
-      Object.fromEntries(Object.entries(amounts).map(([metric, column]) => [metric, sum(column)]))
-    );
-    const { names, labels, kinds, folded } = flame;
-    /** @type {FlameTree} */
-    this.tree = {
-      parent,
-      label,
-      names,
-      labels,
-      kinds,
-      folded,
-      phase,
-      own,
+    const { names, labels, kinds } = table;
+    this.tree = /** @type {FlameTree} */ ({
+      ...{ parent, label, names, labels, kinds, phase, own, total },
+      folded: table.folded + size - parent.length,
       forward: byPhase[FORWARD],
       backward: byPhase[BACKWARD],
-    };
+    });
   }
 
   /**
    * The events that a frame stands for.
    * @param {number} node
+   * @param {Events} events
+   * @param {Nodes} nodes
+   * @returns {Rows}
    */
-  rows(node) {
-    const { events, options } = this;
-    const { parent, label, names, kinds } = this.tree;
-    const isBottomUp = options.layout === "bottom-up";
+  rows(node, events, nodes) {
+    const { label, names, kinds } = this.tree;
     if (kinds[label[node]] === MODULE) {
-      return events
-        .ofModule(names[label[node]])
-        .filter((row) => (options.step ?? events.columns.step[row]) === events.columns.step[row]);
+      const { step } = this.options;
+      return events.ofModule(names[label[node]]).filter((row) => step === null || step === events.step[row]);
     }
-    if (node === 0 || (kinds[label[node]] === GROUP && !isBottomUp)) return [];
-    const under = new Uint8Array(parent.length);
-    for (const [one, above] of parent.entries())
-      under[one] = Number(one === node || (isBottomUp && under[above]));
-    return events.where((row) => under[this.#nodeOf(row)]);
+    const under = this.#standsFor(node);
+    return events.where((row) => under[this.#nodeOf(row, events, nodes)]);
   }
 
-  /** @param {number[]} selection */
-  marks(selection) {
+  /**
+   * The id of an event that a frame stands for, in some step. Known only where events are fetched.
+   * @param {number} node
+   */
+  exampleId(node) {
+    const under = this.#standsFor(node);
+    return this.table.exampleId?.find((id, source) => id >= 0 && under[this.moved[source]] === 1);
+  }
+
+  /**
+   * The frames that hold some events.
+   * @param {Rows} rows
+   * @param {Events} events
+   * @param {Nodes} nodes
+   */
+  frames(rows, events, nodes) {
     const { parent } = this.tree;
     const marked = new Uint8Array(parent.length);
-    for (const row of selection) {
-      let node = this.#nodeOf(row);
-      while (this.options.layout === "bottom-up" && parent[node] > 0) node = parent[node];
+    for (const row of rows) {
+      let node = this.#nodeOf(row, events, nodes);
+      while (this.isBottomUp && parent[node] > 0) node = parent[node];
       if (node >= 0) marked[node] = 1;
     }
-    return { marked };
+    return [...rowsWhere(marked.length, (node) => marked[node])];
   }
 
-  /** @param {number} row */
-  #nodeOf(row) {
+  /**
+   * A mask of the nodes whose events a frame stands for.
+   * Bottom-up, a function's callers are under it, and the frame is all calls that were made through them.
+   * @param {number} frame
+   */
+  #standsFor(frame) {
+    const { parent, label, kinds } = this.tree;
+    const under = new Uint8Array(parent.length);
+    if (frame === 0 || (kinds[label[frame]] === GROUP && !this.isBottomUp)) return under;
+    under[frame] = 1;
+    for (let node = frame + 1; this.isBottomUp && node < parent.length; node++)
+      under[node] = under[parent[node]];
+    return under;
+  }
+
+  /**
+   * @param {number} row
+   * @param {Events} events
+   * @param {Nodes} nodes
+   */
+  #nodeOf(row, events, { nodeOf, laneOf }) {
     // An event of no step, such as a frame around the loop, has time in every step.
-    const step = this.events.columns.step[row] < 0 ? this.options.step : this.events.columns.step[row];
-    return this.#isShown(step, this.flame.laneOf[row]) ? (this.moved[this.flame.nodeOf[row]] ?? -1) : -1;
+    const step = events.step[row] < 0 ? this.options.step : events.step[row];
+    return nodeOf[row] >= 0 && this.#isShown(step, laneOf[row]) ? this.moved[nodeOf[row]] : -1;
   }
 
   /**
@@ -119,34 +137,4 @@ export class SummedFlame {
   #isShown(step, lane) {
     return (this.options.step ?? step) === step && (this.options.lane ?? lane) === lane;
   }
-}
-
-/**
- * Functions under the root, and under each its callers.
- * @param {FlameCells} flame
- * @param {Set<number>} costly The nodes that have a cost of their own.
- */
-function invert(flame, costly) {
-  const [parent, label] = [[-1], [flame.label[0]]];
-  const moved = new Int32Array(flame.parent.length).fill(-1).fill(0, 0, 1);
-  /** @type {Map<number, number>} */
-  const known = new Map();
-  for (const node of costly) {
-    let end = 0;
-    for (
-      let [at, depth] = [node, 0];
-      at > 0 && depth < MAX_CALLERS;
-      [at, depth] = [flame.parent[at], depth + 1]
-    ) {
-      const key = end * flame.names.length + flame.label[at];
-      if (!known.has(key)) {
-        known.set(key, parent.length);
-        parent.push(end);
-        label.push(flame.label[at]);
-      }
-      end = known.get(key) ?? 0;
-    }
-    moved[node] = end;
-  }
-  return { parent: Int32Array.from(parent), label: Int32Array.from(label), moved };
 }

@@ -1,73 +1,76 @@
-// The timeline's answers. views/explorer/timeline.py is its twin, under a parity test.
+// Held events on the timeline's rows: their bars and arrows, searches, and the totals of a range.
 
-import { firstAtLeast } from "../canvas/bars.js";
-import { sumOf } from "./describe.js";
-import { distinct, NESTED, WORK } from "./events.js";
+import { HOST, NESTED, WORK } from "./events.js";
+import { effects, linksOf } from "./relations.js";
+import { distinct, gather } from "./rows.js";
 
-/** @import { Arrows, Lane, RangeTotals, Slices, TopTimes } from "../types.js" */
 /** @import { Events } from "./events.js" */
+/** @import { Rows } from "./rows.js" */
+/** @import { Arrows, RangeTotals, Slices, TopTimes } from "./types.js" */
 
 const MAX_ARROWS = 300;
 const TOP = 6;
 
-export class EmbeddedTimeline {
+export class PlacedEvents {
   /**
-   * @param {{ lanes: Lane[], rowOf: Int32Array }} layout
    * @param {Events} events
+   * @param {Int32Array} rowOf Each event's row on the timeline; -1 if it is hidden.
+   * @param {number} rowCount
    */
-  constructor({ lanes, rowOf }, events) {
-    this.lanes = lanes;
-    this.rowOf = rowOf;
+  constructor(events, rowOf, rowCount) {
     this.events = events;
+    this.rowOf = rowOf;
+    this.rowCount = rowCount;
   }
 
-  /** @param {string} search */
-  matches(search) {
+  /** @param {(name: string) => boolean} test */
+  matches(test) {
     const { index, names } = this.events.columns.name;
-    const matching = names.map((name) => name.toLowerCase().includes(search));
+    const matching = names.map(test);
     return this.events.where((row) => this.rowOf[row] >= 0 && matching[index[row]]);
   }
 
   /**
-   * Every bar is at hand, so none is merged.
-   * @param {number[]} rows
-   * @param {number[]} window
+   * @param {Rows} rows
    * @returns {Slices}
    */
-  slices(rows, [low, high]) {
-    const { rowOf } = this;
-    const { id, startNs, name, kind, phase } = this.events.columns;
-    const shown = rows.filter((row) => rowOf[row] >= 0).sort((one, other) => rowOf[one] - rowOf[other]);
-    const heights = shown.map((row) => rowOf[row]);
-    const count = this.lanes.reduce((sum, lane) => sum + lane.rows, 0);
-    const pick = (/** @type {ArrayLike<number>} */ column) => shown.map((row) => column[row]);
+  slices(rows) {
+    const { rowOf, events } = this;
+    const { id, startNs, name, window } = events.columns;
+    // Events are in time order, so sorting by counting leaves each row in that order.
+    const rowStarts = new Int32Array(this.rowCount + 1);
+    for (const row of rows) if (rowOf[row] >= 0) rowStarts[rowOf[row] + 1] += 1;
+    for (let row = 0; row < this.rowCount; row++) rowStarts[row + 1] += rowStarts[row];
+    const [order, next] = [new Int32Array(rowStarts[this.rowCount]), rowStarts.slice()];
+    for (const row of rows) if (rowOf[row] >= 0) order[next[rowOf[row]]++] = row;
     return {
-      ...{ window: [low, high], stepNs: 0, names: name.names, labels: name.labels },
-      rowStarts: Int32Array.from({ length: count + 1 }, (_, row) => firstAtLeast(heights, row)),
-      id: Int32Array.from(pick(id)),
-      start: Float64Array.from(pick(startNs)),
-      end: Float64Array.from(pick(this.events.endNs)),
-      count: new Int32Array(shown.length).fill(1),
-      label: Int32Array.from(pick(name.index)),
-      kind: Int8Array.from(pick(kind)),
-      phase: Int8Array.from(pick(phase)),
+      ...{ window, stepNs: 0, names: name.names, labels: name.labels, rowStarts },
+      id: gather(id, order),
+      start: gather(startNs, order),
+      end: gather(events.endNs, order),
+      count: new Int32Array(order.length).fill(1),
+      label: gather(name.index, order),
+      kind: gather(events.kind, order),
+      phase: gather(events.phase, order),
     };
   }
 
   /**
-   * @param {number[]} selection
+   * @param {Rows} selection
    * @returns {Arrows}
    */
   arrows(selection) {
     const { events, rowOf } = this;
-    const { startNs, durNs } = events.columns;
-    const caused = distinct([
-      ...events.effects(selection),
-      ...selection.filter((row) => events.cause[row] >= 0),
-    ]);
+    const { startNs, durNs, links } = events.columns;
+    const caused = distinct(
+      effects(events, selection, WORK | HOST),
+      selection.filter((row) => events.cause[row] >= 0),
+    );
     const all = [
-      ...events.linksOf(selection).map(({ forward, node }) => ({ tail: forward, head: node, isLink: 1 })),
-      ...caused.map((head) => ({ tail: events.cause[head], head, isLink: 0 })),
+      ...Array.from(linksOf(events, selection), (link) => {
+        return { tail: links.forward[link], head: links.node[link], isLink: 1 };
+      }),
+      ...Array.from(caused, (head) => ({ tail: events.cause[head], head, isLink: 0 })),
     ].filter(({ tail, head }) => rowOf[tail] >= 0 && rowOf[head] >= 0);
     const drawn = all.sort((one, other) => durNs[other.head] - durNs[one.head]).slice(0, MAX_ARROWS);
     const shown = selection.filter((row) => rowOf[row] >= 0);
@@ -86,79 +89,65 @@ export class EmbeddedTimeline {
   }
 
   /**
-   * @param {number[]} selection
-   * @param {string} search
-   * @param {number} direction
-   */
-  find(selection, search, direction) {
-    const { id, durNs } = this.events.columns;
-    const matches = this.matches(search);
-    const here = selection[0] ?? -1;
-    const next = direction > 0 ? firstAtLeast(matches, here + 1) : firstAtLeast(matches, here) - 1;
-    const index = matches.length && direction ? (next + matches.length) % matches.length : null;
-    const totalNs = sumOf(durNs, this.events.outermost(matches));
-    return { count: matches.length, totalNs, index, id: index === null ? null : id[matches[index]] };
-  }
-
-  /**
-   * @param {number[]} window
+   * Self time within a range. Spans that reach outside it count with the part inside.
+   * @param {number[]} range
    * @returns {RangeTotals}
    */
-  totals(window) {
+  totals(range) {
     const { events } = this;
-    const { startNs, lane } = events.columns;
-    const [low, high] = window.map(Math.round);
+    const { startNs, lane, key } = events.columns;
+    const [low, high] = range.map(Math.round);
     const rows = events.where(
       (row) => this.rowOf[row] >= 0 && startNs[row] < high && events.endNs[row] > low,
     );
-    const clipped = (/** @type {number} */ ns) => Math.max(low, Math.min(high, ns));
-    /** @type {[row: number, ns: number][]} */
-    const pieces = [];
-    // Each instant of a lane belongs to the last-started span that is still open.
-    for (const spans of Map.groupBy(
-      rows.filter((row) => events.is(row, NESTED)),
-      (row) => lane[row],
-    ).values()) {
-      /** @type {number[]} */
-      const open = [];
-      let nowNs = low;
-      for (const next of [...spans, -1]) {
-        const untilNs = next < 0 ? high : clipped(startNs[next]);
-        while (open.length && nowNs < untilNs) {
-          const owner = open[open.length - 1];
-          const endNs = Math.min(untilNs, events.endNs[owner]);
-          if (endNs > nowNs) pieces.push([owner, endNs - nowNs]);
-          nowNs = Math.max(nowNs, endNs);
-          if (events.endNs[owner] <= untilNs) open.pop();
-        }
-        nowNs = untilNs;
-        open.push(next);
+    const [host, device] = [new Float64Array(key.names.length), new Float64Array(key.names.length)];
+    /** @type {Map<number, { open: number[], nowNs: number }>} */
+    const lanes = new Map();
+
+    /**
+     * Each instant of a lane belongs to the last-started span that is still open.
+     * @type {(state: { open: number[], nowNs: number }, untilNs: number) => void}
+     */
+    const advance = (state, untilNs) => {
+      const { open } = state;
+      while (open.length && state.nowNs < untilNs) {
+        const owner = open[open.length - 1];
+        const endNs = Math.max(state.nowNs, Math.min(untilNs, events.endNs[owner]));
+        host[events.textIndex(owner, "key")] += endNs - state.nowNs;
+        state.nowNs = endNs;
+        if (events.endNs[owner] <= untilNs) open.pop();
       }
+      state.nowNs = untilNs;
+    };
+    for (const row of rows) {
+      const fromNs = Math.max(low, startNs[row]);
+      if (events.is(row, WORK))
+        device[events.textIndex(row, "key")] += Math.min(high, events.endNs[row]) - fromNs;
+      if (!events.is(row, NESTED)) continue;
+      const state = lanes.get(lane[row]) ?? { open: [], nowNs: low };
+      lanes.set(lane[row], state);
+      advance(state, fromNs);
+      state.open.push(row);
     }
-    const work = rows.filter((row) => events.is(row, WORK));
-    const device = this.#top(work.map((row) => [row, clipped(events.endNs[row]) - clipped(startNs[row])]));
-    return { events: rows.length, host: this.#top(pieces), device };
+    for (const state of lanes.values()) advance(state, high);
+    return { events: rows.length, host: this.#top(host), device: this.#top(device) };
   }
 
   /**
-   * @param {[row: number, ns: number][]} pieces
+   * @param {Float64Array} byKey
    * @returns {TopTimes}
    */
-  #top(pieces) {
-    const groups = Map.groupBy(pieces, ([row]) => this.events.text(row, "key").name).values();
-    const sums = [...groups].map((group) => ({
-      ...this.events.text(group[0][0], "key"),
-      ns: group.reduce((sum, [, ns]) => sum + ns, 0),
-    }));
-    const top = sums
-      .filter(({ ns }) => ns > 0)
-      .sort((one, other) => other.ns - one.ns)
+  #top(byKey) {
+    const { names, labels } = this.events.columns.key;
+    const top = [...byKey.keys()]
+      .filter((key) => byKey[key] > 0)
+      .sort((one, other) => byKey[other] - byKey[one])
       .slice(0, TOP);
     return {
-      totalNs: sums.reduce((sum, { ns }) => sum + ns, 0),
-      names: top.map(({ name }) => name),
-      labels: top.map(({ label }) => label),
-      ns: Float64Array.from(top, ({ ns }) => ns),
+      totalNs: byKey.reduce((sum, ns) => sum + ns, 0),
+      names: top.map((key) => names[key]),
+      labels: top.map((key) => labels[key]),
+      ns: Float64Array.from(top, (key) => byKey[key]),
     };
   }
 }

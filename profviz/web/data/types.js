@@ -1,13 +1,203 @@
 /**
- * What views/report/trace_data.py embeds. A row is a position in these columns.
+ * The tables of a trace, which views/explorer/trace/ makes, and what the engine makes of them.
  *
- * @import { FlameTree, Histogram, Lane, Links, Texts } from "../types.js"
- * @typedef {{ index: Int32Array, names: string[] }} Coded
+ * Times are nanoseconds from the trace's start, in floats; NaN is a missing measurement.
+ * Ids, steps and indexes are -1 where there is none. A row is a position in the events that are held.
+ *
+ * @typedef {[kind: string, ...parameters: (string | number | boolean | null)[]]} Name Of a table.
+ * @typedef {{ get: (...name: Name) => Promise<any>, drop: (test: (name: Name) => boolean) => void }} Store
+ *
+ * @typedef {"host" | "device" | "calls" | "bytes"} Metric
+ * @typedef {"all" | "user" | "none"} PythonFrames
+ * @typedef {[light: string, dark: string]} Colours
+ * @typedef {{ name: string, colours: Colours }} Swatch
+ * @typedef {{ step: number, startNs: number, endNs: number }} Step
  */
 
 /**
- * @typedef {object} EventColumns
- * @property {Float64Array} id
+ * @typedef {object} TraceInfo The table `info`.
+ * @property {Record<PythonFrames, [firstNs: number, lastNs: number]>} extents Of what a timeline shows.
+ * @property {Step[]} steps
+ * @property {number | null} typicalStep
+ * @property {{ lane: number, name: string }[]} threads
+ * @property {boolean} hasPython
+ * @property {boolean} hasDevice
+ * @property {boolean} hasMemory
+ * @property {boolean} isCut Whether only a part of the events is held at a time.
+ * @property {number} firstPart
+ * @property {{ id: Int32Array, startNs: Float64Array, inPart: number } | null} blocks Where other parts can be
+ *   fetched: the first event of each block, and how many blocks a part has.
+ * @property {boolean} hasPreview Whether the overview takes so long that one step is shown first.
+ * @property {boolean} hasModules
+ * @property {boolean} hasCauses Whether there is remote work, or a callback.
+ * @property {boolean} hasPhases
+ * @property {string | null} caveat What the times mean, where they don't mean the usual.
+ * @property {string} needsStacks
+ * @property {Swatch[]} phases By phase code.
+ * @property {Swatch[]} resources By resource code.
+ * @property {Swatch[]} kinds By kind code.
+ * @property {{ ratio: number, colours: Colours }} costly
+ */
+
+/**
+ * @typedef {{ names: string[], labels: string[], phaseNs: number[][] }} Costliest
+ *
+ * @typedef {object} Overview
+ * @property {string[]} sentences
+ * @property {{ step: number, wallNs: number, phaseNs: number[], resourceNs: number[],
+ *   markId: number }[]} steps
+ * @property {{ onDevice: boolean, paths: string[], labels: string[], forwardNs: Float64Array,
+ *   backwardNs: Float64Array }} modules
+ * @property {Costliest} ops
+ * @property {Costliest | null} kernels
+ * @property {{ key: string, module: string | null, source: string | null, calls: number, total_ns: number,
+ *   copy_ns: number | null }[]} fallbacks
+ * @property {{ count: number, message: string, isFault: boolean }[]} notes
+ */
+
+/**
+ * @typedef {object} FlameOptions
+ * @property {"top-down" | "bottom-up" | "modules" | "causes"} layout
+ * @property {PythonFrames} python
+ * @property {Metric} metric
+ * @property {number | null} step
+ * @property {number | null} lane
+ */
+
+/**
+ * A call tree. Node 0 is the root, and parents precede their children.
+ * @typedef {object} CallTree
+ * @property {Int32Array} parent
+ * @property {Int32Array} label Each node's index into `names`, `labels` and `kinds`.
+ * @property {string[]} names
+ * @property {string[]} labels
+ * @property {Int8Array} kinds A kind code, or -1 for a group, -2 for a module.
+ * @property {number} folded How many nodes were too narrow to keep.
+ *
+ * @typedef {object} Widths
+ * @property {Int8Array} phase
+ * @property {Record<Metric, Float64Array>} own Without the node's children.
+ * @property {Record<Metric, Float64Array>} total
+ * @property {Float64Array} forward The part of the node's width that is forward work.
+ * @property {Float64Array} backward
+ *
+ * @typedef {CallTree & Widths} FlameTree
+ */
+
+/**
+ * Bars in rows. Those of row r are rowStarts[r] up to rowStarts[r + 1], sorted and not overlapping.
+ * @typedef {{ rowStarts: Int32Array, start: Float64Array, end: Float64Array }} Bars
+ *
+ * @typedef {object} SliceColumns
+ * @property {[number, number]} window
+ * @property {number} stepNs Shorter bars were merged. 0 if none was.
+ * @property {Int32Array} id
+ * @property {Int32Array} count How many events a bar stands for.
+ * @property {Int32Array} label
+ * @property {string[]} names
+ * @property {string[]} labels
+ * @property {Int8Array} kind
+ * @property {Int8Array} phase
+ *
+ * @typedef {Bars & SliceColumns} Slices
+ * @typedef {{ group: string, name: string, isDevice: boolean, firstRow: number, rows: number }} Lane
+ */
+
+/**
+ * @typedef {object} Arrows
+ * @property {Int32Array} tailRow
+ * @property {Float64Array} tailNs
+ * @property {Int32Array} headRow
+ * @property {Float64Array} headNs
+ * @property {Uint8Array} isLink Forward to backward, not cause to effect.
+ * @property {number} total How many there are; only the longest are drawn.
+ * @property {Place | null} place Of the selection.
+ *
+ * @typedef {{ row: number, startNs: number, endNs: number, count: number }} Place
+ * @typedef {{ title: string, levels: { name: string, startNs: Float64Array, bytes: Float64Array,
+ *   peak: number }[] }} MemoryTrack
+ * @typedef {{ totalNs: number, names: string[], labels: string[], ns: Float64Array }} TopTimes
+ * @typedef {{ events: number, host: TopTimes, device: TopTimes }} RangeTotals
+ */
+
+/**
+ * @typedef {{ index: Int32Array, names: string[], labels: string[] }} Texts
+ * @typedef {Record<"host" | "device", Float64Array>} Times
+ *
+ * @typedef {object} Links One entry per backward node, in the order of the forward pass.
+ * @property {Int32Array} forwardId
+ * @property {Int32Array} backwardId
+ * @property {Int32Array} step
+ * @property {Uint8Array} isInferred
+ * @property {Texts} forwardName
+ * @property {Texts} backwardName
+ * @property {Times} forwardNs
+ * @property {Times} backwardNs
+ * @property {Times} forwardOwnNs Without what other links count already, so these can be summed.
+ * @property {Times} backwardOwnNs
+ * @property {Int32Array} module
+ * @property {string[]} modulePaths
+ * @property {string[]} moduleLabels
+ * @property {string[]} distinctLabels For where no bracket shows a module's parents.
+ * @property {Int32Array} moduleParents
+ */
+
+/**
+ * @typedef {object} OpTable
+ * @property {string[]} names
+ * @property {string[]} labels
+ * @property {(string | null)[] | null} launchedBy
+ * @property {Record<string, Float64Array>} columns Those of `trace.ops()` or `trace.kernels()`.
+ *
+ * @typedef {object} Histogram
+ * @property {string} label
+ * @property {[number, number]} endsNs Between them, the bins are of equal ratio.
+ * @property {Int32Array} counts
+ * @property {Int32Array} slowestId The slowest call of each bin.
+ * @property {number} medianNs
+ * @property {number} p95Ns
+ */
+
+/**
+ * @typedef {object} Details
+ * @property {string} label
+ * @property {string | null} name
+ * @property {[string, string][]} times
+ * @property {{ title: string, text: string, isLong: boolean }[]} facts
+ * @property {{ relation: string, title: string, label: string }[]} links
+ * @property {{ id: number | null, label: string, name: string }[]} stack
+ */
+
+/**
+ * What was clicked. The engine works out the events. The ids of `links` are those of backward nodes.
+ * @typedef {{ by: "events", ids: number[] }
+ *   | ({ by: "frame", node: number } & FlameOptions)
+ *   | { by: "op", key: string, device: boolean }
+ *   | { by: "fallback", key: string }
+ *   | { by: "module", path: string }
+ *   | { by: "links", ids: number[] }
+ *   | { by: "related", relation: string }} Pick
+ */
+
+/**
+ * @typedef {object} Selection
+ * @property {Pick[]} picks The clicks that led to it, which are far shorter than its ids. None if Python set it.
+ * @property {Int32Array} ids Sorted.
+ * @property {import("./events.js").Events} events The part of the trace in which it was made.
+ * @property {Int32Array} rows Of those ids that the part has.
+ */
+
+/**
+ * A column that the details pane lists. Without `names`, `index` holds the numbers themselves.
+ * @typedef {{ title: string, ofSeveral: "commonest" | "all" | "range", isLong: boolean,
+ *   index: Int8Array | Int32Array, names: string[] | null }} Fact
+ */
+
+/**
+ * @typedef {object} EventColumns The table `events`.
+ * @property {string | null} words What part of the trace they are, unless they are all of it.
+ * @property {[number, number]} window No event of this stretch is missing.
+ * @property {Int32Array} id
  * @property {Float64Array} startNs
  * @property {Float64Array} durNs
  * @property {Float64Array} selfRestNs Self time, less the duration, plus the children's durations.
@@ -17,34 +207,32 @@
  * @property {Int32Array} parent This, `cause` and `op` are distances back in rows; 0 for none.
  * @property {Int32Array} cause
  * @property {Int32Array} op
- * @property {Int8Array} kind
- * @property {Int8Array} phase
- * @property {Int32Array} step
+ * @property {{ row: Int32Array, caller: Int32Array }} adopted The calls that stick out of their callers.
  * @property {Int32Array} lane
  * @property {Int32Array} flags See events.js.
- * @property {Coded} module
- * @property {Coded} source
- * @property {Coded} shapes
- * @property {Coded} thread
+ * @property {Record<string, Fact>} facts By column.
  * @property {string[]} moduleLabels
+ * @property {Record<"forward" | "node" | "outer", Int32Array> & { how: Int8Array, remarks: (string | null)[] }} links
+ *   The rows of each link's forward op, its backward node, and the node's wrapper or else the node.
+ * @property {number} argumentRows How many rows one table of arguments has; 0 if there are none.
  */
 
 /**
- * A tree with the costs of the whole trace, in a cell for each node, step, lane and phase that has any.
- * @typedef {Pick<FlameTree, "parent" | "label" | "names" | "labels" | "kinds" | "folded"> & {
- *   nodeOf: Int32Array, laneOf: Int32Array, cells: Record<"node" | "step" | "lane" | "phase", Int32Array>,
- *   amounts: Record<string, Float64Array> }} FlameCells
+ * The cost of each node, step, lane and phase that has any.
+ * @typedef {Record<"node" | "step" | "lane" | "phase", Int32Array> & Record<Metric, Float64Array>} Cells
+ *
+ * @typedef {CallTree & { cells: Cells, exampleId: Int32Array | null }} FlameTable The table `flame`.
+ * @typedef {{ nodeOf: Int32Array, laneOf: Int32Array }} Nodes By row, its node and the lane that it counts for.
+ * @typedef {{ lanes: Lane[], outline: Slices | null }} Lanes The outline is there where events are fetched.
  */
 
 /**
- * @typedef {object} TraceData
- * @property {EventColumns} events
- * @property {Links & { step: Int32Array }} links
- * @property {Record<"forward" | "node" | "wrapper", Float64Array> & { remark: (string | null)[] }} linkRows
- * @property {Record<string, FlameCells>} flames By "layout python", and "modules".
- * @property {Record<string, { lanes: Lane[], rowOf: Int32Array }>} timelines By the Python frames shown.
- * @property {[name: string, Histogram][][]} histograms Of ops, then of kernels.
- * @property {[relation: string, title: string][]} relations
+ * A timeline from which steps are cut. views/explorer/bars.py makes it.
+ * @typedef {object} StepBars
+ * @property {Lane[]} lanes
+ * @property {Slices} bars
+ * @property {Int32Array} step By bar.
+ * @property {{ step: number, fromNs: number, toNs: number, originNs: number, durNs: number }[]} steps
  */
 
 export {};

@@ -1,4 +1,3 @@
-import { Memo } from "../shell.js";
 import { dropdown, segmented } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { counted, formatCount, formatRatio } from "../ui/format.js";
@@ -6,7 +5,7 @@ import { nameColumn, Table, tableKeys } from "../ui/table.js";
 import { DiffState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { Column } from "../ui/table.js" */
+/** @import { Column, TableState } from "../ui/table.js" */
 /** @import { DiffTable } from "./types.js" */
 
 /** The table under a diff's pictures. A click on a row marks it in them. */
@@ -14,24 +13,22 @@ export class ChangesTable {
   /** @type {[string, string][]} */
   keys = [...tableKeys("mark a row in the picture"), ["Esc", "Mark nothing"]];
   note = el("span", "pv-muted");
-  /** @type {Memo<DiffTable>} */
-  #data = new Memo();
-  #picked = -1;
-  #isNew = true;
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {{ table?: TableState }} saved
+   */
+  constructor(shell, saved) {
     this.shell = shell;
     this.diff = shell.shared(DiffState);
     const { info, options } = this.diff;
-    this.table = new Table("Changes", "", (row) => this.#pick(row));
-    this.table.isMarked = (row) => row >= 0 && row === this.#picked;
+    this.table = new Table("Changes", "", (row) => this.diff.choose({ row }), saved.table);
+    this.table.isMarked = (row) => row >= 0 && row === this.diff.options.row;
     this.table.element.classList.add("pv-short");
     /** @type {(name: "by" | "metric") => (value: string) => void} */
     const set = (name) => (value) => {
-      options[name] = value;
       this.table.element.scrollTop = 0;
-      this.#pick(-1);
+      this.diff.choose({ [name]: value, row: -1 });
     };
     const titled = (/** @type {string} */ word) => word[0].toUpperCase() + word.slice(1);
     /** @type {[string, string][]} */
@@ -48,13 +45,14 @@ export class ChangesTable {
     this.element = el("section", "pv-footer", toolbar, this.table.element);
   }
 
+  state() {
+    return { table: this.table.state() };
+  }
+
   async sync() {
     const { shell } = this;
-    const { by, metric, row: restored = -1 } = this.diff.options;
-    const options = { by, metric };
-    const data = await this.#data.get(options, () => shell.askOther("table", options));
-    if (this.#isNew && restored >= 0) this.#pick(restored);
-    this.#isNew = false;
+    const { options } = this.diff;
+    const data = await this.diff.table();
     const rows = [...data.names.keys()].filter((row) => shell.matches(data.names[row]));
     this.table.show(this.#columns(data, options.metric), rows, "No name matches the search.");
     const rest = data.leftOut ? ` ${counted(data.leftOut, "smaller change")} left out.` : "";
@@ -63,17 +61,8 @@ export class ChangesTable {
 
   /** @param {string} key */
   key(key) {
-    if (key === "Escape") this.#pick(-1);
+    if (key === "Escape") this.diff.choose({ row: -1 });
     return key === "Escape";
-  }
-
-  /** @param {number} row */
-  #pick(row) {
-    const data = this.#data.value;
-    this.#picked = this.diff.options.row = row;
-    this.diff.mark(
-      data && row >= 0 ? [...data.nodes.subarray(data.nodeStarts[row], data.nodeStarts[row + 1])] : [],
-    );
   }
 
   /**

@@ -1,12 +1,15 @@
 import { FLAME_KEYS, FlameGraph, ROW_PX } from "../canvas/flame/flame-graph.js";
-import { layOut, outermost, totals } from "../canvas/flame/flame-layout.js";
+import { layOut, outermost } from "../canvas/flame/flame-layout.js";
 import { FlameSearch } from "../canvas/flame/flame-search.js";
+import { totals } from "../data/trees.js";
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { DiffState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
+/** @import { GraphState } from "../canvas/flame/flame-graph.js" */
 /** @import { Tree } from "./state.js" */
 
 /** Stands for the differential graph, where a side is expected. */
@@ -17,7 +20,7 @@ const LONG_TRUNK = 8;
  * Flame graphs of a diff, which zoom and point together: one for each side, or the differential one.
  * The coloured part of a frame is how much it grew or shrank.
  */
-export class DiffFlames {
+class DiffFlames {
   keys = FLAME_KEYS;
   legend = el("div", "pv-legend");
   /** @type {Tree | null} */
@@ -29,14 +32,16 @@ export class DiffFlames {
   #search = new FlameSearch();
   #focus = 0;
   #isMoving = false;
+  #savedGraphs;
 
   /**
    * @param {Shell} shell
    * @param {boolean} isDifferential
-   * @param {{ focus?: number }} options
+   * @param {{ focus?: number, graphs?: GraphState[] }} saved
    */
-  constructor(shell, isDifferential, { focus = 0 }) {
+  constructor(shell, isDifferential, { focus = 0, graphs = [] }) {
     this.#focus = focus;
+    this.#savedGraphs = graphs;
     this.shell = shell;
     this.diff = shell.shared(DiffState);
     this.sides = isDifferential ? [BOTH] : [0, 1];
@@ -61,11 +66,11 @@ export class DiffFlames {
     const { shell, diff } = this;
     const tree = await diff.tree();
     if (tree !== this.#tree) this.#show(tree);
-    await this.#marks.get([tree.metric, diff.markVersion], () => {
-      const wanted = new Set(diff.marked);
+    await this.#marks.get([tree.metric, shell.selectionVersion], async () => {
+      const wanted = await diff.marked();
       const marked = outermost({ parent: tree.parent, total: this.#widths }, (node) => wanted.has(node));
       for (const graph of this.graphs) graph.marked = marked;
-      if (diff.markVersion) this.#zoom(marked.length === 1 ? marked[0] : 0);
+      if (shell.shouldReveal) this.#zoom(marked.length === 1 ? marked[0] : 0);
     });
     const isMatch = this.#search.update(shell, tree, this.#widths);
     for (const graph of this.graphs) graph.isMatch = isMatch;
@@ -78,7 +83,7 @@ export class DiffFlames {
   }
 
   state() {
-    return { focus: this.#focus };
+    return { focus: this.#focus, graphs: this.graphs.map((graph) => graph.state()) };
   }
 
   /** @param {number} direction */
@@ -149,6 +154,9 @@ export class DiffFlames {
     // Native code starts with a long chain of callers that says nothing.
     const trunk = layouts[0].rowStarts.findIndex((first, row) => first > row);
     if (this.#focus === 0 && trunk > LONG_TRUNK) this.graphs[0].surface.scrollTo((trunk - 3) * ROW_PX);
+    this.#isMoving = true;
+    for (const [index, saved] of this.#savedGraphs.splice(0).entries()) this.graphs[index].restore(saved);
+    this.#isMoving = false;
   }
 
   /** @param {number} node */
@@ -174,3 +182,6 @@ export class DiffFlames {
     this.#isMoving = false;
   }
 }
+
+declareTab("diff", "flames", (shell, saved) => new DiffFlames(shell, false, saved));
+declareTab("diff", "difference", (shell, saved) => new DiffFlames(shell, true, saved));

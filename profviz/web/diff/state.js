@@ -1,44 +1,55 @@
-import { totals } from "../canvas/flame/flame-layout.js";
+import { totals } from "../data/trees.js";
 import { formatBytes, formatCount, formatNs, formatRatio } from "../ui/format.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { DiffInfo, DiffTree } from "./types.js" */
+/** @import { DiffInfo, DiffTable, DiffTree } from "./types.js" */
 /** @typedef {DiffTree & { metric: string, total: Float64Array[] }} Tree */
 
-/** What the views of one diff share: the metric, the united tree, and the nodes that the table marks. */
+/** What the views of one diff share: the metric, the united tree, and the row that is marked in the table. */
 export class DiffState {
-  /** @type {number[]} */
-  marked = [];
-  /** Rises whenever `marked` changes. */
-  markVersion = 0;
-  /** @type {Map<string, Promise<Tree>>} */
+  /** @type {Map<string, Tree>} */
   #trees = new Map();
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {{ by?: string, metric?: string, row?: number }} saved
+   */
+  constructor(shell, saved) {
     this.shell = shell;
     this.info = /** @type {DiffInfo} */ (/** @type {unknown} */ (shell.info));
-    /** @type {{ by: string, metric: string, row?: number }} */
-    this.options = { by: this.info.groupings[0], metric: this.info.metrics[0].name, ...shell.options.table };
-    shell.options.table = this.options;
+    this.options = { by: this.info.groupings[0], metric: this.info.metrics[0].name, row: -1, ...saved };
   }
 
-  tree() {
+  state() {
+    return this.options;
+  }
+
+  /** @param {Partial<DiffState["options"]>} changes */
+  choose(changes) {
+    this.options = { ...this.options, ...changes };
+    this.shell.selectionChanged();
+  }
+
+  async tree() {
     const { metric } = this.options;
-    const tree =
-      this.#trees.get(metric) ??
-      this.shell.askOther("tree", { metric }).then((/** @type {DiffTree} */ answer) => {
-        return { ...answer, metric, total: answer.own.map((own) => totals(answer.parent, own)) };
-      });
-    this.#trees.set(metric, tree);
-    return tree;
+    /** @type {DiffTree} */
+    const table = await this.shell.table("tree", metric);
+    if (!this.#trees.has(metric))
+      this.#trees.set(metric, { ...table, metric, total: table.own.map((own) => totals(table.parent, own)) });
+    return /** @type {Tree} */ (this.#trees.get(metric));
   }
 
-  /** @param {number[]} nodes */
-  mark(nodes) {
-    this.marked = nodes;
-    this.markVersion += 1;
-    this.shell.sync();
+  /** @returns {Promise<DiffTable>} */
+  table() {
+    return this.shell.table("table", this.options.by, this.options.metric);
+  }
+
+  /** The nodes of the marked row. */
+  async marked() {
+    const { row } = this.options;
+    if (row < 0) return new Set(/** @type {number[]} */ ([]));
+    const { nodes, nodeStarts } = await this.table();
+    return new Set(nodes.subarray(nodeStarts[row], nodeStarts[row + 1]));
   }
 
   /**

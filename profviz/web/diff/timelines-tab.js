@@ -1,31 +1,34 @@
 import { TRACK_KEYS } from "../canvas/timeline/track-keys.js";
 import { TrackStack } from "../canvas/timeline/track-stack.js";
+import { gather } from "../data/rows.js";
+import { barsOfStep } from "../data/slices.js";
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { dropdown } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { formatCount, formatNs } from "../ui/format.js";
 import { DiffState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { DiffStep } from "./types.js" */
+/** @import { DiffBars } from "./types.js" */
+/** @import { StackState } from "../canvas/timeline/track-stack.js" */
 
 /** One step of each side, one above the other, on one time axis. */
-export class DiffTimelines {
+class DiffTimelines {
   keys = TRACK_KEYS;
-  /** @type {Memo<DiffStep[]>} */
-  #data = new Memo();
+  /** For each side, the tree's node of each bar. @type {Memo<Int32Array[]>} */
+  #nodes = new Memo();
 
   /**
    * @param {Shell} shell
-   * @param {{ steps?: number[], zoom?: [number, number] }} options
+   * @param {{ steps?: number[] } & Partial<StackState>} saved
    */
-  constructor(shell, { steps, zoom }) {
-    this.firstZoom = zoom;
+  constructor(shell, { steps, ...saved }) {
     this.shell = shell;
     this.diff = shell.shared(DiffState);
     const { labels, offeredSteps } = this.diff.info;
     this.steps = steps ?? offeredSteps.map(([typical]) => typical);
-    this.stack = new TrackStack(shell);
+    this.stack = new TrackStack(shell, saved);
     this.tracks = labels.map((label) => this.stack.add(`Timeline of ${label}`));
     this.lengths = [0, 1].map(() => el("span", "pv-muted"));
     const parts = this.tracks.flatMap((tracks, side) => {
@@ -47,34 +50,40 @@ export class DiffTimelines {
   }
 
   state() {
-    return { steps: this.steps, zoom: this.stack.zoom };
+    return { steps: this.steps, ...this.stack.state() };
   }
 
   async sync() {
     const { shell, steps } = this;
-    const data = await this.#data.get(steps, async () => {
-      /** @type {DiffStep[]} */
-      const sides = await Promise.all(steps.map((step, side) => shell.askOther("step", { side, step })));
-      for (const [side, { lanes, slices, durNs }] of sides.entries()) {
-        this.tracks[side].setLanes(lanes, 260);
-        this.tracks[side].all.whole = slices;
-        this.lengths[side].textContent = formatNs(durNs);
-      }
+    const nodes = await this.#nodes.get(steps, async () => {
+      const { holdsAllSteps } = this.diff.info;
+      /** @type {DiffBars[]} */
+      const tables = await Promise.all(
+        steps.map((step, side) => shell.table("steps", side, holdsAllSteps ? null : step)),
+      );
+      const sides = tables.map((table, side) => {
+        const found = barsOfStep(table, steps[side], true);
+        if (!found) throw new Error(`${this.diff.info.labels[side]} has no step ${steps[side]}.`);
+        this.tracks[side].setLanes(found.lanes, 260);
+        this.tracks[side].all.whole = found.slices;
+        this.lengths[side].textContent = formatNs(found.durNs);
+        return found.slices;
+      });
       this.stack.select(this.tracks[0], null);
-      this.stack.viewport.reset(0, Math.max(...sides.map(({ slices }) => slices.window[1])));
-      if (this.firstZoom) this.stack.viewport.show(...this.firstZoom);
-      this.firstZoom = undefined;
-      return sides;
+      this.stack.viewport.reset(0, Math.max(...sides.map(({ window }) => window[1])));
+      this.stack.restore();
+      return sides.map(({ source }, side) => gather(tables[side].node, source));
     });
-    const marked = new Set(this.diff.marked);
+    const marked = await this.diff.marked();
     const { parent, label, keepsOrder } = await this.diff.tree();
     // A marked frame stands for the calls in it, but not for the modules in it.
     for (const [node, above] of parent.entries())
       if (marked.has(above) && !keepsOrder[label[node]]) marked.add(node);
-    const isMarked = (/** @type {number} */ side, /** @type {number} */ bar) =>
-      marked.has(data[side].node[bar]);
+    const isMarked = (/** @type {number} */ side, /** @type {number} */ bar) => marked.has(nodes[side][bar]);
     const counts = this.stack.highlight(marked.size ? isMarked : null);
     if (shell.search) shell.showMatches(`${counts.map(formatCount).join(" → ")} events`);
     await this.stack.draw();
   }
 }
+
+declareTab("diff", "timelines", (shell, saved) => new DiffTimelines(shell, saved));

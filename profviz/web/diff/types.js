@@ -1,7 +1,7 @@
 /**
- * The answers of views/explorer/diff.py. A side is 0 for before and 1 for after.
+ * The tables of views/explorer/diff.py. A side is 0 for before and 1 for after.
  *
- * @import { Colours, Lane, Slices } from "../types.js"
+ * @import { Colours, StepBars } from "../data/types.js"
  *
  * @typedef {object} DiffInfo
  * @property {[string, string]} labels
@@ -11,6 +11,7 @@
  * @property {string[]} groupings
  * @property {string[]} verdicts By code.
  * @property {number[][]} offeredSteps For each side, the most typical first. -1 for a run without steps.
+ * @property {boolean} holdsAllSteps Whether one table has all steps of a side. If not, each step has its own.
  * @property {Colours} slower
  * @property {Colours} faster
  */
@@ -36,7 +37,7 @@
  * @property {Float64Array[]} own For each side.
  * @property {Int8Array} verdict
  *
- * @typedef {{ lanes: Lane[], slices: Slices, node: Int32Array, durNs: number }} DiffStep
+ * @typedef {StepBars & { node: Int32Array }} DiffBars With the tree's node of each bar.
  */
 
 export {};

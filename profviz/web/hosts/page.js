@@ -1,40 +1,95 @@
-// The host of a report or an exported notebook: it brings each embedded fragment to life.
+// The host of a report, an exported notebook or an embedded output: it brings each fragment to life.
 
-import { EmbeddedSource } from "../data/embedded-source.js";
 import { inflate, unpack } from "../data/unpack.js";
 import { Explorer } from "../explorer.js";
-import { PARTS } from "../parts.js";
 import { downloadCsv } from "../ui/csv.js";
 import { el } from "../ui/dom.js";
-import { keepPlace, readPlace } from "./address.js";
+import { fragmentOf, stateFrom } from "./address.js";
+import { EmbeddedHost } from "./embedded.js";
 
 const isReport = "profvizKeepsPlace" in document.body.dataset;
 
-/** @param {string} text */
-async function view(text) {
-  const data = await unpack(text);
-  const source = new EmbeddedSource(data);
-  const { options, picks } = isReport ? readPlace() : { options: {}, picks: [] };
-  for (const pick of picks) await source.ask("select", pick).catch(() => {});
-  const config = { ...data.config, options: { ...data.config.options, ...options } };
-  const explorer = new Explorer(source, config, PARTS[config.kind], new AbortController().signal);
-  if (isReport) keepPlace(explorer, source);
-  return explorer.root;
+export async function start() {
+  const [views, lists, libraries, figures] = ["view", "downloads", "plotly", "figure"].map(claim);
+  // A selection that a later cell of an exported notebook set.
+  const selections = await Promise.all(claim("selection").map((script) => unpack(bytesOf(script))));
+  for (const script of views) await replace(script, (data) => view(data, selections));
+  for (const script of lists) await replace(script, downloads);
+  // The charts come last: plotly takes longer to start than everything else.
+  for (const script of libraries) {
+    const plotly = await loadPlotly(script);
+    for (const figure of figures) {
+      await drawFigure(plotly, figure);
+      // The explorer answers clicks between two charts.
+      await new Promise((resolve) => setTimeout(resolve));
+    }
+  }
+  // `replaceState` doesn't fire this, so it is a pasted address.
+  if (isReport) addEventListener("hashchange", () => location.reload());
 }
 
-/** @param {string} text */
-async function downloads(text) {
-  /** @type {{ tables: { name: string, rows: import("../ui/csv.js").Cell[][] }[] }} */
-  const { tables } = await unpack(text);
+/**
+ * The fragments of one role that nobody has started. A notebook may have many outputs that call `start`.
+ * @param {string} role
+ */
+function claim(role) {
+  const scripts = [...document.querySelectorAll(`script[data-profviz="${role}"]:not([data-started])`)];
+  for (const script of scripts) script.toggleAttribute("data-started");
+  return scripts;
+}
+
+/** @param {Element} script */
+function bytesOf(script) {
+  const binary = atob(script.textContent ?? "");
+  const bytes = new Uint8Array(binary.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
+  return bytes;
+}
+
+/**
+ * @param {Element} script
+ * @param {(data: any) => HTMLElement} make
+ */
+async function replace(script, make) {
+  try {
+    const element = make(await unpack(bytesOf(script)));
+    script.parentElement?.querySelector(":scope > .pv-still")?.remove();
+    // JupyterLab styles an output's headings and lists as prose.
+    script.parentElement?.classList.remove("jp-RenderedHTMLCommon");
+    script.replaceWith(element);
+  } catch (error) {
+    script.replaceWith(el("p", {}, `This part of the page can't be read: ${error}`));
+  }
+}
+
+/**
+ * @param {{ config: import("../explorer.js").Config, state: import("../types.js").State, tables: any }} data
+ * @param {{ id: string, ids: Int32Array }[]} selections
+ */
+function view({ config, state, tables }, selections) {
+  const later = selections.findLast(({ id }) => id === config.id);
+  if (later) state.shared = { ids: later.ids };
+  if (isReport) Object.assign(state, stateFrom(location.hash.slice(1)));
+  const host = new EmbeddedHost(
+    tables,
+    (now) => isReport && history.replaceState(null, "", `#${fragmentOf(now)}`),
+  );
+  return new Explorer(host, config, state, new AbortController().signal).root;
+}
+
+/** @param {{ tables: { name: string, rows: import("../ui/csv.js").Cell[][] }[] }} data */
+function downloads({ tables }) {
   const buttons = tables.map(({ name, rows }) =>
     el("button", { onclick: () => downloadCsv(name, rows) }, name),
   );
   return el("div", "pv-downloads", "Download as CSV:", ...buttons);
 }
 
-/** @param {string} text */
-async function loadPlotly(text) {
-  const src = URL.createObjectURL(new Blob([await inflate(text).blob()], { type: "text/javascript" }));
+/** @param {Element} script */
+async function loadPlotly(script) {
+  const src = URL.createObjectURL(
+    new Blob([await inflate(bytesOf(script)).blob()], { type: "text/javascript" }),
+  );
   await new Promise((onload) => document.head.append(el("script", { src, onload })));
   return /** @type {any} */ (window).Plotly;
 }
@@ -44,7 +99,7 @@ async function loadPlotly(text) {
  * @param {Element} script
  */
 async function drawFigure(plotly, script) {
-  const { data, layout = {} } = await inflate(script.textContent ?? "").json();
+  const { data, layout = {} } = await inflate(bytesOf(script)).json();
   const holder = el("div", "pv-figure");
   script.replaceWith(holder);
   if (isReport && matchMedia("(prefers-color-scheme: dark)").matches) {
@@ -54,24 +109,4 @@ async function drawFigure(plotly, script) {
   }
   await plotly.newPlot(holder, data, layout, { responsive: true, displaylogo: false });
   holder.dataset.profvizDrawn = "true";
-}
-
-/** @param {string} role */
-const fragments = (role) => [...document.querySelectorAll(`script[data-profviz="${role}"]`)];
-
-for (const [role, make] of Object.entries({ view, downloads })) {
-  for (const script of fragments(role)) {
-    const failed = (/** @type {unknown} */ error) =>
-      el("p", {}, `This part of the page can't be read: ${error}`);
-    script.replaceWith(await make(script.textContent ?? "").catch(failed));
-  }
-}
-// The charts come last: plotly takes longer to start than everything else.
-for (const script of fragments("plotly")) {
-  const plotly = await loadPlotly(script.textContent ?? "");
-  for (const figure of fragments("figure")) {
-    await drawFigure(plotly, figure);
-    // The explorer answers clicks between two charts.
-    await new Promise((resolve) => setTimeout(resolve));
-  }
 }

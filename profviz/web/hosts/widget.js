@@ -1,15 +1,61 @@
 // The notebook's host: anywidget calls `render` for each place where the widget is shown.
 
 import { Explorer } from "../explorer.js";
-import { PARTS } from "../parts.js";
-import { kernelSource } from "./kernel-source.js";
+import { KernelHost } from "./kernel.js";
 
-export default {
-  /** @param {{ model: import("./kernel-source.js").Model, el: HTMLElement }} host */
-  render({ model, el }) {
-    const life = new AbortController();
-    const config = structuredClone(model.get("_config"));
-    el.append(new Explorer(kernelSource(model, life.signal), config, PARTS[config.kind], life.signal).root);
-    return () => life.abort();
-  },
-};
+/** @import { Model } from "./kernel.js" */
+
+/** @param {{ model: Model, el: HTMLElement }} place */
+export async function render({ model, el }) {
+  const life = new AbortController();
+  const config = model.get("_config");
+  // Hosts other than Jupyter have no widget manager, and need neither of the two measures below.
+  const { own, kernel } = await jupyterParts(model, config.id).catch(() => ({ own: null, kernel: null }));
+  if (own?.comm) hearLateMessages(own);
+  const host = new KernelHost(model, life.signal);
+  if (own) watchKernel(own, kernel, () => host.lose(), life.signal);
+  // The kernel knows the selection, and says it when it greets this view.
+  const state = structuredClone(model.get("_state"));
+  delete state.shared?.picks;
+  el.append(new Explorer(host, config, state, life.signal).root);
+  return () => life.abort();
+}
+
+/**
+ * ipywidgets' own model, which anywidget wraps, and in JupyterLab the connection to the kernel.
+ * @param {Model} model
+ * @param {string} id
+ */
+async function jupyterParts({ widget_manager: manager }, id) {
+  return { own: await manager.get_model(id), kernel: manager.kernel };
+}
+
+/**
+ * anywidget 0.11 drops every message for good if a module took over two seconds to start, as on Binder.
+ * The module has started by now, so messages can go straight to ipywidgets' handler.
+ * @param {any} own
+ */
+function hearLateMessages(own) {
+  const ipywidgetsModel = Object.getPrototypeOf(Object.getPrototypeOf(own));
+  if (ipywidgetsModel._handle_comm_msg) own.comm.on_msg(ipywidgetsModel._handle_comm_msg.bind(own));
+}
+
+/**
+ * @param {any} own
+ * @param {any} kernel
+ * @param {() => void} lose
+ * @param {AbortSignal} signal
+ */
+function watchKernel(own, kernel, lose, signal) {
+  const check = () => {
+    if (own.comm_live === false || kernel?.isDisposed || kernel?.status === "dead") lose();
+  };
+  const signals = [kernel?.statusChanged, kernel?.disposed];
+  own.on("comm_live_update", check);
+  for (const one of signals) one?.connect(check);
+  signal.addEventListener("abort", () => {
+    own.off("comm_live_update", check);
+    for (const one of signals) one?.disconnect(check);
+  });
+  check();
+}

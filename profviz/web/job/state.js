@@ -6,13 +6,18 @@ export class JobState {
   /** The range that the timeline should show next. @type {[number, number] | null} */
   zoom = null;
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {{ ranks?: number[], step?: number }} saved
+   */
+  constructor(shell, saved) {
     this.shell = shell;
     this.info = /** @type {JobInfo} */ (/** @type {unknown} */ (shell.info));
-    /** A report keeps `options.table` in its address. @type {{ ranks: number[], step: number }} */
-    this.chosen = { ...this.info.first, ...shell.options.table };
-    shell.options.table = this.chosen;
+    this.chosen = { ...this.info.first, ...saved };
+  }
+
+  state() {
+    return this.chosen;
   }
 
   /** @param {number} rank */
@@ -30,7 +35,7 @@ export class JobState {
   openTimeline(ranks, step, zoom = null) {
     Object.assign(this.chosen, { ranks: [...new Set(ranks)], step });
     this.zoom = zoom;
-    this.shell.showTab("timeline");
+    this.shell.stage.showTab("timeline");
   }
 
   /**
@@ -39,8 +44,8 @@ export class JobState {
    * @param {number} step
    */
   hasTimeline(rank, step) {
-    const { ranks, steps } = this.info.embedded;
-    return !("answers" in this.shell.source) || (ranks.includes(rank) && steps.includes(step));
+    const { embedded } = this.info;
+    return !embedded || (embedded.ranks.includes(rank) && embedded.steps.includes(step));
   }
 }
 

@@ -1,6 +1,7 @@
 import { listen } from "../canvas/gestures.js";
 import { Surface } from "../canvas/surface.js";
 import { textWidth } from "../canvas/text.js";
+import { declareTab } from "../tabs.js";
 import { dropdown } from "../ui/controls.js";
 import { el, fill, styled } from "../ui/dom.js";
 import { formatNs } from "../ui/format.js";
@@ -18,7 +19,7 @@ const PALEST = 0.08;
 const BAR_PX = 160;
 
 /** A row for each rank and a column for each step. A click opens that cell in the timeline. */
-export class HeatMap {
+class HeatMap {
   /** @type {[string, string][]} */
   keys = [
     ["← → ↑ ↓", "Move from cell to cell"],
@@ -30,7 +31,7 @@ export class HeatMap {
 
   /**
    * @param {Shell} shell
-   * @param {{ metric?: string }} options
+   * @param {{ metric?: string, scrollPx?: number, cursor?: { row: number, column: number } | null }} options
    */
   constructor(shell, options) {
     this.shell = shell;
@@ -40,6 +41,8 @@ export class HeatMap {
     this.rowPx = Math.max(5, Math.min(24, Math.floor((MOST_PX - TOP_PX) / ranks.length)));
     this.surface = new Surface("Ranks by steps", (pen) => this.#draw(pen), shell.signal);
     this.surface.fit(TOP_PX + ranks.length * this.rowPx, 60, MOST_PX);
+    this.#cursor = options.cursor ?? null;
+    this.surface.scrollPx = options.scrollPx ?? 0;
     listen(this.surface, null, {
       hover: (point, event) => {
         const cell = point && this.#cellAt(point);
@@ -59,7 +62,7 @@ export class HeatMap {
   }
 
   state() {
-    return { metric: this.metric.title };
+    return { metric: this.metric.title, scrollPx: this.surface.scrollPx, cursor: this.#cursor };
   }
 
   async sync() {
@@ -171,3 +174,5 @@ export class HeatMap {
     }
   }
 }
+
+declareTab("job", "steps", (shell, saved) => new HeatMap(shell, saved));

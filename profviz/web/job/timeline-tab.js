@@ -1,6 +1,9 @@
 import { TRACK_KEYS } from "../canvas/timeline/track-keys.js";
 import { TrackStack } from "../canvas/timeline/track-stack.js";
+import { gather, rowsWhere } from "../data/rows.js";
+import { barsOfStep } from "../data/slices.js";
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { dropdown, legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted } from "../ui/format.js";
@@ -8,35 +11,33 @@ import { RankPane } from "./rank-pane.js";
 import { JobState, stepName } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { RankStep } from "./types.js" */
+/** @import { RankBars, RankStep } from "./types.js" */
+/** @import { StackState } from "../canvas/timeline/track-stack.js" */
 
 const ALL_PANES_PX = 660;
 
 /** The chosen ranks in one step, one above the other, on one clock. */
-export class RankTimelines {
+class RankTimelines {
   keys = TRACK_KEYS;
   /** @type {Memo<RankPane[]>} */
   #panes = new Memo();
-  /** Reading a rank can take seconds, so those on show are kept. @type {Map<string, RankStep>} */
-  #answers = new Map();
   /** @type {number | null} */
   #shownStep = null;
 
   /**
    * @param {Shell} shell
-   * @param {{ zoom?: [number, number] }} options
+   * @param {Partial<StackState>} saved
    */
-  constructor(shell, { zoom }) {
+  constructor(shell, saved) {
     this.shell = shell;
     this.job = shell.shared(JobState);
-    this.job.zoom ??= zoom ?? null;
-    this.stack = new TrackStack(shell);
+    this.stack = new TrackStack(shell, saved);
     this.key = el("div", "pv-legend pv-near");
     this.element = el("div", "pv-view");
   }
 
   state() {
-    return { zoom: this.stack.zoom };
+    return this.stack.state();
   }
 
   async sync() {
@@ -67,20 +68,19 @@ export class RankTimelines {
   async #build(ranks, step) {
     const { shell, job, stack } = this;
     const { viewport } = stack;
-    /** @type {Map<string, RankStep>} */
-    const answers = new Map();
-    for (const rank of ranks.filter((one) => job.hasTimeline(one, step))) {
-      const key = `${rank} ${step}`;
-      answers.set(key, this.#answers.get(key) ?? (await shell.askOther("step", { rank, step })));
-    }
-    this.#answers = answers;
+    /** @type {Map<number, RankStep | null>} */
+    const found = new Map();
+    for (const rank of ranks.filter((one) => job.hasTimeline(one, step)))
+      found.set(rank, rankStep(await shell.table("steps", rank, job.info.holdsAllSteps ? null : step), step));
     stack.clear();
     /** @type {RankPane[]} */
     const panes = [];
     const parts = ranks.flatMap((rank) => {
-      const data = answers.get(`${rank} ${step}`);
-      if (!data?.lanes)
-        return [el("p", "pv-muted", data ? `Rank ${rank} has no step ${step}.` : this.#lacks(rank))];
+      const data = found.get(rank);
+      if (!data)
+        return [
+          el("p", "pv-muted", found.has(rank) ? `Rank ${rank} has no step ${step}.` : this.#lacks(rank)),
+        ];
       const pane = new RankPane(stack.add(`Timeline of rank ${rank}`), rank, data);
       pane.tracks.setLanes(data.lanes, Math.max(220, ALL_PANES_PX / ranks.length));
       panes.push(pane);
@@ -91,6 +91,7 @@ export class RankTimelines {
     viewport.reset(Math.min(0, ...ends), Math.max(1, ...ends));
     if (step === this.#shownStep && high - low < last - first) viewport.show(low, high);
     this.#shownStep = step;
+    stack.restore();
 
     const steps = job.info.stepNumbers.filter(
       (one) => one === step || job.hasTimeline(job.info.first.ranks[0], one),
@@ -112,9 +113,30 @@ export class RankTimelines {
 
   /** @param {number} rank */
   #lacks(rank) {
-    const { ranks, steps } = this.job.info.embedded;
+    const { ranks, steps } = this.job.info.embedded ?? { ranks: [], steps: [] };
     const when = steps[0] < 0 ? "" : ` in steps ${steps.join(", ")}`;
     const held = `This page holds ranks ${ranks.join(", ")}${when}.`;
     return `No timeline of rank ${rank} here. ${held} Choose others with job.to_html(ranks=, steps=).`;
   }
 }
+
+/**
+ * @param {RankBars} table
+ * @param {number} step
+ * @returns {RankStep | null} Null if the rank lacks the step.
+ */
+function rankStep(table, step) {
+  const [found, { calls }] = [barsOfStep(table, step, false), table];
+  const own = rowsWhere(calls.step.length, (call) => calls.step[call] === step);
+  const [start, dur, wait, waitedFor] = [calls.start, calls.dur, calls.wait, calls.waitedFor].map((column) =>
+    gather(column, own),
+  );
+  return (
+    found && {
+      ...found,
+      calls: { names: Array.from(own, (call) => calls.names[call]), start, dur, wait, waitedFor },
+    }
+  );
+}
+
+declareTab("job", "timeline", (shell, saved) => new RankTimelines(shell, saved));

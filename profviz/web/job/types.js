@@ -1,7 +1,7 @@
 /**
- * The answers of views/explorer/job.py. NaN is what was not measured.
+ * The tables of views/explorer/job.py. NaN is what was not measured.
  *
- * @import { Colours, Lane, Slices } from "../types.js"
+ * @import { Colours, Lane, Slices, StepBars } from "../data/types.js"
  *
  * @typedef {object} JobInfo
  * @property {string[]} sentences
@@ -12,7 +12,8 @@
  * @property {Record<string, Float64Array>} figures By rank.
  * @property {string[]} causes By rank: what it spent `figures.excess_ns` more on than the others.
  * @property {{ ranks: number[], step: number }} first What the timeline starts with.
- * @property {{ ranks: number[], steps: number[] }} embedded The timelines that a page holds.
+ * @property {{ ranks: number[], steps: number[] } | null} embedded In a page, the timelines that it holds.
+ * @property {boolean} holdsAllSteps Whether one table has all steps of a rank. If not, each step has its own.
  * @property {Colours} waiting
  * @property {Colours} transfer
  */
@@ -30,8 +31,8 @@
  * @property {Float64Array} wait
  * @property {Float64Array} waitedFor
  *
- * @typedef {{ lanes: Lane[], slices: Slices, durNs: number, calls: Calls }} RankStep `lanes` alone, as null,
- *   where the rank lacks the step.
+ * @typedef {{ lanes: Lane[], slices: Slices, durNs: number, calls: Calls }} RankStep
+ * @typedef {StepBars & { calls: Calls & { step: Float64Array } }} RankBars A call's time counts from its step's origin.
  */
 
 export {};

@@ -1,14 +1,15 @@
+import { describe } from "../data/describe.js";
 import { Memo } from "../shell.js";
 import { el, fill, pairs } from "../ui/dom.js";
 import { roving } from "../ui/focus.js";
+import { formatCount } from "../ui/format.js";
+import { TraceState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { Details } from "../types.js" */
+/** @import { Details, Selection } from "../data/types.js" */
 
 // The relations that have an other end. A caller or a module is not one.
 const JUMPS = ["op", "forward", "backward", "kernels", "launch", "cause", "caused"];
-// These get a line each. The other facts are a word or two, and share one.
-const LONG_FACTS = ["Module", "Source", "Shapes", "Link"];
 const HINT = "Click anything to see its times, module, source and links. ? lists the keys.";
 
 /** The pane about the selection. */
@@ -22,43 +23,86 @@ export class DetailsPane {
   ];
   /** @type {Memo<Details | null>} */
   #details = new Memo();
-  #showsMore = false;
+  #showsMore;
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {{ showsMore?: boolean }} saved
+   */
+  constructor(shell, { showsMore = false }) {
     this.shell = shell;
+    this.trace = shell.shared(TraceState);
+    this.#showsMore = showsMore;
+  }
+
+  state() {
+    return { showsMore: this.#showsMore };
   }
 
   async sync() {
-    await this.#details.get(this.shell.selectionVersion, async () => {
-      const { details } = await this.shell.ask("details", {});
-      if (details) this.#draw(details);
-      else fill(this.element, el("p", "pv-muted", HINT));
+    const { shell } = this;
+    await this.#details.get(shell.selectionVersion, () => {
+      const { selection } = this.trace.engine;
+      if (!selection?.rows.length) {
+        const held = selection && `The selected events are not in ${selection.events.columns.words}.`;
+        fill(this.element, el("p", "pv-muted", held ?? HINT));
+        return null;
+      }
+      const details = describe(selection.events, selection.rows, shell.info.hasDevice);
+      this.#draw(details, []);
+      this.#addArguments(details);
       return details;
     });
   }
 
   /** @param {string} key */
   key(key) {
-    if (key === "Escape") this.shell.select({ by: "events", ids: [] });
+    if (key === "Escape") this.trace.select({ by: "events", ids: [] });
     else if (/^[jk]$/i.test(key)) {
       const wanted = /j/i.test(key) ? JUMPS : ["kernels"];
       const link = this.#details.value?.links.find(({ relation }) => wanted.includes(relation));
-      if (link) this.shell.select({ by: "related", relation: link.relation });
+      if (link) this.trace.select({ by: "related", relation: link.relation });
     } else return false;
     return true;
   }
 
-  /** @param {Details} details */
-  #draw({ label, name, times, facts, links, stack, args }) {
+  /**
+   * They are the last tables to come from the kernel, so the rest of the pane doesn't wait for them.
+   * @param {Details} details
+   */
+  async #addArguments(details) {
+    const { selectionVersion } = this.shell;
+    /** @type {[string, string][]} */
+    const args = await this.trace.engine
+      .selectedArguments()
+      .catch((error) => [["Not at hand", error.message]]);
+    if (args.length && selectionVersion === this.shell.selectionVersion) this.#draw(details, args);
+  }
+
+  /** Says so where the figures may be of only some of the events that were meant. */
+  #scope() {
+    const { events, rows, ids, picks } = /** @type {Selection} */ (this.trace.engine.selection);
+    const { words } = events.columns;
+    if (rows.length < ids.length) return ` in ${words}, of ${formatCount(ids.length)} selected`;
+    return words !== null && picks.some(({ by }) => by !== "events" && by !== "related") && ` in ${words}`;
+  }
+
+  /**
+   * @param {Details} details
+   * @param {[string, string][]} args
+   */
+  #draw({ label, name, times, facts, links, stack }, args) {
+    /** @type {(isLong: boolean) => [string, string][]} */
+    const factsThat = (isLong) =>
+      facts.filter((fact) => fact.isLong === isLong).map((fact) => [fact.title, fact.text]);
     const buttons = links.map(({ relation, title, label: target }) => {
-      const onclick = () => this.shell.select({ by: "related", relation });
+      const onclick = () => this.trace.select({ by: "related", relation });
       return el("button", { className: "pv-link", onclick, title: target }, el("b", {}, title), " ", target);
     });
     const callers = stack.map(({ id, label: text, name: title }) =>
       id === null
         ? el("span", { title }, text)
-        : el("button", { title, onclick: () => this.shell.select({ by: "events", ids: [id] }) }, text),
+        : el("button", { title, onclick: () => this.trace.select({ by: "events", ids: [id] }) }, text),
     );
     const fullName = name !== null && !label.endsWith(name) && name;
     const parts = [stack.length && "stack", args.length && "arguments", fullName && "full name"].filter(
@@ -86,15 +130,10 @@ export class DetailsPane {
     };
     fill(
       this.element,
-      el(
-        "h4",
-        { title: name ?? "" },
-        label,
-        this.shell.info.isCut && el("span", "pv-muted", " in the part that this report holds"),
-      ),
+      el("h4", { title: name ?? "" }, label, el("span", "pv-muted", this.#scope())),
       inline(times, "pv-times"),
-      inline(facts.filter(([term]) => !LONG_FACTS.includes(term))),
-      pairs(facts.filter(([term]) => LONG_FACTS.includes(term))),
+      inline(factsThat(false)),
+      pairs(factsThat(true)),
       buttons.length > 0 && el("div", "pv-links", ...buttons),
       more,
     );

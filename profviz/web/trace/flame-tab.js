@@ -1,46 +1,43 @@
 import { FLAME_KEYS, FlameGraph } from "../canvas/flame/flame-graph.js";
-import { layOut, pathTo, totals } from "../canvas/flame/flame-layout.js";
+import { layOut, pathTo } from "../canvas/flame/flame-layout.js";
 import { FlameSearch } from "../canvas/flame/flame-search.js";
 import { BACKWARD, FORWARD, MODULE, OTHER } from "../codes.js";
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { Colouring } from "../ui/colouring.js";
 import { dropdown, pythonMenu, segmented, stepMenu } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { counted, formatBytes, formatCount, formatNs, formatShare } from "../ui/format.js";
+import { TraceState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { FlameOptions, FlameTree, Metric } from "../types.js" */
-/** @typedef {FlameTree & { metric: Metric, total: Record<Metric, Float64Array> }} Tree */
-
-/** @typedef {[focus: number, low: number, high: number]} Zoom */
+/** @import { FlameOptions, FlameTree, Metric } from "../data/types.js" */
+/** @import { GraphState } from "../canvas/flame/flame-graph.js" */
+/** @import { SummedFlame } from "../data/flame-sums.js" */
 
 /** The Flame tab. */
-export class FlameView {
+class FlameView {
   keys = FLAME_KEYS;
   note = el("p", "pv-note");
-  /** @type {Memo<Tree>} */
-  #tree = new Memo();
+  /** @type {Memo<SummedFlame>} */
+  #flame = new Memo();
   /** @type {Memo<void>} */
   #marks = new Memo();
   #search = new FlameSearch();
-  /** The frame that the selection came from. */
-  #picked = -1;
-  /** @type {FlameOptions} */
-  #shown;
-  /** @type {Zoom | undefined} */
-  #firstZoom;
+  /** @type {GraphState | undefined} */
+  #savedGraph;
 
   /**
    * @param {Shell} shell
-   * @param {Partial<FlameOptions> & { zoom?: Zoom }} options
+   * @param {Partial<FlameOptions> & { graph?: GraphState, byPhase?: boolean }} saved
    */
-  constructor(shell, { zoom, ...options }) {
-    this.#firstZoom = zoom;
+  constructor(shell, { graph: savedGraph, byPhase, ...options }) {
+    this.#savedGraph = savedGraph;
     this.shell = shell;
+    this.trace = shell.shared(TraceState);
     /** @type {FlameOptions} */
     this.options = { layout: "top-down", python: "user", metric: "host", step: null, lane: null, ...options };
-    this.#shown = this.options;
-    this.colouring = new Colouring(shell);
+    this.colouring = new Colouring(shell, byPhase);
     this.graph = new FlameGraph(shell, {
       label: (node) => this.tree.labels[this.tree.label[node]],
       figure: (node) => this.#figure(node),
@@ -54,42 +51,43 @@ export class FlameView {
     this.element = el("div", "pv-view", this.#toolbar(), footer, graph.surface.element, this.note);
   }
 
+  /** What is drawn, which lags behind `options` while a table is awaited. */
+  get flame() {
+    return /** @type {SummedFlame} */ (this.#flame.value);
+  }
+
   get tree() {
-    return /** @type {Tree} */ (this.#tree.value);
+    return this.flame.tree;
   }
 
   async sync() {
     const { shell, graph, options } = this;
-    const tree = await this.#tree.get(options, () => this.#load(options));
-    await this.#marks.get([options, shell.selectionVersion], async () => {
-      if (shell.selectedIn === this && this.#picked >= 0) {
-        graph.marked = this.#picked > 0 ? [this.#picked] : [];
-        return;
-      }
-      const { marked } = await shell.ask("flame_marks", options);
-      graph.marked = [...marked.keys()].filter((node) => marked[node]);
-      graph.revealMarked();
-    });
-    if (this.#firstZoom) {
-      const [focus, low, high] = this.#firstZoom;
-      graph.zoomTo(focus, false);
-      graph.viewport.show(low, high);
-      this.#firstZoom = undefined;
-    }
+    const flame = await this.#flame.get(options, () => this.#load(options));
+    const { tree } = flame;
     const hasParts = options.layout === "modules" && tree.kinds.includes(MODULE);
     const parts = hasParts ? [FORWARD, ...(tree.backward[0] > 0 ? [BACKWARD] : [])] : [];
     this.colouring.update([...tree.phase, ...parts], tree.kinds);
-    const total = tree.total[tree.metric];
+    const total = tree.total[options.metric];
     graph.isMatch = this.#search.update(shell, tree, total);
     const sum = this.#search.sum(total);
     if (shell.search)
       shell.showMatches(sum ? `${this.#amount(sum)} · ${formatShare(sum, total[0])}` : "No match");
+    await this.#marks.get([options, shell.selectionVersion], async () => {
+      graph.marked = this.#clickedFrame() ?? (await shell.wait(this.trace.engine.selectedFrames(flame)));
+      if (shell.shouldReveal) graph.revealMarked();
+    });
     await graph.surface.drawn();
   }
 
   state() {
-    const { focus, viewport } = this.graph;
-    return { ...this.options, zoom: [focus, Math.round(viewport.low), Math.round(viewport.high)] };
+    return { ...this.flame.options, byPhase: this.colouring.byPhase, graph: this.graph.state() };
+  }
+
+  /** If the selection came from a frame of this graph, that frame alone is outlined. */
+  #clickedFrame() {
+    const pick = this.trace.engine.selection?.picks.at(-1);
+    const isOwn = Object.entries(this.flame.options).every(([name, value]) => Object(pick)[name] === value);
+    return pick?.by === "frame" && isOwn ? [pick.node] : null;
   }
 
   /** @param {number} direction */
@@ -141,11 +139,9 @@ export class FlameView {
 
   /** @param {FlameOptions} options */
   async #load(options) {
-    const answer = await this.shell.ask("flame", options);
-    const { parent, own, kinds, label, phase } = answer;
-    const entries = Object.entries(own).map(([metric, weights]) => [metric, totals(parent, weights)]);
-    /** @type {Tree} */
-    const tree = { ...answer, metric: options.metric, total: Object.fromEntries(entries) };
+    const flame = await this.shell.wait(this.trace.engine.flame(options));
+    const { tree } = flame;
+    const { parent, kinds, label, phase } = tree;
     const total = tree.total[options.metric];
     // Modules keep the model's order. The rest reads as a step runs: the loop's thread, then phase by phase.
     const rank = (/** @type {number} */ node) => {
@@ -160,15 +156,17 @@ export class FlameView {
       const [first, second] = [one, other].map(rank);
       return first - second || (kinds[label[one]] === MODULE ? one - other : total[other] - total[one]);
     };
-    const focus = this.#tree.value ? sameNode(this.tree, this.graph.focus, tree) : 0;
-    [this.#tree.value, this.#shown, this.#picked] = [tree, options, -1];
+    const focus = this.#flame.value ? sameNode(this.tree, this.graph.focus, tree) : 0;
+    this.#flame.value = flame;
     this.graph.show(layOut(parent, total, compare), focus);
+    if (this.#savedGraph) this.graph.restore(this.#savedGraph);
+    this.#savedGraph = undefined;
     this.note.textContent = this.#remark(tree, options);
-    return tree;
+    return flame;
   }
 
   /**
-   * @param {Tree} tree
+   * @param {FlameTree} tree
    * @param {FlameOptions} options
    */
   #remark(tree, { metric, layout }) {
@@ -184,10 +182,8 @@ export class FlameView {
 
   /** @param {number} node */
   #pick(node) {
-    this.#picked = node;
-    this.graph.marked = node > 0 ? [node] : [];
     this.graph.zoomTo(node);
-    this.shell.select({ by: "frame", node, ...this.#shown }, this);
+    this.trace.select({ by: "frame", node, ...this.flame.options }, true);
   }
 
   /** @param {number} node */
@@ -197,13 +193,14 @@ export class FlameView {
 
   /** @param {number} value */
   #amount(value) {
-    if (this.tree.metric === "bytes") return formatBytes(value);
-    return this.tree.metric === "calls" ? counted(value, "call") : formatNs(value);
+    const { metric } = this.flame.options;
+    if (metric === "bytes") return formatBytes(value);
+    return metric === "calls" ? counted(value, "call") : formatNs(value);
   }
 
   /** @param {number} node */
   #figure(node) {
-    const { forward, backward, total, metric } = this.tree;
+    const [{ forward, backward, total }, { metric }] = [this.tree, this.flame.options];
     if (this.#kind(node) !== MODULE || backward[node] === 0) return this.#amount(total[metric][node]);
     return `${this.#amount(forward[node])} → ${this.#amount(backward[node])}`;
   }
@@ -214,7 +211,7 @@ export class FlameView {
    */
   #parts(node) {
     if (this.#kind(node) !== MODULE || !this.colouring.byPhase) return null;
-    const { forward, backward, total, metric } = this.tree;
+    const [{ forward, backward, total }, { metric }] = [this.tree, this.flame.options];
     return [
       [forward[node] / total[metric][node], this.colouring.of(FORWARD, 0)],
       [backward[node] / total[metric][node], this.colouring.of(BACKWARD, 0)],
@@ -226,9 +223,10 @@ export class FlameView {
    * @returns {import("../ui/tooltip.js").Tip}
    */
   #tip(node) {
-    const { label, labels, names, own, total, metric, forward, backward } = this.tree;
+    const { label, labels, names, own, total, forward, backward } = this.tree;
+    const { metric } = this.flame.options;
     const isMixed = forward[node] > 0 && backward[node] > 0;
-    const isTopDown = this.#shown.layout !== "bottom-up";
+    const isTopDown = !this.flame.isBottomUp;
     const share = (/** @type {number} */ value) =>
       `${this.#amount(value)} · ${formatShare(value, total[metric][0])}`;
     return {
@@ -265,3 +263,5 @@ function sameNode(old, node, tree) {
   }
   return found;
 }
+
+declareTab("trace", "flame", (shell, saved) => new FlameView(shell, saved));

@@ -2,7 +2,7 @@
 
 import { counted } from "../ui/format.js";
 
-/** @import { Links } from "../types.js" */
+/** @import { Links } from "../data/types.js" */
 
 const MAX_OP_KINDS = 4;
 const FIRST_RIBBONS = 17;

@@ -1,19 +1,22 @@
 import { BACKWARD, FORWARD } from "../codes.js";
+import { linkedNodes, linksInStep } from "../data/links.js";
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { legend, segmented, stepMenu } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatCount, formatNs, formatRatio } from "../ui/format.js";
 import { Table, tableKeys } from "../ui/table.js";
 import { firstUnfolded, groupLinks, isCostly } from "./link-groups.js";
 import { Ribbons } from "./ribbons.js";
+import { TraceState } from "./state.js";
 
 /** @import { Group } from "./link-groups.js" */
 /** @import { Shell } from "../shell.js" */
-/** @import { Column } from "../ui/table.js" */
-/** @import { Links } from "../types.js" */
+/** @import { Column, TableState } from "../ui/table.js" */
+/** @import { Links } from "../data/types.js" */
 
 /** The Links tab. */
-export class LinksView {
+class LinksView {
   /** @type {[string, string][]} */
   keys = [
     ["↑ ↓", "Move between ribbons"],
@@ -32,17 +35,25 @@ export class LinksView {
   #marked = new Memo();
   /** @type {boolean[]} */
   #isMatch = [];
-  /** The group whose pairs the table lists. @type {Group | null} */
-  #listed = null;
+  /** The key of the group whose pairs the table lists. @type {string | null} */
+  #listed;
+  /** Whether the ribbons have been unfolded, by default or as was saved. */
+  #isUnfolded;
+  #savedScrollPx;
   #wholeNs = 0;
 
   /**
    * @param {Shell} shell
-   * @param {{ metric?: "host" | "device" | null, step?: number | "all" | null }} options
+   * @param {{ metric?: "host" | "device" | null, step?: number | "all" | null, unfolded?: string[],
+   *   listed?: string | null, scrollPx?: number, table?: TableState }} options
    */
   constructor(shell, options) {
     const { info } = shell;
     this.shell = shell;
+    this.trace = shell.shared(TraceState);
+    this.#listed = options.listed ?? null;
+    this.#isUnfolded = options.unfolded !== undefined;
+    this.#savedScrollPx = options.scrollPx;
     this.metric = options.metric ?? (info.hasDevice ? "device" : "host");
     this.step = options.step === "all" ? null : (options.step ?? info.typicalStep);
     this.ribbons = new Ribbons(shell, {
@@ -51,26 +62,27 @@ export class LinksView {
       isFaded: (group) => !group.links.some((link) => this.#isMatch[link]),
       tip: (group) => this.#tip(group),
       pick: (group) => {
-        this.#listed = group;
+        this.#listed = group.key;
         this.#select(group.links);
         shell.sync();
       },
     });
-    this.table = new Table("Pairs", "Backward", (link) => this.#select([link]));
+    this.ribbons.unfolded = new Set(options.unfolded);
+    this.table = new Table("Pairs", "Backward", (link) => this.#select([link]), options.table);
     this.table.isMarked = (link) => this.#isMarked(link);
     this.table.element.classList.add("pv-short");
     this.stepMenu = stepMenu(info, this.step, (step) => {
-      this.step = step;
+      [this.step, this.#listed] = [step, null];
       shell.sync();
     });
-    if (info.isCut) this.stepMenu.options[0].text = "The steps held";
+    if (info.isCut && !info.blocks) this.stepMenu.options[0].text = "The steps held";
     /** @type {["host" | "device", string][]} */
     const metrics = [
       ["host", "Host time"],
       ["device", "Device time"],
     ];
     const metricMenu = segmented("Width", metrics, this.metric, (metric) => {
-      this.metric = metric;
+      [this.metric, this.#listed] = [metric, null];
       shell.sync();
     });
     const toolbar = el("div", "pv-toolbar", (info.hasDevice || this.metric === "device") && metricMenu);
@@ -86,16 +98,17 @@ export class LinksView {
   async sync() {
     const { shell, ribbons, table } = this;
     const { theme, info } = shell;
-    const previous = this.#marked.value;
-    const marked = await this.#marked.get(shell.selectionVersion, () => this.#loadMarks());
+    await this.#marked.get(shell.selectionVersion, () => this.#loadMarks());
     const { step, metric } = this;
-    const data = await this.#data.get(step, () => shell.ask("links", { step }));
-    await this.#groups.get([step, metric], () => {
+    const data = await this.#data.get(step, async () => linksInStep(await shell.table("links"), step));
+    const roots = await this.#groups.get([step, metric], () => {
       const roots = groupLinks(data, metric);
       this.#wholeNs = roots.reduce((sum, root) => sum + root.backwardNs, 0);
-      if (ribbons.unfolded.size === 0) ribbons.unfolded = firstUnfolded(roots, ribbons.style.isCostly);
-      this.#listed = null;
+      if (!this.#isUnfolded) ribbons.unfolded = firstUnfolded(roots, ribbons.style.isCostly);
+      this.#isUnfolded ||= roots.length > 0;
       ribbons.show(roots);
+      if (this.#savedScrollPx) ribbons.surface.scrollTo(this.#savedScrollPx);
+      this.#savedScrollPx = 0;
       return roots;
     });
 
@@ -107,11 +120,12 @@ export class LinksView {
       (_, link) =>
         forward[forwardName.index[link]] || backward[backwardName.index[link]] || modules[module[link]],
     );
-    const rows = (this.#listed?.links ?? [...module.keys()]).filter((link) => this.#isMatch[link]);
+    const listed = this.#listed === null ? undefined : groupWith(roots, this.#listed);
+    const rows = (listed?.links ?? [...module.keys()]).filter((link) => this.#isMatch[link]);
     table.show(this.#columns(), rows, "No pair matches the search.");
-    if (marked !== previous && shell.selectedIn !== this) table.revealMarked();
+    if (shell.shouldReveal) table.revealMarked();
     if (shell.search) shell.showMatches(rows.length ? counted(rows.length, "pair") : "No match");
-    this.#showCaption(rows.length);
+    this.#showCaption(rows.length, listed);
     /** @type {[string, string][]} */
     const keys = [FORWARD, BACKWARD].map((phase) => [
       info.phases[phase].name,
@@ -128,7 +142,15 @@ export class LinksView {
   }
 
   state() {
-    return { metric: this.metric, step: this.step ?? "all" };
+    const { unfolded, surface } = this.ribbons;
+    return {
+      metric: this.metric,
+      step: this.step ?? "all",
+      unfolded: this.#isUnfolded ? [...unfolded] : undefined,
+      listed: this.#listed,
+      scrollPx: surface.scrollPx,
+      table: this.table.state(),
+    };
   }
 
   /** @param {number} direction */
@@ -137,9 +159,13 @@ export class LinksView {
   }
 
   /** A selection made elsewhere takes the view to its step. */
-  async #loadMarks() {
-    const { backwardId, steps } = await this.shell.ask("link_marks", {});
-    if (this.shell.selectedIn !== this) {
+  #loadMarks() {
+    const { selection } = this.trace.engine;
+    const { ids, steps } = selection
+      ? linkedNodes(selection.events, selection.rows)
+      : { ids: [], steps: [-1] };
+    // A restored view has no selection for a moment, and must keep what it lists.
+    if (this.shell.shouldReveal && this.shell.selectionVersion > 0) {
       this.#listed = null;
       const index = this.shell.info.steps.findIndex(({ step }) => steps.includes(step));
       if (index >= 0 && this.step !== null && !steps.includes(this.step)) {
@@ -147,7 +173,7 @@ export class LinksView {
         this.stepMenu.selectedIndex = index + 1;
       }
     }
-    return new Set(backwardId);
+    return new Set(ids);
   }
 
   /** @param {number} link */
@@ -157,12 +183,14 @@ export class LinksView {
 
   /** @param {number[]} links */
   #select(links) {
-    this.shell.select({ by: "links", ids: links.map((link) => this.data.backwardId[link]) }, this);
+    this.trace.select({ by: "links", ids: links.map((link) => this.data.backwardId[link]) }, true);
   }
 
-  /** @param {number} count */
-  #showCaption(count) {
-    const listed = this.#listed;
+  /**
+   * @param {number} count
+   * @param {Group | undefined} listed
+   */
+  #showCaption(count, listed) {
     const onclick = () => {
       this.#listed = null;
       this.shell.sync();
@@ -256,3 +284,17 @@ export class LinksView {
     return columns.filter((column) => column !== false);
   }
 }
+
+/**
+ * @param {Group[]} groups
+ * @param {string | null} key
+ * @returns {Group | undefined}
+ */
+function groupWith(groups, key) {
+  return (
+    groups.find((group) => group.key === key) ??
+    groups.map(({ children }) => groupWith(children, key)).find(Boolean)
+  );
+}
+
+declareTab("trace", "links", (shell, saved) => new LinksView(shell, saved));

@@ -1,35 +1,39 @@
 import { KERNEL, OP } from "../codes.js";
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { segmented } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatCount, formatNs } from "../ui/format.js";
 import { histogramCard } from "../ui/histogram.js";
 import { nameColumn, Table, tableKeys } from "../ui/table.js";
+import { TraceState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { Column } from "../ui/table.js" */
-/** @import { OpTable, Queries } from "../types.js" */
+/** @import { Column, TableState } from "../ui/table.js" */
+/** @import { OpTable } from "../data/types.js" */
 
 /** The Ops tab. */
-export class OpsView {
+class OpsView {
   keys = tableKeys("select a row");
   spread = el("div", "pv-spread");
   /** @type {Memo<OpTable>} */
   #data = new Memo();
-  /** @type {Memo<Queries["spread"][1]>} */
+  /** @type {Memo<string[]>} */
   #selected = new Memo();
 
   /**
    * @param {Shell} shell
-   * @param {{ device?: boolean, per_step?: boolean }} options
+   * @param {{ device?: boolean, per_step?: boolean, table?: TableState }} saved
    */
-  constructor(shell, options) {
+  constructor(shell, { table, ...options }) {
     this.options = { device: false, per_step: false, ...options };
     this.shell = shell;
-    this.table = new Table("Ops", options.device ? "Total" : "Self", (row) => {
+    this.trace = shell.shared(TraceState);
+    const pick = (/** @type {number} */ row) => {
       const { names, launchedBy } = /** @type {OpTable} */ (this.#data.value);
-      shell.select({ by: "op", key: names[row], device: launchedBy !== null }, this);
-    });
+      this.trace.select({ by: "op", key: names[row], device: launchedBy !== null }, true);
+    };
+    this.table = new Table("Ops", options.device ? "Total" : "Self", pick, table);
     /** @type {(label: string, name: "device" | "per_step", no: string, yes: string) => HTMLElement} */
     const choice = (label, name, no, yes) => {
       /** @type {[boolean, string][]} */
@@ -53,12 +57,12 @@ export class OpsView {
   async sync() {
     const { shell, options, table } = this;
     const { device } = options;
-    const data = await this.#data.get(options, () => shell.ask("ops", options));
-    const previous = this.#selected.value;
-    const spread = await this.#selected.get([device, shell.selectionVersion], () =>
-      shell.ask("spread", { device }),
+    const { engine } = this.trace;
+    const data = await this.#data.get(options, () => shell.table("ops", device, options.per_step));
+    const names = await this.#selected.get([device, shell.selectionVersion], () =>
+      engine.selectedOps(device),
     );
-    const selected = new Set(spread.selected);
+    const selected = new Set(names);
     const rows = [...data.names.keys()].filter((row) => shell.matches(data.names[row]));
     table.isMarked = (row) => selected.has(data.names[row]);
     table.show(
@@ -66,22 +70,23 @@ export class OpsView {
       rows,
       shell.search ? "No name matches the search." : "The trace has no PyTorch ops.",
     );
-    if (spread !== previous && shell.selectedIn !== this) table.revealMarked();
+    if (shell.shouldReveal) table.revealMarked();
     if (shell.search) {
       const sumNs = rows.reduce((sum, row) => sum + data.columns[device ? "total_ns" : "self_ns"][row], 0);
       shell.showMatches(rows.length ? `${counted(rows.length, "row")} · ${formatNs(sumNs)}` : "No match");
     }
+    const histogram = names.length === 1 && (await shell.wait(engine.histogram(names[0], device)));
     const colour = shell.theme.pick(shell.info.kinds[device ? KERNEL : OP].colours);
     fill(
       this.spread,
-      spread.histogram
-        ? histogramCard(spread.histogram, colour, (id) => shell.select({ by: "events", ids: [id] }, this))
+      histogram
+        ? histogramCard(histogram, colour, (id) => this.trace.select({ by: "events", ids: [id] }, true))
         : rows.length > 0 && el("p", "pv-note", "Select a row to see the spread of its durations."),
     );
   }
 
   state() {
-    return this.options;
+    return { ...this.options, table: this.table.state() };
   }
 
   /** @param {number} direction */
@@ -132,3 +137,5 @@ export class OpsView {
     return wanted.filter((column) => column !== false);
   }
 }
+
+declareTab("trace", "ops", (shell, saved) => new OpsView(shell, saved));

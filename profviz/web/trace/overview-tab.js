@@ -1,17 +1,19 @@
 import { BACKWARD, COMMUNICATION, DEVICE, FORWARD } from "../codes.js";
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { legend } from "../ui/controls.js";
 import { el, fill, styled } from "../ui/dom.js";
 import { roving } from "../ui/focus.js";
 import { counted, formatCount, formatNs, formatShare, unbroken } from "../ui/format.js";
 import { sentenceList } from "../ui/heading.js";
 import { ranking } from "../ui/ranking.js";
+import { TraceState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { Costliest, Overview, Pick, Swatch } from "../types.js" */
+/** @import { Costliest, Overview, Pick, Swatch } from "../data/types.js" */
 
 /** The Overview tab. */
-export class OverviewView {
+class OverviewView {
   /** @type {[string, string][]} */
   keys = [
     ["← → ↑ ↓", "Move between findings, steps or bars"],
@@ -28,13 +30,16 @@ export class OverviewView {
   /** @param {Shell} shell */
   constructor(shell) {
     this.shell = shell;
+    this.trace = shell.shared(TraceState);
   }
 
   async sync() {
     const { shell } = this;
-    const data = await this.#data.get(null, () => shell.ask(shell.info.isLarge ? "preview" : "overview", {}));
+    const data = await this.#data.get(null, () =>
+      shell.table(shell.info.hasPreview ? "preview" : "overview"),
+    );
     await this.#drawing.get([shell.search, shell.theme.isDark, data.sentences], () => this.#draw(data));
-    if (!this.#hasAsked) shell.attempt(this.#loadRest());
+    if (!this.#hasAsked) shell.attempt(this.#loadRest(), "overview");
     this.#hasAsked = true;
     if (!shell.search) return;
     const names = [...data.modules.paths, ...data.ops.names, ...(data.kernels?.names ?? [])];
@@ -71,11 +76,12 @@ export class OverviewView {
 
   /** What takes long to work out comes after the first picture. */
   async #loadRest() {
-    if (this.shell.info.isLarge) {
-      this.#data.value = await this.shell.ask("overview", {});
+    if (this.shell.info.hasPreview) {
+      this.#data.value = await this.shell.host.get("overview");
       this.shell.sync();
     }
-    const { findings } = await this.shell.ask("findings", {});
+    /** @type {{ findings: { what: string, remedy: string, ids: Int32Array }[] }} */
+    const { findings } = await this.shell.host.get("findings");
     const buttons = findings.map(({ what, remedy, ids }) => {
       const onclick = () => this.#open({ by: "events", ids: [...ids] }, "timeline");
       return el(
@@ -210,7 +216,7 @@ export class OverviewView {
    * @param {Pick} pick
    */
   #entry(label, name, pick) {
-    return { label, name, isFaded: !this.shell.matches(name), onclick: () => this.shell.select(pick) };
+    return { label, name, isFaded: !this.shell.matches(name), onclick: () => this.trace.select(pick) };
   }
 
   /**
@@ -218,7 +224,9 @@ export class OverviewView {
    * @param {string} tab
    */
   async #open(pick, tab) {
-    await this.shell.select(pick);
-    this.shell.showTab(tab);
+    await this.trace.select(pick);
+    if (this.shell.tab === "overview") this.shell.stage.showTab(tab);
   }
 }
+
+declareTab("trace", "overview", (shell) => new OverviewView(shell));

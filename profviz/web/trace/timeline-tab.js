@@ -3,43 +3,57 @@ import { Ruler } from "../canvas/timeline/ruler.js";
 import { TRACK_KEYS } from "../canvas/timeline/track-keys.js";
 import { Tracks } from "../canvas/timeline/tracks.js";
 import { Viewport } from "../canvas/viewport.js";
+import { firstAtLeast, gather, sumOf } from "../data/rows.js";
 import { Memo } from "../shell.js";
+import { declareTab } from "../tabs.js";
 import { Colouring } from "../ui/colouring.js";
 import { pythonMenu, segmented } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatCount, formatNs } from "../ui/format.js";
 import { ranking } from "../ui/ranking.js";
+import { TraceState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
-/** @import { SliceLayer } from "../canvas/timeline/slice-layer.js" */
-/** @import { PythonFrames, TopTimes } from "../types.js" */
+/** @import { TracksState } from "../canvas/timeline/tracks.js" */
+/** @import { PlacedEvents } from "../data/timeline-sums.js" */
+/** @import { PythonFrames, TopTimes } from "../data/types.js" */
 
-// Detail is fetched once the view has rested this long.
+// A range is totalled, and its events are fetched, once the view has rested this long.
 const REST_MS = 80;
 
 /** The Timeline tab. */
-export class TimelineView {
+class TimelineView {
   /** @type {[string, string][]} */
   keys = [...TRACK_KEYS, ["[  ]", "Zoom to the previous or the next step. Also click it"]];
   viewport = new Viewport();
   totals = el("div", { className: "pv-range", hidden: true });
   note = el("p", "pv-note");
-  /** @type {Record<string, Memo<void>>} */
-  #memos = { lanes: new Memo(), arrows: new Memo(), find: new Memo(), range: new Memo(), memory: new Memo() };
-  #matchText = "";
-  #restTimer = 0;
-  #staysPut = false;
+  /** @type {Record<"lanes" | "bars" | "selected" | "range" | "memory", Memo<void>>} */
+  #memos = {
+    lanes: new Memo(),
+    bars: new Memo(),
+    selected: new Memo(),
+    range: new Memo(),
+    memory: new Memo(),
+  };
+  /** The ids of the events that match the search, and their time. @type {Memo<{ ids: Int32Array, totalNs: number }>} */
+  #matches = new Memo();
+  #moves = 0;
 
   /**
    * @param {Shell} shell
-   * @param {{ python?: PythonFrames, step?: number | null, zoom?: [number, number] }} options
+   * @param {{ python?: PythonFrames, step?: number | null, zoom?: [number, number], byPhase?: boolean,
+   *   measures?: boolean, tracks?: TracksState }} saved
    */
-  constructor(shell, { python = "user", step = null, zoom }) {
+  constructor(shell, { python = "user", step = null, zoom, byPhase, measures = false, tracks: savedTracks }) {
     const { info } = shell;
     this.shell = shell;
+    this.trace = shell.shared(TraceState);
     this.python = python;
-    this.colouring = new Colouring(shell);
+    this.colouring = new Colouring(shell, byPhase);
     const tracks = new Tracks(shell, this.viewport, this.colouring, info.steps);
+    if (savedTracks) tracks.restore(savedTracks);
+    tracks.dragMeasures = measures;
     this.tracks = tracks;
     this.ruler = new Ruler(tracks);
     this.memory = new MemoryTracks(shell, this.viewport);
@@ -47,17 +61,15 @@ export class TimelineView {
     const first = info.steps.find((one) => one.step === step);
     if (first) this.viewport.show(first.startNs, first.endNs);
     if (zoom) this.viewport.show(...zoom);
-    this.#staysPut = zoom !== undefined;
 
     tracks.onPick = (id, reveals) =>
-      shell.select({ by: "events", ids: id === null ? [] : [id] }, reveals ? null : this);
+      this.trace.select({ by: "events", ids: id === null ? [] : [id] }, !reveals);
     tracks.onMeasure = () => {
       this.ruler.surface.invalidate();
       this.#syncAtRest();
     };
     this.viewport.listeners.push(() => {
-      const layers = [tracks.all, tracks.selected, tracks.matching];
-      if (layers.some((layer) => layer.isCoarse(this.viewport, tracks.surface.widthPx))) this.#syncAtRest();
+      if (this.#needsOtherPart()) this.#syncAtRest();
     });
     /** @type {[boolean, string, string][]} */
     const drags = [
@@ -67,8 +79,8 @@ export class TimelineView {
     const toolbar = el(
       "div",
       "pv-toolbar",
-      segmented("Dragging", drags, false, (measures) => {
-        tracks.dragMeasures = measures;
+      segmented("Dragging", drags, measures, (chosen) => {
+        tracks.dragMeasures = chosen;
       }),
       pythonMenu(info, python, (chosen) => {
         const { low, high, first, last } = this.viewport;
@@ -85,91 +97,121 @@ export class TimelineView {
 
   async sync() {
     const { shell, tracks, python } = this;
-    const { search, selectionVersion } = shell;
+    const { engine } = this.trace;
     await this.#memos.lanes.get(python, async () => {
-      const { lanes } = await shell.ask("lanes", { python });
+      const { lanes, outline } = await shell.wait(engine.lanes(python));
       // Bars and arrows of the old rows must never be drawn on the new ones.
-      for (const layer of [tracks.all, tracks.selected, tracks.matching]) layer.clear();
-      tracks.arrows = tracks.place = null;
+      tracks.all.near = tracks.selected.whole = tracks.matching.whole = tracks.arrows = tracks.place = null;
+      tracks.all.whole = outline;
       tracks.setLanes(lanes);
+      tracks.surface.invalidate();
     });
-    await Promise.all([
-      this.#fetch(tracks.all, "all", python, null),
-      this.#fetch(tracks.selected, "selection", python, selectionVersion),
-      search ? this.#fetch(tracks.matching, "search", python, search) : tracks.matching.clear(),
-      this.#memos.arrows.get([python, selectionVersion], () => this.#loadArrows(python)),
-      this.#memos.find.get([python, search], () => (search ? this.#find(0) : undefined)),
-      this.#memos.memory.get(null, async () => this.memory.show((await shell.ask("memory", {})).tracks)),
-      this.#memos.range.get([python, tracks.range], () => this.#loadTotals(python)),
-    ]);
-    if (search) shell.showMatches(this.#matchText);
-    this.colouring.update(tracks.all.whole?.phase ?? [], tracks.all.whole?.kind ?? []);
+    await this.#memos.memory.get(null, async () => this.memory.show((await shell.table("memory")).tracks));
+    await this.#memos.selected.get([python, shell.selectionVersion], () => this.#showSelection(python));
+    // What is held is drawn before anything more is asked of the kernel.
+    await this.#showHeld(python);
+    if (this.#needsOtherPart()) {
+      await shell.wait(engine.parts.withRange(this.viewport.range));
+      await this.#showHeld(python);
+    }
+    await this.#memos.range.get([python, tracks.range], () => this.#showTotals(python));
+  }
+
+  state() {
+    const { python, tracks, viewport, colouring } = this;
+    const { byPhase } = colouring;
+    return { python, zoom: viewport.range, byPhase, measures: tracks.dragMeasures, tracks: tracks.state() };
+  }
+
+  /**
+   * Select the match after (1) or before (-1) the selection, wrapping round.
+   * @param {number} direction
+   */
+  nextMatch(direction) {
+    const ids = this.#matches.value?.ids ?? [];
+    const here = this.trace.engine.selection?.ids[0] ?? -1;
+    const next = direction > 0 ? firstAtLeast(ids, here + 1) : firstAtLeast(ids, here) - 1;
+    if (ids.length) this.trace.select({ by: "events", ids: [ids[(next + ids.length) % ids.length]] });
+  }
+
+  #syncAtRest() {
+    const turn = ++this.#moves;
+    const rest = new Promise((resolve) => setTimeout(resolve, REST_MS));
+    this.shell.attempt(rest.then(() => turn === this.#moves && this.shell.sync()));
+  }
+
+  /** Whether the outline is too coarse for this zoom, and the events in view are few enough to fetch. */
+  #needsOtherPart() {
+    const { tracks, viewport } = this;
+    return (
+      tracks.all.isCoarse(viewport, tracks.surface.widthPx) && this.trace.engine.parts.canHold(viewport.range)
+    );
+  }
+
+  /** @param {PythonFrames} python */
+  async #showHeld(python) {
+    const { shell, tracks } = this;
+    const { engine } = this.trace;
+    const events = await shell.wait(engine.parts.current());
+    const placed = await shell.wait(engine.placed(events, python));
+    await this.#memos.bars.get([python, events.part], () => {
+      tracks.all[shell.info.blocks ? "near" : "whole"] = placed.slices(events.where(() => true));
+    });
+    await this.#showMatches(placed, python);
+    const { phase = [], kind = [] } = tracks.all.whole ?? {};
+    this.colouring.update(phase, kind);
     this.ruler.surface.invalidate();
     this.memory.surface.invalidate();
     await tracks.surface.drawn();
   }
 
-  state() {
-    return { python: this.python, zoom: [this.viewport.low, this.viewport.high].map(Math.round) };
-  }
-
-  /** @param {number} direction */
-  nextMatch(direction) {
-    this.shell.attempt(this.#find(direction));
-  }
-
-  #syncAtRest() {
-    clearTimeout(this.#restTimer);
-    this.#restTimer = setTimeout(() => this.shell.sync(), REST_MS);
-  }
-
   /**
-   * @param {SliceLayer} slices
-   * @param {string} layer
+   * @param {PlacedEvents} placed
    * @param {PythonFrames} python
-   * @param {string | number | null} subject
    */
-  #fetch(slices, layer, python, subject) {
-    const search = layer === "search" ? String(subject) : "";
-    return slices.update(subject, this.viewport, this.tracks.surface.widthPx || 1000, (window, pixels) =>
-      this.shell.ask("slices", { python, window, pixels, layer, search }),
-    );
+  async #showMatches(placed, python) {
+    const { shell, tracks } = this;
+    const { events } = placed;
+    const { id, durNs, words } = events.columns;
+    const { ids, totalNs } = await this.#matches.get([python, events.part, shell.search], () => {
+      const rows = shell.search ? placed.matches((name) => shell.matches(name)) : new Int32Array();
+      tracks.matching.whole = shell.search ? placed.slices(rows) : null;
+      return { ids: gather(id, rows), totalNs: sumOf(durNs, events.outermost(rows)) };
+    });
+    if (!shell.search) return;
+    const selected = this.trace.engine.selection?.ids ?? [];
+    const index = selected.length === 1 ? ids.indexOf(selected[0]) : -1;
+    const place =
+      index < 0 ? counted(ids.length, "match", "matches") : `${index + 1} of ${formatCount(ids.length)}`;
+    const scope = shell.info.blocks ? ` in ${words}` : "";
+    shell.showMatches((ids.length ? `${place} · ${formatNs(totalNs)}` : "No match") + scope);
   }
 
   /** @param {PythonFrames} python */
-  async #loadArrows(python) {
-    const arrows = await this.shell.ask("arrows", { python });
-    Object.assign(this.tracks, { arrows, place: arrows.place });
-    const drawn = arrows.isLink.length;
+  async #showSelection(python) {
+    const { shell, tracks } = this;
+    const { engine } = this.trace;
+    const { selection } = engine;
+    const placed = selection && (await shell.wait(engine.placed(selection.events, python)));
+    const arrows = placed?.arrows(selection?.rows ?? new Int32Array()) ?? null;
+    tracks.selected.whole = selection && placed ? placed.slices(selection.rows) : null;
+    Object.assign(tracks, { arrows, place: arrows?.place ?? null });
+    const drawn = arrows?.isLink.length ?? 0;
     this.note.textContent =
-      drawn < arrows.total
+      arrows && drawn < arrows.total
         ? `Of ${counted(arrows.total, "arrow")}, those to the ${drawn} longest events are drawn.`
         : "";
-    if (this.shell.selectedIn !== this && !this.#staysPut) this.tracks.revealSelection();
-    this.#staysPut = false;
-  }
-
-  /** @param {number} direction */
-  async #find(direction) {
-    const { shell, python } = this;
-    const { count, totalNs, index, id } = await shell.ask("find", {
-      python,
-      search: shell.search,
-      direction,
-    });
-    const place =
-      index === null ? counted(count, "match", "matches") : `${index + 1} of ${formatCount(count)}`;
-    this.#matchText = count ? `${place} · ${formatNs(totalNs)}` : "No match";
-    if (id !== null) await shell.select({ by: "events", ids: [id] });
-    if (direction) shell.showMatches(this.#matchText);
+    if (shell.shouldReveal) tracks.revealSelection();
   }
 
   /** @param {PythonFrames} python */
-  async #loadTotals(python) {
-    const { range } = this.tracks;
+  async #showTotals(python) {
+    const { shell } = this;
+    const [{ range }, { engine }] = [this.tracks, this.trace];
     this.totals.hidden = range === null;
     if (range === null) return;
-    const { events, host, device } = await this.shell.ask("range", { python, window: range });
+    const part = engine.parts.canHold(range) ? await shell.wait(engine.parts.withRange(range)) : null;
+    const sums = part && (await shell.wait(engine.placed(part, python))).totals(range);
     /** @type {(title: string, top: TopTimes) => HTMLElement | false} */
     const list = (title, { totalNs, names, labels, ns }) =>
       totalNs > 0 &&
@@ -182,11 +224,24 @@ export class TimelineView {
       el(
         "div",
         "pv-toolbar",
-        el("strong", {}, `Range of ${formatNs(range[1] - range[0])}, ${counted(events, "event")}`),
+        el(
+          "strong",
+          {},
+          `Range of ${formatNs(range[1] - range[0])}`,
+          sums && `, ${counted(sums.events, "event")}`,
+        ),
         el("button", { className: "pv-link", onclick: () => this.tracks.zoomTo(...range) }, "Zoom to it"),
         el("button", { className: "pv-link", onclick: () => this.tracks.measure(null) }, "Clear"),
       ),
-      el("div", "pv-cards", list("Self time on the host", host), list("Device work", device)),
+      sums
+        ? el("div", "pv-cards", list("Self time on the host", sums.host), list("Device work", sums.device))
+        : el(
+            "p",
+            "pv-note",
+            `It has more events than the view can hold. Use trace.select(between_ns=(${range.map(Math.round).join(", ")})).`,
+          ),
     );
   }
 }
+
+declareTab("trace", "timeline", (shell, saved) => new TimelineView(shell, saved));

@@ -14,10 +14,13 @@ export class Colouring {
   #pale = [];
   #isWrapper;
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {boolean} [byPhase]
+   */
+  constructor(shell, byPhase = shell.info.hasPhases) {
     this.shell = shell;
-    this.byPhase = shell.info.hasPhases;
+    this.byPhase = byPhase;
     const menu = dropdown(
       "Colour",
       [

@@ -1,6 +1,6 @@
 import { el, icon, styled } from "./dom.js";
 
-/** @import { Info, PythonFrames } from "../types.js" */
+/** @import { TraceInfo, PythonFrames } from "../data/types.js" */
 
 /**
  * Buttons of which one is pressed.
@@ -37,7 +37,7 @@ export function dropdown(label, choices, value, onChange) {
 }
 
 /**
- * @param {Info} info
+ * @param {TraceInfo} info
  * @param {number | null} step
  * @param {(step: number | null) => void} onChange
  */
@@ -50,7 +50,7 @@ export function stepMenu(info, step, onChange) {
 }
 
 /**
- * @param {Info} info
+ * @param {TraceInfo} info
  * @param {PythonFrames} python
  * @param {(python: PythonFrames) => void} onChange
  */

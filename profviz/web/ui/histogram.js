@@ -2,7 +2,7 @@ import { el, styled } from "./dom.js";
 import { roving } from "./focus.js";
 import { counted, formatNs } from "./format.js";
 
-/** @import { Histogram } from "../types.js" */
+/** @import { Histogram } from "../data/types.js" */
 
 /**
  * The spread of one op's durations, on a logarithmic axis. A click selects a bin's slowest call.

@@ -37,6 +37,8 @@ export function tableKeys(action, waitsForEnter = false) {
  * @property {string} [help]
  */
 
+/** @typedef {{ sortedBy: string, isDescending: boolean, scrollPx: number }} TableState */
+
 /** A sortable table. Only the rows near the scroll position exist, so it can be of any length. */
 export class Table {
   /** @type {Column[]} */
@@ -53,21 +55,26 @@ export class Table {
   #cursor = -1;
   #rowAtCursor = -1;
   #firstShown = -1;
+  /** A hidden element says that it is not scrolled, so this is noted as it changes. */
+  #scrollPx;
 
   /**
    * @param {string} label
    * @param {string} sortedBy A column's title.
    * @param {(row: number) => void} onPick
+   * @param {TableState} [saved]
    */
-  constructor(label, sortedBy, onPick) {
-    this.sortedBy = sortedBy;
-    this.isDescending = true;
+  constructor(label, sortedBy, onPick, saved) {
+    this.sortedBy = saved?.sortedBy ?? sortedBy;
+    this.isDescending = saved?.isDescending ?? true;
+    this.#scrollPx = saved?.scrollPx ?? 0;
     this.onPick = onPick;
     this.head = el("div", { className: "pv-row pv-head", role: "row" });
     this.body = el("div", { className: "pv-rows", role: "rowgroup" });
     this.element = el("div", { className: "pv-table", role: "grid", ariaLabel: label, tabIndex: 0 });
     this.element.append(this.head, this.body);
     this.element.onscroll = () => {
+      this.#scrollPx = this.element.scrollTop;
       if (this.#firstWanted() !== this.#firstShown) this.#drawRows();
     };
     this.element.addEventListener("save", () => {
@@ -88,6 +95,7 @@ export class Table {
    * @param {string} whenEmpty
    */
   show(columns, rows, whenEmpty) {
+    const isFirst = this.columns.length === 0;
     this.columns = columns;
     this.rows = rows;
     this.whenEmpty = whenEmpty;
@@ -97,6 +105,15 @@ export class Table {
     fill(this.head, ...columns.map((column) => this.#heading(column)));
     roving(this.head, true);
     this.#sort();
+    if (isFirst && this.#scrollPx) {
+      this.element.scrollTop = this.#scrollPx;
+      this.#drawRows();
+    }
+  }
+
+  /** @returns {TableState} */
+  state() {
+    return { sortedBy: this.sortedBy, isDescending: this.isDescending, scrollPx: this.#scrollPx };
   }
 
   /**

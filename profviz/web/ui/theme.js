@@ -1,4 +1,4 @@
-/** @import { Colours } from "../types.js" */
+/** @import { Colours } from "../data/types.js" */
 
 const FAMILY = 'system-ui, -apple-system, "Segoe UI", "Liberation Sans", sans-serif';
 export const FONT = `11px ${FAMILY}`;

@@ -17,7 +17,7 @@ from torch.distributed.rpc import remote, rpc_async, rpc_sync
 
 import profviz as pv
 from profviz.capture import private
-from profviz.capture.rpc import internals, local
+from profviz.capture.rpc import fleet, internals, local
 from tests.builders import notes
 from tests.capture.features import needs_all_threads
 from tests.capture.rpc import jobs

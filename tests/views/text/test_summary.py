@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import profviz as pv
-from profviz.views.explorer.overview import overview
+from profviz.views.explorer.trace.overview_tab import overview
 from tests.builders import build, kernel, launch, launched, span, spans
 
 TRAINING = """
@@ -216,6 +216,8 @@ def augment():
 
 def test_a_live_loop_that_is_mostly_python_is_told_so_with_its_functions():
     model = torch.nn.Linear(8, 8)
+    # The first product of a process loads a library, which takes milliseconds.
+    model(torch.ones(8))
     with pv.record(model) as run:
         for _ in range(2):
             tokenize()

@@ -36,6 +36,8 @@ export const FLAME_KEYS = [
  * @property {(node: number) => number} [span] How much of the axis a zoom to a node shows, if not its width.
  */
 
+/** @typedef {{ focus: number, zoom: [number, number], scrollPx: number }} GraphState */
+
 /** Draws a laid-out tree, and lets one zoom through it. It knows nothing of traces. */
 export class FlameGraph {
   /** @type {FlameLayout | null} */
@@ -105,6 +107,18 @@ export class FlameGraph {
     });
     fill(this.crumbs, ...crumbs);
     roving(this.crumbs, true);
+  }
+
+  /** @returns {GraphState} */
+  state() {
+    return { focus: this.focus, zoom: this.viewport.range, scrollPx: this.surface.scrollPx };
+  }
+
+  /** @param {GraphState} saved */
+  restore({ focus, zoom, scrollPx }) {
+    this.zoomTo(focus, false);
+    this.viewport.show(...zoom);
+    this.surface.scrollTo(scrollPx);
   }
 
   /** Bring the first marked node into view, unless one is. */

@@ -1,21 +1,10 @@
-/** @import { Bars } from "../../types.js" */
+/** @import { Bars } from "../../data/types.js" */
 
 /**
  * A tree laid out as bars, a row per depth. Nodes of no width have no bar.
  * @typedef {Bars & { node: Int32Array, barOf: Int32Array, depth: Int32Array, parent: Int32Array,
  *   total: Float64Array, rows: number }} FlameLayout
  */
-
-/**
- * Each node's own weight plus its descendants'.
- * @param {Int32Array} parent
- * @param {Float64Array} own
- */
-export function totals(parent, own) {
-  const total = own.slice();
-  for (let node = parent.length - 1; node > 0; node--) total[parent[node]] += total[node];
-  return total;
-}
 
 /**
  * @param {Int32Array} parent

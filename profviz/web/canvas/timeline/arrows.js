@@ -1,5 +1,5 @@
 /** @import { LaneLayout } from "./lane-layout.js" */
-/** @import { Arrows } from "../../types.js" */
+/** @import { Arrows } from "../../data/types.js" */
 
 const HEAD_PX = 6;
 // Canvas loses precision, and time, on curves that reach far off screen.

@@ -7,7 +7,7 @@ import { textWidth, writeLabel } from "../text.js";
 import { drawArrows } from "./arrows.js";
 import { HEADING_PX, ROW_PX } from "./lane-layout.js";
 
-/** @import { Lane } from "../../types.js" */
+/** @import { Lane } from "../../data/types.js" */
 /** @import { Tracks } from "./tracks.js" */
 
 // Deeper rows add nothing that shows in a folded lane's strip.

@@ -1,4 +1,4 @@
-/** @import { Lane } from "../../types.js" */
+/** @import { Lane } from "../../data/types.js" */
 
 export const ROW_PX = 16;
 export const HEADING_PX = 19;
@@ -17,32 +17,37 @@ export class LaneLayout {
   topPx = [];
   heightPx = 0;
   /** Whether a lane was opened or folded by hand. Its name outlasts a change of the frames shown. */
-  #isOpen = /** @type {Map<string, boolean>} */ (new Map());
+  isOpen = /** @type {Map<string, boolean>} */ (new Map());
   #mostHostRows = Infinity;
 
   /**
-   * Deep stacks start partly folded where they would push the devices out of sight.
+   * Deep stacks start partly folded where they would push the devices out of sight. Gives the height then.
    * @param {Lane[]} lanes
    * @param {number} roomPx
    */
   set(lanes, roomPx) {
-    this.lanes = lanes;
+    const byHand = this.isOpen;
+    // What was folded by hand is left out here, so that a restored view has the same rows as its original.
+    [this.lanes, this.isOpen] = [lanes, new Map()];
     this.#mostHostRows = Math.min(60, Math.max(0, ...lanes.map(({ rows }) => rows)));
     if (!lanes.some(({ isDevice }) => isDevice)) this.#mostHostRows = Infinity;
     else while (this.#stack() > roomPx && this.#mostHostRows > LEAST_OPEN_ROWS) this.#mostHostRows -= 1;
+    const startsPx = this.#stack();
+    this.isOpen = byHand;
     this.#stack();
+    return startsPx;
   }
 
   /** @param {Lane} lane */
   openRows(lane) {
-    const isOpen = this.#isOpen.get(`${lane.group}/${lane.name}`);
+    const isOpen = this.isOpen.get(`${lane.group}/${lane.name}`);
     if (isOpen === undefined && !lane.isDevice) return Math.min(lane.rows, this.#mostHostRows);
     return isOpen === false ? 0 : lane.rows;
   }
 
   /** @param {Lane} lane */
   toggle(lane) {
-    this.#isOpen.set(`${lane.group}/${lane.name}`, this.openRows(lane) < lane.rows);
+    this.isOpen.set(`${lane.group}/${lane.name}`, this.openRows(lane) < lane.rows);
     this.#stack();
   }
 

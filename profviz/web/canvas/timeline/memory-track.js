@@ -1,11 +1,11 @@
+import { firstAtLeast } from "../../data/rows.js";
 import { formatBytes } from "../../ui/format.js";
-import { firstAtLeast } from "../bars.js";
 import { listen } from "../gestures.js";
 import { Surface } from "../surface.js";
 
 /** @import { Viewport } from "../viewport.js" */
 /** @import { Shell } from "../../shell.js" */
-/** @import { MemoryTrack } from "../../types.js" */
+/** @import { MemoryTrack } from "../../data/types.js" */
 
 const TRACK_PX = 46;
 const TITLE_PX = 15;

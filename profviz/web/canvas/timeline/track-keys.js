@@ -1,6 +1,6 @@
 // What the keys do in a timeline's lanes.
 
-import { firstAtLeast } from "../bars.js";
+import { firstAtLeast } from "../../data/rows.js";
 import { NAVIGATION_KEYS } from "../gestures.js";
 
 /** @import { Tracks } from "./tracks.js" */

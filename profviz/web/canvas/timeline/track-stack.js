@@ -1,11 +1,16 @@
+import { firstAtLeast } from "../../data/rows.js";
+import { filterSlices } from "../../data/slices.js";
 import { Colouring } from "../../ui/colouring.js";
-import { firstAtLeast } from "../bars.js";
 import { Viewport } from "../viewport.js";
 import { Ruler } from "./ruler.js";
-import { filterSlices } from "./slice-filter.js";
 import { Tracks } from "./tracks.js";
 
 /** @import { Shell } from "../../shell.js" */
+
+/**
+ * @typedef {{ byPhase: boolean, zoom: [number, number], tracks: import("./tracks.js").TracksState[],
+ *   selectedId: (number | null)[] }} StackState
+ */
 
 /**
  * Timelines one above the other, on one axis: the sides of a diff, or the ranks of a job.
@@ -18,14 +23,30 @@ export class TrackStack {
   /** @type {Ruler | null} */
   ruler = null;
 
-  /** @param {Shell} shell */
-  constructor(shell) {
+  /**
+   * @param {Shell} shell
+   * @param {Partial<StackState>} saved
+   */
+  constructor(shell, saved) {
     this.shell = shell;
-    this.colouring = new Colouring(shell);
+    this.saved = saved;
+    this.colouring = new Colouring(shell, saved.byPhase);
   }
 
-  get zoom() {
-    return [this.viewport.low, this.viewport.high].map(Math.round);
+  /** @returns {StackState} */
+  state() {
+    const selectedId = this.tracks.map(({ selected }) => selected.whole?.id[0] ?? null);
+    const tracks = this.tracks.map((one) => one.state());
+    return { byPhase: this.colouring.byPhase, zoom: this.viewport.range, tracks, selectedId };
+  }
+
+  /** Once the first timelines have their bars, zoom and select as was saved. */
+  restore() {
+    const { zoom, selectedId } = this.saved;
+    if (zoom) this.viewport.show(...zoom);
+    for (const [index, tracks] of this.tracks.entries())
+      if (selectedId?.[index] != null) this.select(tracks, selectedId[index]);
+    this.saved = {};
   }
 
   clear() {
@@ -40,6 +61,8 @@ export class TrackStack {
       for (const part of [...this.tracks, this.ruler]) part?.surface.invalidate();
     };
     tracks.onPick = (id, reveals) => this.select(tracks, id, reveals);
+    const saved = this.saved.tracks?.[this.tracks.length];
+    if (saved) tracks.restore(saved);
     this.tracks.push(tracks);
     return tracks;
   }

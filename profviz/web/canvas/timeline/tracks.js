@@ -10,8 +10,10 @@ import { onTrackKey } from "./track-keys.js";
 /** @import { Colouring } from "../../ui/colouring.js" */
 /** @import { Shell } from "../../shell.js" */
 /** @import { Point } from "../surface.js" */
-/** @import { Arrows, Lane, Place, Slices, Step } from "../../types.js" */
+/** @import { Arrows, Lane, Place, Slices, Step } from "../../data/types.js" */
 /** @import { Viewport } from "../viewport.js" */
+
+/** @typedef {{ open: [lane: string, isOpen: boolean][], range: [number, number] | null, scrollPx: number }} TracksState */
 
 /** The lanes of a timeline: what they hold, and what the pointer does there. */
 export class Tracks {
@@ -26,6 +28,8 @@ export class Tracks {
   /** The measured range. @type {[number, number] | null} */
   range = null;
   dragMeasures = false;
+  /** Scrolling waits for the lanes, since an empty picture can't be scrolled. */
+  savedScrollPx = 0;
   /** @type {(id: number | null, reveals: boolean) => void} */
   onPick = () => {};
   onMeasure = () => {};
@@ -70,10 +74,27 @@ export class Tracks {
     });
   }
 
+  /** @returns {TracksState} */
+  state() {
+    return { open: [...this.layout.isOpen], range: this.range, scrollPx: this.surface.scrollPx };
+  }
+
+  /**
+   * Before `setLanes`.
+   * @param {TracksState} saved
+   */
+  restore({ open, range, scrollPx }) {
+    this.layout.isOpen = new Map(open);
+    this.range = range;
+    this.savedScrollPx = scrollPx;
+  }
+
   /** @param {Lane[]} lanes */
   setLanes(lanes, mostPx = 520) {
-    this.layout.set(lanes, mostPx);
-    this.surface.fit(this.layout.heightPx, 80, mostPx);
+    this.surface.fit(this.layout.set(lanes, mostPx), 80, mostPx);
+    this.surface.setContent(this.layout.heightPx);
+    if (this.savedScrollPx) this.surface.scrollTo(this.savedScrollPx);
+    this.savedScrollPx = 0;
   }
 
   /** @param {Lane} lane */

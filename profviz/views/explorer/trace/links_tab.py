@@ -1,36 +1,34 @@
-"""The Links tab's queries."""
+"""The Links tab's table: one row for each backward node."""
 
 import numpy as np
 import pandas as pd
 
 from profviz.analysis.modules import module_parents
-from profviz.analysis.relations import Relations
 from profviz.tables.arrays import Array, Ints, sum_by, take
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
-from profviz.views.explorer.wire import Answer, floats
+from profviz.views.explorer.trace.parts import ONLY, HeldTrace
+from profviz.views.explorer.trace.tab import Tab
+from profviz.views.explorer.wire import Table, floats
 from profviz.views.text.labels import distinct_module_labels, module_label, short_label
 
 
-def real_links(tables: Tables, step: int | None = None) -> pd.DataFrame:
-    """The links of one step, or of all. Nodes that ran only to be traced by the compiler are left out."""
-    links = tables.links[tables.links["phase"] != "compile"]
-    return links if step is None else links[links["step"] == step]
+def real_links(tables: Tables) -> pd.DataFrame:
+    """Without the nodes that ran only to be traced by the compiler."""
+    return tables.links[tables.links["phase"] != "compile"]
 
 
-def in_forward_order(frame: pd.DataFrame) -> pd.DataFrame:
-    """So that ribbons don't cross. Nodes without a link come last."""
-    return frame.iloc[
+def links(held: HeldTrace) -> Table:
+    tables = held.part(ONLY).tables if held.is_page else held.tables
+    frame = real_links(tables)
+    # In the order of the forward pass, so that ribbons don't cross. Nodes without a link come last.
+    frame = frame.iloc[
         np.argsort(frame["forward_id"].where(frame["forward_id"] >= 0).to_numpy(), kind="stable")
     ]
-
-
-def links(tables: Tables, step: int | None) -> Answer:
-    frame = in_forward_order(real_links(tables, step))
     paths = tables.texts("module")
     module = pd.Index(paths, dtype="str").get_indexer(pd.Index(frame["module"].astype("str")))
 
-    def texts(column: str) -> Answer:
+    def texts(column: str) -> Table:
         codes, names = pd.factorize(frame[column].astype("str"))
         return {
             "index": codes.astype(np.int32),
@@ -45,6 +43,7 @@ def links(tables: Tables, step: int | None) -> Answer:
     return {
         "forwardId": frame["forward_id"].to_numpy(np.int32),
         "backwardId": frame["backward_id"].to_numpy(np.int32),
+        "step": frame["step"].to_numpy(np.int32),
         "isInferred": (frame["how"] == "inferred").to_numpy(),
         "forwardName": texts("forward_name"),
         "backwardName": texts("backward_name"),
@@ -75,19 +74,4 @@ def _own(tables: Tables, ids: Ints, times: dict[str, Array]) -> dict[str, Array]
     return {metric: (ns - sum_by(holder, ns, len(ns))).clip(0) for metric, ns in counted.items()}
 
 
-def rows(tables: Tables, ids: list[int]) -> Ints:
-    """Both ends of the links of some backward nodes."""
-    frame = tables.links[tables.links["backward_id"].isin(ids)]
-    return tables.rows_of(np.concatenate([frame["forward_id"], _outer_ids(frame)]))
-
-
-def marks(tables: Tables, relations: Relations, selection: Ints) -> Answer:
-    """The nodes of the links that the selection is part of, and the step of the first."""
-    linked = relations.link_ends(selection)[1]
-    ids = tables.ids_of(selection)
-    chosen = tables.links["backward_id"].isin(ids) | tables.links["wrapper_id"].isin(ids)
-    nodes = np.union1d(linked, tables.rows_of(tables.links["backward_id"][chosen].to_numpy()))
-    return {
-        "backwardId": tables.ids_of(nodes).astype(np.int32),
-        "steps": np.unique(tables.column("step")[nodes]).tolist(),
-    }
+TAB = Tab("Links", 40, {"links": links}, lambda _held, _part: [("links",)])

@@ -1,14 +1,8 @@
 import { el } from "../ui/dom.js";
 import { sentenceList } from "../ui/heading.js";
-import { CountsFlame } from "./flame-tab.js";
-import { FunctionsView } from "./functions-tab.js";
 
-/** @type {import("../explorer.js").Parts} */
-export const COUNTS_PARTS = {
-  tabs: {
-    flame: { title: "Flame", make: (shell) => new CountsFlame(shell) },
-    functions: { title: "Functions", make: (shell) => new FunctionsView(shell) },
-  },
+/** @type {import("../explorer.js").Surround} */
+export const COUNTS_SURROUND = {
   footer: ({ info }) => {
     const { sentences } = /** @type {import("./types.js").CountsInfo} */ (/** @type {unknown} */ (info));
     return {

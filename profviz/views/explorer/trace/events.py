@@ -1,0 +1,112 @@
+"""The events of a part, from which web/data/ answers every click. web/data/types.js describes them."""
+
+import numpy as np
+
+from profviz.analysis.derive.attribution import sources_with_lines
+from profviz.analysis.fallbacks import fallback_rows
+from profviz.analysis.visible import visible_rows
+from profviz.tables.arrays import Ints, mask_of, sum_by
+from profviz.tables.columns import EVENT_COLUMNS, is_text
+from profviz.tables.model import Tables
+from profviz.tables.schema import Kind
+from profviz.views.explorer.bars import labelled
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.wire import Table
+from profviz.views.text.labels import distinct_module_labels
+
+ARGUMENT_ROWS = 16_384
+"""How many events' arguments are one table."""
+_LINK_REMARKS = {"inferred": "inferred from a nearby sequence number", "none": "no forward op is known"}
+
+
+def events(held: HeldTrace, number: int) -> Table:
+    part = held.part(number)
+    tables = part.tables
+    rows = np.arange(len(tables))
+
+    def distances(targets: Ints) -> Ints:
+        """Rows as the distance back to them, which is small and so compresses well. 0 means none."""
+        return np.where(targets >= 0, rows - targets, 0).astype(np.int32)
+
+    name, key = labelled(tables, "name"), labelled(tables, "key")
+    # Each name has one key, so the keys need no column of their own.
+    key["index"] = key["index"][np.unique(name["index"], return_index=True)[1]]
+    children_ns = sum_by(tables.parent, tables.column("dur_ns"), len(tables))
+    adopted, modules = np.flatnonzero(tables.caller != tables.parent), tables.texts("module")
+    return {
+        "words": part.words,
+        "window": part.window_ns,
+        "id": tables.events.index.to_numpy(np.int32),
+        "startNs": tables.column("start_ns"),
+        "durNs": tables.column("dur_ns"),
+        "name": name,
+        "key": key,
+        # Self time is nearly always the duration less the children's, so only the rest is sent.
+        "selfRestNs": tables.column("self_ns") - tables.column("dur_ns") + children_ns,
+        "deviceNs": np.where(tables.is_host, tables.column("device_ns"), 0),
+        "parent": distances(tables.parent),
+        "cause": distances(tables.cause),
+        "op": distances(tables.rows_of(tables.column("op_id"))),
+        "adopted": {"row": adopted.astype(np.int32), "caller": tables.caller[adopted].astype(np.int32)},
+        "lane": tables.lane,
+        "flags": _flags(tables),
+        "facts": _facts(tables),
+        "moduleLabels": list(map(distinct_module_labels(modules).get, modules)),
+        "links": _links(tables),
+        "argumentRows": 0 if held.is_page else ARGUMENT_ROWS,
+    }
+
+
+def arguments(held: HeldTrace, number: int, block: int) -> Table:
+    """Each event's arguments as JSON, with a zero byte between them. Few are ever read, so none is parsed."""
+    tables = held.part(number).tables
+    rows = tables.column("args_row")[block * ARGUMENT_ROWS : (block + 1) * ARGUMENT_ROWS]
+    return {"texts": b"\0".join(tables.args.texts(rows))}
+
+
+def _flags(tables: Tables) -> Ints:
+    """web/data/events.js names the bits, in this order."""
+    flags = [
+        tables.is_host,
+        tables.is_nested,
+        tables.is_work,
+        tables.column("is_module"),
+        tables.column("is_call"),
+        tables.of_kind(Kind.OP, Kind.ANNOTATION, Kind.RUNTIME),
+        visible_rows(tables, "user"),
+        tables.events["device_ns"].isna().to_numpy(),
+        mask_of(fallback_rows(tables)[0], len(tables)),
+    ]
+    bits: Ints = np.bitwise_or.reduce([flag.astype(np.int16) << bit for bit, flag in enumerate(flags)])
+    return bits
+
+
+def _facts(tables: Tables) -> Table:
+    """The columns that the details pane lists. A column of numbers has no `names`."""
+    tables = tables.with_columns(source=sources_with_lines(tables, np.arange(len(tables))))
+    return {
+        name: {
+            "title": fact.title,
+            "ofSeveral": fact.of_several,
+            "isLong": fact.is_long,
+            "index": tables.column(name),
+            "names": tables.texts(name) if is_text(name) else None,
+        }
+        for name, column in EVENT_COLUMNS.items()
+        if (fact := column.fact)
+    }
+
+
+def _links(tables: Tables) -> Table:
+    links = tables.links
+    forward, node, wrapper = (
+        tables.rows_of(links[name].to_numpy()).astype(np.int32)
+        for name in ("forward_id", "backward_id", "wrapper_id")
+    )
+    return {
+        "forward": forward,
+        "node": node,
+        "outer": np.where(wrapper >= 0, wrapper, node),
+        "how": links["how"].cat.codes.to_numpy(),
+        "remarks": [_LINK_REMARKS.get(how) for how in links["how"].cat.categories],
+    }

@@ -1,0 +1,76 @@
+"""The Flame tab's tables: call trees, their costs in cells, and the node of each event."""
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.flames import METRICS, FlameCosts, Layout, flame_costs
+from profviz.analysis.visible import PythonFrames
+from profviz.tables.arrays import Ints
+from profviz.views.explorer.source import Name
+from profviz.views.explorer.trace.info import has_causes, python_choices
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.trace.tab import Tab
+from profviz.views.explorer.wire import Table
+from profviz.views.text.labels import short_label
+
+_PLACES = ["node", "step", "lane", "phase"]
+
+
+def tree(held: HeldTrace, layout: Layout, python: PythonFrames) -> Table:
+    """A cut trace has too many cells to hold, so here its steps are summed. `cells` has those of one step."""
+    flame = _costs(held, layout, python)
+    used, label = np.unique(flame.tree.label, return_inverse=True)
+    labels, found = [flame.tree.labels[index] for index in used], flame.cells
+    if held.is_cut:
+        found = found.assign(step=np.int32(-1)).groupby(_PLACES, as_index=False).sum()
+    return {
+        "parent": flame.tree.parent.astype(np.int32),
+        "label": label.astype(np.int32),
+        "names": [one.name for one in labels],
+        "labels": [short_label(*one) for one in labels],
+        "kinds": np.array([one.kind for one in labels], dtype=np.int8),
+        "folded": flame.folded,
+        "cells": _columns(found),
+        "exampleId": _examples(held, flame) if held.fetches else None,
+    }
+
+
+def cells(held: HeldTrace, layout: Layout, python: PythonFrames, step: int) -> Table:
+    found = _costs(held, layout, python).cells
+    first, stop = np.searchsorted(found["step"].to_numpy(), [step, step + 1])
+    return _columns(found.iloc[first:stop])
+
+
+def nodes(held: HeldTrace, layout: Layout, python: PythonFrames, part: int) -> Table:
+    flame, keep = _costs(held, layout, python), held.part(part).keep
+    return {"nodeOf": flame.tree.node_of[keep].astype(np.int32), "laneOf": flame.lane[keep]}
+
+
+def _costs(held: HeldTrace, layout: Layout, python: PythonFrames) -> FlameCosts:
+    return held.latest(flame_costs, layout, python)
+
+
+def _columns(found: pd.DataFrame) -> Table:
+    return {name: found[name].to_numpy() for name in (*_PLACES, *METRICS)}
+
+
+def _examples(held: HeldTrace, flame: FlameCosts) -> Ints:
+    """The id of an event of each node, which tells the browser what to fetch for a click on it."""
+    rows = np.flatnonzero(flame.tree.node_of >= 0)
+    example = np.full(len(flame.tree), -1, dtype=np.int64)
+    example[flame.tree.node_of[rows]] = rows
+    return held.tables.ids_of(example).astype(np.int32)
+
+
+def _contents(held: HeldTrace, part: int) -> list[Name]:
+    layouts = ["top-down", "causes"] if has_causes(held.tables) and not held.fetches else ["top-down"]
+    trees = [(layout, python) for layout in layouts for python in python_choices(held)]
+    steps = held.part(part).steps if held.is_cut and held.is_page else []
+    names: list[Name] = []
+    # The tree of modules shows no Python, whatever is chosen.
+    for one in [trees[0], ("modules", "user"), *trees[1:]]:
+        names += [("flame", *one), ("nodes", *one, part), *(("cells", *one, step) for step in steps)]
+    return names
+
+
+TAB = Tab("Flame", 20, {"flame": tree, "cells": cells, "nodes": nodes}, _contents)

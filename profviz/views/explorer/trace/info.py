@@ -1,0 +1,98 @@
+"""What every tab needs to know of a trace."""
+
+import numpy as np
+
+from profviz.analysis.steps import steady_steps
+from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
+from profviz.tables.model import Tables
+from profviz.tables.schema import Kind, Phase
+from profviz.views.explorer.trace.parts import ONLY, HeldTrace
+from profviz.views.explorer.wire import Table
+from profviz.views.palette import swatches
+from profviz.views.text import summary
+
+LARGE_EVENTS = 200_000
+"""Above this, the overview and the still picture start with one step of the trace."""
+
+
+def info(held: HeldTrace) -> Table:
+    tables = held.tables
+    names = lane_names(tables)
+    with_ops = np.bincount(tables.lane[tables.of_kind(Kind.OP)], minlength=len(names))
+    host_lanes = np.flatnonzero(np.bincount(tables.lane[tables.is_nested], minlength=len(names))).tolist()
+    host_lanes.sort(key=lambda lane: -with_ops[lane])
+    one_process = len({names[lane][0] for lane in host_lanes}) == 1
+    steps = tables.steps.assign(end_ns=tables.steps["start_ns"] + tables.steps["dur_ns"])
+    steps = steps.groupby("step").agg({"start_ns": "min", "end_ns": "max"}).sort_values("start_ns")
+    typical, shown = typical_step(tables), tables
+    if held.is_cut and held.is_page:
+        part = held.part(ONLY)
+        shown, steps = part.tables, steps[steps.index.isin(part.steps)]
+        typical = typical if typical in part.steps else next(iter(part.steps), None)
+    return {
+        "extents": _extents(shown),
+        "steps": [{"step": step, "startNs": start, "endNs": end} for step, start, end in steps.itertuples()],
+        "typicalStep": typical,
+        "threads": [{"lane": lane, "name": " · ".join(names[lane][one_process:])} for lane in host_lanes],
+        "hasPython": has_python(tables),
+        "hasDevice": tables.is_work.any(),
+        "hasMemory": len(tables.memory) > 0,
+        "hasModules": bool(tables.texts("module")),
+        "hasCauses": has_causes(tables),
+        "hasPhases": (tables.column("phase") != Phase.OTHER).any(),
+        "hasPreview": has_preview(held),
+        "isCut": held.is_cut,
+        "firstPart": held.first_part(typical),
+        "blocks": held.blocks(),
+        "caveat": " ".join(filter(None, (summary.caveat(tables), _limit(held)))) or None,
+        "needsStacks": summary.NEEDS_STACKS,
+        **swatches(),
+    }
+
+
+def has_python(tables: Tables) -> bool:
+    return bool(tables.of_kind(Kind.PYTHON).any())
+
+
+def has_causes(tables: Tables) -> bool:
+    return bool((tables.is_host & (tables.cause >= 0)).any())
+
+
+def has_preview(held: HeldTrace) -> bool:
+    return len(held.tables) > LARGE_EVENTS and not held.is_page
+
+
+def python_choices(held: HeldTrace) -> list[PythonFrames]:
+    """Those that a view holds. Where it fetches its events, it fetches the other choices too."""
+    return ["user", "all", "none"] if has_python(held.tables) and not held.fetches else ["user"]
+
+
+def typical_step(tables: Tables) -> int | None:
+    """The step of median length: the first is often a warm-up."""
+    steps = tables.steps[tables.steps["step"].isin(steady_steps(tables))].sort_values("wall_ns")
+    return int(steps["step"].iloc[(len(steps) - 1) // 2]) if len(steps) else None
+
+
+def _limit(held: HeldTrace) -> str | None:
+    if held.fetches:
+        return (
+            f"With {len(held.tables):,} events, the view holds totals and gets events from the kernel. "
+            "A click or a timeline search selects among those that were last looked at."
+        )
+    if held.is_cut:
+        return (
+            f"To keep this file small, the timeline, the links and selections hold {held.part(ONLY).words}. "
+            "The overview, the flame graph and the op table cover the whole trace."
+        )
+    return None
+
+
+def _extents(tables: Tables) -> Table:
+    """Hidden frames don't count: a helper thread's can outlast the work many times over."""
+
+    def extent(python: PythonFrames) -> list[int]:
+        shown = visible_rows(tables, python)
+        last_ns = tables.end_ns.max(initial=0, where=shown)
+        return [tables.column("start_ns").min(initial=last_ns, where=shown), last_ns]
+
+    return {"all": extent("all"), "user": extent("user"), "none": extent("none")}

@@ -1,0 +1,81 @@
+"""The Ops tab's tables. With `device` they are about kernels."""
+
+from collections import Counter
+
+import numpy as np
+
+from profviz.analysis.gpu.kernels import kernels_frame
+from profviz.analysis.ops import ops_frame
+from profviz.tables.arrays import Ints, split_by
+from profviz.tables.model import Tables
+from profviz.tables.schema import Kind
+from profviz.views.explorer.source import Name
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.trace.tab import Tab
+from profviz.views.explorer.wire import Table, floats
+from profviz.views.text.labels import short_label
+
+_BINS = 48
+_MAX_HISTOGRAMS, _MAX_PAGE_HISTOGRAMS = 20_000, 1000
+
+
+def ops(held: HeldTrace, device: bool, per_step: bool) -> Table:
+    tables = held.tables
+    frame = kernels_frame(tables, per_step=per_step) if device else ops_frame(tables, per_step=per_step)
+    names = frame.index.tolist()
+    return {
+        "names": names,
+        "labels": numbered_labels(names, device),
+        "launchedBy": frame["op"].map(short_label, na_action="ignore").tolist() if device else None,
+        "columns": {name: floats(frame[name]) for name in frame.select_dtypes("number")},
+    }
+
+
+def numbered_labels(names: list[str], device: bool) -> list[str]:
+    """The instances of one C++ template shorten alike, so they are numbered."""
+    seen: Counter[str] = Counter()
+    labels = []
+    for name in names:
+        label = short_label(name, Kind.KERNEL if device else Kind.OP)
+        seen[label] += 1
+        labels.append(label if seen[label] == 1 else f"{label} #{seen[label]}")
+    return labels
+
+
+def histograms(held: HeldTrace, device: bool) -> Table:
+    """The spread of the durations of each op. A page holds those of the costliest."""
+    tables, column = held.tables, "name" if device else "key"
+    code, texts = tables.column(column), tables.texts(column)
+    groups = split_by(code, np.flatnonzero(tables.is_work if device else tables.column("is_call")))
+    groups.sort(key=lambda calls: -tables.column("dur_ns")[calls].sum())
+    groups = groups[: _MAX_PAGE_HISTOGRAMS if held.is_page else _MAX_HISTOGRAMS]
+    names = [texts[code[calls[0]]] for calls in groups]
+    found = [_histogram(tables, calls, name, device) for name, calls in zip(names, groups, strict=True)]
+    return {"names": names, "histograms": found}
+
+
+def _histogram(tables: Tables, calls: Ints, name: str, device: bool) -> Table:
+    """In bins of equal ratio."""
+    dur_ns = tables.column("dur_ns")[calls]
+    low, high = max(dur_ns.min(), 1), max(dur_ns.max(), 1)
+    ends_ns = [low / 1.05, high * 1.05]
+    bins = np.searchsorted(np.geomspace(ends_ns[0], ends_ns[1], _BINS + 1), dur_ns.clip(low), "right") - 1
+    slowest = np.full(_BINS, -1, dtype=np.int32)
+    by_duration = np.argsort(dur_ns, kind="stable")
+    slowest[bins[by_duration]] = tables.ids_of(calls[by_duration])
+    return {
+        "label": short_label(name, Kind.KERNEL if device else Kind.OP),
+        "endsNs": ends_ns,
+        "counts": np.bincount(bins, minlength=_BINS).astype(np.int32),
+        "slowestId": slowest,
+        "medianNs": np.median(dur_ns),
+        "p95Ns": np.quantile(dur_ns, 0.95),
+    }
+
+
+def _contents(_held: HeldTrace, _part: int) -> list[Name]:
+    sums = [("ops", device, per_step) for device in (False, True) for per_step in (False, True)]
+    return [*sums, ("histograms", False), ("histograms", True)]
+
+
+TAB = Tab("Ops", 50, {"ops": ops, "histograms": histograms}, _contents)

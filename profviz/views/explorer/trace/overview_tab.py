@@ -1,0 +1,134 @@
+"""The Overview tab's tables."""
+
+import numpy as np
+
+from profviz.analysis.fallbacks import fallbacks_frame
+from profviz.analysis.wall.costs import device_costs, module_costs
+from profviz.analysis.wall.host_costs import WAITING, call_costs
+from profviz.analysis.wall.ledger import wall_windows
+from profviz.analysis.wall.step_frames import step_table
+from profviz.tables.arrays import mask_of
+from profviz.tables.combine import narrow
+from profviz.tables.model import Tables, remembered
+from profviz.tables.notes import FAULTS, notes_frame
+from profviz.tables.schema import PHASES, Kind, Resource
+from profviz.views.explorer.trace import info
+from profviz.views.explorer.trace.ops_tab import numbered_labels
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.trace.tab import Tab
+from profviz.views.explorer.wire import Table, floats
+from profviz.views.text import summary
+from profviz.views.text.findings import worded_findings
+from profviz.views.text.labels import distinct_module_labels
+
+_TOP = 8
+_PREVIEW_EVENTS = 50_000
+
+
+def overview(tables: Tables) -> Table:
+    notes, windows = notes_frame(tables.notes), wall_windows(tables)
+    steps = windows[windows["counted"] & (windows["step"] >= 0)].sort_values("step")
+    by_phase, by_resource = (
+        step_table(tables, by).loc[steps["step"]].to_numpy() for by in ("phase", "resource")
+    )
+    return {
+        "sentences": [one for one in summary.sentences(tables) if one != summary.caveat(tables)],
+        "steps": [
+            {
+                "step": step,
+                "wallNs": ns,
+                "phaseNs": phases.tolist(),
+                "resourceNs": resources.tolist(),
+                "markId": mark,
+            }
+            for step, ns, mark, phases, resources in zip(
+                steps["step"], steps["dur_ns"], steps["mark_id"], by_phase, by_resource, strict=True
+            )
+        ],
+        "modules": _top_modules(tables),
+        "ops": _costliest_calls(tables),
+        "kernels": _costliest_work(tables) if tables.is_work.any() else None,
+        "fallbacks": fallbacks_frame(tables, per_step=True).head(_TOP).to_dict("records"),
+        "notes": [
+            {"count": count, "message": message, "isFault": kind in FAULTS}
+            for kind, count, message in notes.itertuples(index=False)
+            if kind not in summary.CAVEAT_NOTES
+        ],
+    }
+
+
+@remembered
+def preview(tables: Tables) -> tuple[Tables, list[str]]:
+    """A typical step, or the start of a trace that has none, and sentences that say so."""
+    step = info.typical_step(tables)
+    rows = np.arange(len(tables)) if step is None else np.flatnonzero(tables.column("step") == step)
+    is_whole_step = step is not None and len(rows) <= info.LARGE_EVENTS
+    part = narrow(tables, mask_of(rows if is_whole_step else rows[:_PREVIEW_EVENTS], len(tables)))
+    what = f"step {step}" if is_whole_step else f"{len(part):,} of its events"
+    first = f"The trace has {summary.headline(tables)}. What follows is of {what} alone."
+    # A part of a step can't say what the step is bound by, since the rest of its GPU's work is missing.
+    return part, [first, *(summary.story(part) if is_whole_step or step is None else [])]
+
+
+def first_look(held: HeldTrace) -> Table:
+    tables = held.tables
+    part, lines = preview(tables)
+    is_cut = len(part) < np.count_nonzero(np.isin(tables.column("step"), part.steps["step"]))
+    return (
+        overview(part)
+        | {"sentences": [lines[0], "The whole is being summed."]}
+        | ({"steps": []} if is_cut else {})
+    )
+
+
+def findings(held: HeldTrace) -> Table:
+    found = worded_findings(held.tables)
+    return {
+        "findings": [
+            {"what": one.what, "remedy": one.remedy, "ids": one.ids.astype(np.int32)} for one in found
+        ]
+    }
+
+
+def _costliest_calls(tables: Tables) -> Table:
+    """The host's calls with the most time of their own in the mean step, and that time by phase."""
+    # An annotation's self time is the Python between its ops, which is no op to look into.
+    costs, waited_in = call_costs(tables, tables.column("is_call") & ~tables.of_kind(Kind.ANNOTATION))
+    costs = costs.head(_TOP)
+    return {
+        "names": [waited_in if key == WAITING else key for key in costs.index],
+        "labels": numbered_labels(costs.index.tolist(), device=False),
+        "phaseNs": costs.to_numpy().tolist(),
+    }
+
+
+def _costliest_work(tables: Tables) -> Table:
+    """The device work with the most wall time in the mean step, and that time by phase."""
+    costs = device_costs(tables, Resource.DEVICE, Resource.COMMUNICATION).head(_TOP)
+    names = tables.events["name"].iloc[costs["row"].to_numpy()].tolist()
+    return {
+        "names": names,
+        "labels": numbered_labels(names, device=True),
+        "phaseNs": costs[PHASES].to_numpy().tolist(),
+    }
+
+
+def _top_modules(tables: Tables) -> Table:
+    """By their own time: with submodules counted, the root and its containers would fill the list."""
+    costs, on_device = module_costs(tables)
+    top, labels = costs.head(_TOP), distinct_module_labels(tables.texts("module"), 2)
+    return {
+        "onDevice": on_device,
+        "paths": top.index.tolist(),
+        "labels": [labels[path] for path in top.index],
+        "forwardNs": floats(top["forward"]),
+        "backwardNs": floats(top["backward"]),
+    }
+
+
+TAB = Tab(
+    "Overview",
+    10,
+    {"overview": lambda held: overview(held.tables), "preview": first_look, "findings": findings},
+    lambda _held, _part: [("overview",), ("findings",)],
+)

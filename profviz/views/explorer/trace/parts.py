@@ -1,0 +1,125 @@
+"""Which of a trace's events the browser holds.
+
+A *part* is a set of events that travel together. A small trace is one part, a page holds one part of a
+large trace, and a notebook fetches a part for whatever range is looked at.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from profviz.tables.arrays import Ints, Mask, mask_of, take
+from profviz.tables.combine import narrow
+from profviz.tables.model import Tables
+from profviz.tables.units import counted, format_ns
+from profviz.views.explorer import source
+from profviz.views.explorer.wire import Table
+
+ONLY = -1
+"""The number of the part, where no other can be fetched. Other parts are numbered by their first block."""
+
+# A part that is fetched has this many blocks of consecutive events.
+BLOCK_EVENTS, PART_BLOCKS = 10_000, 24
+_Result = TypeVar("_Result")
+
+
+class Part(NamedTuple):
+    tables: Tables
+    keep: Mask
+    """Its rows of the whole trace."""
+    window_ns: tuple[int, int]
+    """It has every event of this stretch."""
+    steps: list[int]
+    """Those that it has whole."""
+    words: str | None
+    """What it is, unless it is the whole trace."""
+
+
+class HeldTrace:
+    """A trace, and how it is divided. With `max_events` it is for a page, which should hold `wanted_row`."""
+
+    def __init__(self, tables: Tables, max_events: int | None = None, wanted_row: int = 0) -> None:
+        self.tables, self._max_events, self._wanted_row = tables, max_events, wanted_row
+        self.is_page = max_events is not None
+        self.is_cut = len(tables) > (source.MAX_HELD_EVENTS if max_events is None else max_events)
+        self.fetches = self.is_cut and not self.is_page
+        self.part = lru_cache(maxsize=2)(self._part)
+        self._latest = lru_cache(maxsize=3)(lambda compute, *choices: compute(tables, *choices))
+
+    def latest(self, compute: Callable[..., _Result], *choices: Any) -> _Result:
+        """`compute(tables, *choices)`. Results are as long as the trace, so only the last few are kept."""
+        result: _Result = self._latest(compute, *choices)
+        return result
+
+    def first_part(self, step: int | None) -> int:
+        """The part that a view starts with, which begins with `step`."""
+        if not self.fetches:
+            return ONLY
+        row = 0 if step is None else int((self.tables.column("step") == step).argmax())
+        return max(0, min(row // BLOCK_EVENTS, -(-len(self.tables) // BLOCK_EVENTS) - PART_BLOCKS))
+
+    def blocks(self) -> Table | None:
+        """Where each block starts, from which the browser works out the part that it needs."""
+        if not self.fetches:
+            return None
+        ids, start_ns = self.tables.events.index.to_numpy(), self.tables.column("start_ns")
+        return {"id": ids[::BLOCK_EVENTS], "startNs": start_ns[::BLOCK_EVENTS], "inPart": PART_BLOCKS}
+
+    def _part(self, number: int) -> Part:
+        tables = self.tables
+        if not self.is_cut:
+            window_ns = (0, int(tables.end_ns.max(initial=0)))
+            return Part(tables, np.ones(len(tables), dtype=bool), window_ns, _steps(tables).tolist(), None)
+        if self._max_events is not None:
+            return _for_page(tables, self._max_events, self._wanted_row)
+        return _of_blocks(tables, number)
+
+
+def _steps(tables: Tables) -> Ints:
+    return np.unique(tables.steps["step"].to_numpy())
+
+
+def _for_page(tables: Tables, max_events: int, wanted_row: int) -> Part:
+    """The first steps that fit, or those from the wanted event's on. If none fits, consecutive events."""
+    step, numbers = tables.column("step"), _steps(tables)
+    sizes = pd.Series(step).value_counts().reindex(numbers, fill_value=0)
+    if sizes.loc[: step[wanted_row]].sum() > max_events:
+        sizes = sizes.loc[step[wanted_row] :]
+    fitting = sizes.index[sizes.cumsum() <= max_events].tolist()
+    keep = np.isin(step, fitting)
+    if not keep.any():
+        first = 0 if wanted_row < max_events else min(wanted_row, len(tables) - max_events)
+        keep, fitting = mask_of(np.arange(first, first + max_events), len(tables)), []
+        words = f"{'the first ' if first == 0 else ''}{counted(max_events, 'event')} of {len(tables):,}"
+    elif fitting[0] == numbers[0]:
+        words = f"the first {counted(len(fitting), 'step')} of {len(numbers):,}"
+    else:
+        words = _step_words(fitting)
+    return Part(narrow(tables, keep), keep, (0, int(tables.end_ns.max())), fitting, words)
+
+
+def _of_blocks(tables: Tables, first_block: int) -> Part:
+    start_ns, step, size = tables.column("start_ns"), tables.column("step"), PART_BLOCKS * BLOCK_EVENTS
+    first = first_block * BLOCK_EVENTS
+    from_ns = int(start_ns[first])
+    to_ns = int(start_ns[first + size] if first + size < len(tables) else tables.end_ns.max())
+    keep = (start_ns <= to_ns) & (tables.end_ns >= from_ns)
+    # Whole steps have both ends of every link, so they come along unless they are too large.
+    touched = np.intersect1d(np.unique(step[keep]), _steps(tables))
+    in_steps = np.isin(step, touched)
+    if len(touched) and np.count_nonzero(in_steps) <= 2 * size:
+        keep, steps, words = keep | in_steps, touched.tolist(), _step_words(touched.tolist())
+    else:
+        steps, words = [], f"the events from {format_ns(from_ns)} to {format_ns(to_ns)}"
+    # A kernel may run long after its launch, so the other end of each launch comes too, with its op.
+    in_window = keep & (start_ns >= from_ns)
+    keep |= take(in_window, tables.cause, False) | mask_of(tables.cause[keep], len(tables))
+    keep |= mask_of(tables.rows_of(tables.column("op_id")[keep]), len(tables))
+    return Part(narrow(tables, keep), keep, (from_ns, to_ns), steps, words)
+
+
+def _step_words(steps: list[int]) -> str:
+    return f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"

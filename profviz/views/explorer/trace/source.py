@@ -1,0 +1,92 @@
+"""One trace as the explorer's source."""
+
+import pkgutil
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+from profviz.tables.model import Tables, remembered
+from profviz.views.explorer import trace
+from profviz.views.explorer.source import Name, Source, State
+from profviz.views.explorer.trace import events, info
+from profviz.views.explorer.trace.overview_tab import preview
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.trace.tab import Tab
+from profviz.views.explorer.wire import Table
+from profviz.views.notebook.stills import flame_svg
+from profviz.views.text.summary import as_summary, summarize
+
+MAX_PAGE_EVENTS = 300_000
+
+
+def _declared_tabs() -> dict[str, Tab]:
+    modules = [found.name for found in pkgutil.iter_modules(trace.__path__) if found.name.endswith("_tab")]
+    tabs = {name.removesuffix("_tab"): import_module(f"{trace.__name__}.{name}").TAB for name in modules}
+    return dict(sorted(tabs.items(), key=lambda item: item[1].place))
+
+
+TABS = _declared_tabs()
+_MAKERS: dict[str, Callable[..., Table]] = {
+    "info": info.info,
+    "events": events.events,
+    "arguments": events.arguments,
+}
+_MAKERS |= {kind: make for tab in TABS.values() for kind, make in tab.makers.items()}
+
+
+class TraceSource(Source):
+    """With `max_events` it is for a page. `wanted_row` is an event that a page should hold if it is cut."""
+
+    kind = "trace"
+
+    def __init__(self, tables: Tables, max_events: int | None = None, wanted_row: int = 0) -> None:
+        self.tables, self.max_events, self.wanted_row = tables, max_events, wanted_row
+        self.titles = {name: tab.title for name, tab in TABS.items()}
+        self.forget()
+
+    def forget(self) -> None:
+        self._held = HeldTrace(self.tables, self.max_events, self.wanted_row)
+        self.fetches = self._held.fetches
+        self.makers = {kind: partial(make, self._held) for kind, make in _MAKERS.items()}
+
+    def contents(self, tabs: list[str]) -> list[Name]:
+        held = self._held
+        part = held.first_part(info.typical_step(self.tables))
+        names = [
+            ("info",),
+            ("events", part),
+            *(name for tab in tabs for name in TABS[tab].contents(held, part)),
+        ]
+        if not held.is_page and not held.fetches:
+            names += [
+                ("arguments", part, block) for block in range(-(-len(self.tables) // events.ARGUMENT_ROWS))
+            ]
+        return names
+
+    def packed(self, name: Name) -> bytes:
+        if self._held.is_cut:
+            return super().packed(name)
+        # Packed tables are small, and so every view of a trace gets them for the price of one.
+        known = _packed_tables(self.tables)
+        if name not in known:
+            known[name] = super().packed(name)
+        return known[name]
+
+    def for_page(self, state: State, max_events: int = MAX_PAGE_EVENTS) -> "TraceSource":
+        selected = self.tables.rows_of(state.get("shared", {}).get("ids", [])[:1])
+        return TraceSource(self.tables, max_events, int(selected.max(initial=0)))
+
+    def still(self, state: State) -> tuple[str, str]:
+        options = state.get("flame", {})
+        if len(self.tables) <= info.LARGE_EVENTS:
+            text, tables = summarize(self.tables), self.tables
+        else:
+            # The live view must not wait for a picture that it will replace.
+            tables, lines = preview(self.tables)
+            text, options = as_summary(lines), options | {"step": None, "lane": None}
+        return text, flame_svg(tables, options, text.splitlines()[:2])
+
+
+@remembered
+def _packed_tables(_tables: Tables) -> dict[Name, bytes]:
+    return {}

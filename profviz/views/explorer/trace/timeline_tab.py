@@ -1,0 +1,59 @@
+"""The Timeline tab's tables: the lanes, the row of each event, and the memory tracks."""
+
+from profviz.analysis.memory.levels import memory_levels, thinned
+from profviz.analysis.visible import PythonFrames
+from profviz.views.explorer.bars import bars, lane_list
+from profviz.views.explorer.source import Name
+from profviz.views.explorer.timeline_layout import Timeline, lay_out
+from profviz.views.explorer.trace import parts
+from profviz.views.explorer.trace.info import python_choices
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.trace.tab import Tab
+from profviz.views.explorer.wire import Table
+
+_MAX_LEVELS = 40_000
+# The outline has this many pixels for each part's worth of events. Zooming further in fetches a part.
+_PIXELS_PER_PART = 800
+_MAX_OUTLINE_BARS = 500_000
+
+
+def lanes(held: HeldTrace, python: PythonFrames) -> Table:
+    timeline = held.latest(lay_out, python)
+    return {"lanes": lane_list(timeline), "outline": _outline(held, timeline) if held.fetches else None}
+
+
+def rows(held: HeldTrace, python: PythonFrames, part: int) -> Table:
+    return {"rowOf": held.latest(lay_out, python).row_of[held.part(part).keep]}
+
+
+def memory(held: HeldTrace) -> Table:
+    tracks: dict[str, list[Table]] = {}
+    for level in memory_levels(held.tables):
+        worker = f"worker {level.worker} · " if len(held.tables.texts("worker")) > 1 else ""
+        _, device, name, start_ns, amounts = thinned(level, _MAX_LEVELS)
+        series = {"name": name, "startNs": start_ns, "bytes": amounts, "peak": amounts.max()}
+        tracks.setdefault(f"{worker}{device} memory", []).append(series)
+    return {"tracks": [{"title": title, "levels": levels} for title, levels in tracks.items()]}
+
+
+def _outline(held: HeldTrace, timeline: Timeline) -> Table:
+    """The whole trace, with the bars that are narrower than a pixel merged."""
+    tables, shown = held.tables, timeline.order
+    span_ns = tables.end_ns[shown].max(initial=0) - tables.column("start_ns")[shown].min(initial=0)
+    step_ns = max(1, span_ns * parts.PART_BLOCKS * parts.BLOCK_EVENTS / (_PIXELS_PER_PART * len(tables)))
+    while (
+        len((outline := bars(tables, timeline, shown, step_ns))["id"]) > _MAX_OUTLINE_BARS
+        and step_ns < span_ns
+    ):
+        step_ns *= 2
+    return outline
+
+
+def _contents(held: HeldTrace, part: int) -> list[Name]:
+    by_choice = [
+        name for python in python_choices(held) for name in (("lanes", python), ("rows", python, part))
+    ]
+    return [("memory",), *by_choice]
+
+
+TAB = Tab("Timeline", 30, {"lanes": lanes, "rows": rows, "memory": memory}, _contents)

@@ -1,0 +1,27 @@
+"""A view as an output that holds its own code and data."""
+
+import base64
+from typing import Any
+
+from profviz.views.bundle import compressed_module, style_sheet
+
+
+class Embedded:
+    """Display it in a cell. Get one from a view's `embedded()`."""
+
+    def __init__(self, fragment: str, text: str, picture: str) -> None:
+        self._fragment, self._text, self._picture = fragment, text, picture
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        # Jupyter runs no script of a notebook that is not trusted, and then the picture stays.
+        address = f"data:image/svg+xml;base64,{base64.b64encode(self._picture.encode()).decode()}"
+        still = (
+            f'<div class="pv-still"><img alt="A picture of the view" src="{address}">'
+            "<p>The live view starts here once the notebook is trusted.</p></div>"
+        )
+        code = f"{compressed_module('hosts/page.js')}(await entry).start();"
+        page = f'<style>{style_sheet()}</style>{still}{self._fragment}<script type="module">{code}</script>'
+        return {"text/plain": str(self._text), "text/html": page}
+
+    def __repr__(self) -> str:
+        return f"<An embedded view of {len(self._fragment) / 1e6:.1f} MB>"

@@ -1,0 +1,33 @@
+// One event's recorded arguments, as text.
+
+const MAX_ARGUMENTS = 60;
+const MAX_LENGTH = 400;
+// A string, which is skipped, or a number that `JSON.parse` would round or refuse: an address has 19 digits.
+const ODD_NUMBER = /"(?:[^"\\]|\\.)*"|(?<![\d.])-?\d{16,}(?![\d.eE])|NaN|-?Infinity/g;
+
+/**
+ * @param {Uint8Array} texts JSON values, with a zero byte between them.
+ * @param {number} index
+ * @returns {[string, string][]}
+ */
+export function argumentsAt(texts, index) {
+  let from = 0;
+  for (let skipped = 0; skipped < index; skipped++) from = texts.indexOf(0, from) + 1;
+  const end = texts.indexOf(0, from);
+  const text = new TextDecoder().decode(texts.subarray(from, end < 0 ? undefined : end));
+  const value =
+    JSON.parse(text.replace(ODD_NUMBER, (found) => (found[0] === '"' ? found : `"${found}"`))) ?? {};
+  const entries = Object.entries(value.constructor === Object ? value : { value });
+  return entries.slice(0, MAX_ARGUMENTS).map(([key, item]) => {
+    const whole = typeof item === "string" ? item : spaced(item);
+    return [key, whole.length <= MAX_LENGTH ? whole : `${whole.slice(0, MAX_LENGTH)}…`];
+  });
+}
+
+/**
+ * JSON on one line, with a space after each comma, as shapes are written everywhere else.
+ * @param {unknown} value
+ */
+function spaced(value) {
+  return JSON.stringify(value, null, 1).replace(/(,?)\n */g, (_, comma) => (comma ? ", " : ""));
+}

@@ -1,0 +1,118 @@
+// From some events to those on the other end: launch and kernel, forward and backward, call and callback.
+
+import { HOST, MODULE_CALL, USER_VISIBLE, WORK } from "./events.js";
+import { distinct, gather, maskOf, rowsWhere } from "./rows.js";
+
+/** @import { Events } from "./events.js" */
+/** @import { Rows } from "./rows.js" */
+
+/**
+ * Each relation's title, and the way from some rows to the related ones. The jump key tries them in order.
+ * @type {Record<string, [title: string, find: (events: Events, rows: Rows) => Int32Array]>}
+ */
+export const RELATIONS = {
+  op: ["Op", (events, rows) => gather(events.op, rows)],
+  forward: ["Forward", forwards],
+  backward: [
+    "Backward",
+    (events, rows) => gather(events.columns.links.node, touching(events, rows, "forward")),
+  ],
+  kernels: ["Device work", (events, rows) => effects(events, rows, WORK)],
+  launch: ["Launch", (events, rows) => rows.map((row) => (events.is(row, HOST) ? -1 : events.cause[row]))],
+  cause: ["Cause", causes],
+  caused: ["Led to", (events, rows) => effects(events, rows, HOST)],
+  module: ["Module", moduleCalls],
+  parent: [
+    "Caller",
+    (events, rows) => events.closest(gather(events.parent, rows), (row) => events.is(row, USER_VISIBLE)),
+  ],
+  slowest: ["Slowest", slowest],
+};
+
+/**
+ * The related rows, but for those that are given. The slowest is one of them.
+ * @param {Events} events
+ * @param {Rows} rows
+ * @param {string} relation
+ */
+export function follow(events, rows, relation) {
+  const found = distinct(RELATIONS[relation][1](events, rows));
+  if (relation === "slowest" || found.length === 0) return found;
+  const own = maskOf(rows, events.size);
+  return found.filter((row) => !own[row]);
+}
+
+/**
+ * The rows, with device events replaced by their launches.
+ * @param {Events} events
+ * @param {Rows} rows
+ */
+export const onHost = (events, rows) =>
+  distinct(rows.map((row) => (events.is(row, HOST) ? row : events.cause[row])));
+
+/**
+ * What the rows led to on other lanes: device work, or on the host remote work and callbacks.
+ * @param {Events} events
+ * @param {Rows} rows
+ * @param {number} flags
+ */
+export function effects(events, rows, flags) {
+  const [inside, { cause }] = [events.inside(rows), events];
+  return events.where((row) => cause[row] >= 0 && inside[cause[row]] && events.is(row, flags));
+}
+
+/**
+ * The links that the rows are part of or hold, at either end.
+ * @param {Events} events
+ * @param {Rows} rows
+ */
+export const linksOf = (events, rows) =>
+  distinct(touching(events, rows, "forward"), touching(events, rows, "outer"));
+
+/**
+ * The links whose end the rows hold, or is the closest one around a row.
+ * @param {Events} events
+ * @param {Rows} rows
+ * @param {"forward" | "outer"} end
+ */
+function touching(events, rows, end) {
+  const { links } = events.columns;
+  const whole = rowsWhere(links.node.length, (link) => links.forward[link] >= 0);
+  const [hosts, isEnd] = [onHost(events, rows), maskOf(gather(links[end], whole), events.size)];
+  const touched = events.inside(hosts);
+  for (const row of events.closest(hosts, (above) => isEnd[above])) touched[row] = 1;
+  return whole.filter((link) => touched[links[end][link]]);
+}
+
+/** @type {(events: Events, rows: Rows) => Int32Array} */
+function forwards(events, rows) {
+  return gather(events.columns.links.forward, touching(events, rows, "outer"));
+}
+
+/**
+ * The calls that led to the remote work or callbacks in which the rows ran.
+ * @type {(events: Events, rows: Rows) => Int32Array}
+ */
+function causes(events, rows) {
+  const hosts = rows.filter((row) => events.is(row, HOST));
+  const caused = events.closest(hosts, (row) => events.cause[row] >= 0);
+  return gather(events.cause, caused);
+}
+
+/**
+ * The module calls that the events ran in, or whose backward they are.
+ * @type {(events: Events, rows: Rows) => Int32Array}
+ */
+function moduleCalls(events, rows) {
+  const modules = maskOf(gather(events.module, rows), events.modulePaths.length);
+  const origins = distinct(onHost(events, rows), forwards(events, rows));
+  return events
+    .closest(origins, (row) => events.is(row, MODULE_CALL))
+    .filter((row) => modules[events.module[row]]);
+}
+
+/** @type {(events: Events, rows: Rows) => Int32Array} */
+function slowest({ columns: { durNs } }, rows) {
+  if (rows.length < 2) return new Int32Array();
+  return Int32Array.of(rows.reduce((found, row) => (durNs[row] > durNs[found] ? row : found)));
+}

@@ -1,0 +1,59 @@
+// Ready-made bars: some of them, and those of one step.
+
+import { gather, rowsWhere } from "./rows.js";
+
+/** @import { Lane, Slices, StepBars } from "./types.js" */
+
+/**
+ * The bars that pass a test. `source` says where each was.
+ * @param {Slices} slices
+ * @param {(bar: number) => unknown} test
+ * @returns {Slices & { source: Int32Array }}
+ */
+export function filterSlices(slices, test) {
+  const source = rowsWhere(slices.id.length, test);
+  let count = 0;
+  const rowStarts = slices.rowStarts.map((first) => {
+    while (source[count] < first) count++;
+    return count;
+  });
+  const [start, end] = [slices.start, slices.end].map((column) => gather(column, source));
+  const [id, merged, label] = [slices.id, slices.count, slices.label].map((column) => gather(column, source));
+  const [kind, phase] = [slices.kind, slices.phase].map((column) => gather(column, source));
+  return { ...slices, rowStarts, start, end, id, count: merged, label, kind, phase, source };
+}
+
+/**
+ * One step's bars, on a clock that starts with it, and without the rows and lanes that are empty then.
+ * @param {StepBars} table
+ * @param {number} number
+ * @param {boolean} withOthers Whether to show what other steps began meanwhile, as a host that runs ahead does.
+ */
+export function barsOfStep({ lanes: allLanes, bars, step, steps }, number, withOthers) {
+  const found = steps.find((one) => one.step === number);
+  if (!found) return null;
+  const { fromNs, toNs, originNs, durNs } = found;
+  const isDuring = (/** @type {number} */ bar) => bars.start[bar] >= fromNs && bars.start[bar] < toNs;
+  const slices = filterSlices(
+    bars,
+    (bar) => number < 0 || step[bar] === number || ((withOthers || step[bar] < 0) && isDuring(bar)),
+  );
+  /** @type {Lane[]} */
+  const lanes = [];
+  const rowStarts = [0];
+  for (const lane of allLanes) {
+    const firstRow = rowStarts.length - 1;
+    for (let row = lane.firstRow; row < lane.firstRow + lane.rows; row++)
+      if (slices.rowStarts[row + 1] > slices.rowStarts[row]) rowStarts.push(slices.rowStarts[row + 1]);
+    if (rowStarts.length - 1 > firstRow)
+      lanes.push({ ...lane, firstRow, rows: rowStarts.length - 1 - firstRow });
+  }
+  slices.rowStarts = Int32Array.from(rowStarts);
+  slices.start = slices.start.map((ns) => ns - originNs);
+  slices.end = slices.end.map((ns) => ns - originNs);
+  slices.window = [
+    slices.start.reduce((first, ns) => Math.min(first, ns), 0),
+    slices.end.reduce((last, ns) => Math.max(last, ns), 1),
+  ];
+  return { lanes, slices, durNs };
+}

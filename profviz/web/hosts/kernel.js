@@ -1,0 +1,211 @@
+// A notebook's link to its kernel. views/notebook/widget.py is the other end.
+
+import { unpack } from "../data/unpack.js";
+
+/** @import { Name, Pick } from "../data/types.js" */
+/** @import { Host, SharedSelection } from "../types.js" */
+
+/**
+ * The part of anywidget's model that is used.
+ * @typedef {object} Model
+ * @property {(name: string) => any} get
+ * @property {(name: string, value: unknown) => void} set
+ * @property {() => void} save_changes
+ * @property {(message: unknown, callbacks?: undefined, buffers?: ArrayBuffer[]) => void} send
+ * @property {(event: string, listener: (message: any, buffers: DataView[]) => void) => void} on
+ * @property {(event: string, listener: (message: any, buffers: DataView[]) => void) => void} off
+ * @property {any} [widget_manager]
+ *
+ * @typedef {{ resolve: (bytes: ArrayBuffer) => void, reject: (error: Error) => void, isBegun: boolean }} Request
+ * @typedef {{ name: Name, bytes: Promise<ArrayBuffer>, table?: Promise<any> }} Held
+ */
+
+const GONE = "This needs the kernel, which was restarted or shut down. Run this cell again.";
+
+/**
+ * Tables stay packed until they are first used, so that holding all of them takes little memory.
+ * @implements {Host}
+ */
+export class KernelHost {
+  // Every view of a widget, in every browser tab, hears every message.
+  #view = Math.random().toString(36).slice(2);
+  #count = 0;
+  #isGone = false;
+  /** @type {Map<string, Request>} */
+  #requests = new Map();
+  /** @type {Map<string, Held>} */
+  #held = new Map();
+  /** The clicks that the kernel has not yet heard of. @type {Set<string>} */
+  #clicks = new Set();
+  /** @type {(names: Name[]) => void} */
+  #takeContents = () => {};
+  /** @type {Promise<Name[]>} */
+  #contents = new Promise((resolve) => {
+    this.#takeContents = resolve;
+  });
+  /** @type {SharedSelection | null} */
+  #missed = null;
+  /** @type {(selection: SharedSelection) => void} */
+  #listener = (selection) => {
+    this.#missed = selection;
+  };
+
+  /**
+   * @param {Model} model
+   * @param {AbortSignal} signal
+   */
+  constructor(model, signal) {
+    this.model = model;
+    this.signal = signal;
+    /** @type {(message: any, buffers?: DataView[]) => void} */
+    const receive = (message, buffers) => this.#receive(message, buffers?.[0]);
+    model.on("msg:custom", receive);
+    signal.addEventListener("abort", () => {
+      model.off("msg:custom", receive);
+      this.#send({ type: "left" });
+    });
+    this.#send({ type: "hello", view: this.#view });
+  }
+
+  /** @param {Name} name */
+  get(...name) {
+    const held = this.#want(name);
+    held.table ??= held.bytes.then(unpack);
+    return held.table;
+  }
+
+  /** @param {(name: Name) => boolean} test */
+  drop(test) {
+    for (const [key, { name }] of this.#held) if (test(name)) this.#held.delete(key);
+  }
+
+  /**
+   * One table at a time, so that the user's cells, and tables that a tab waits for, get their turn between.
+   * @param {(name: Name) => Name} renamed
+   */
+  async holdAll(renamed) {
+    for (const name of await this.#contents) {
+      if (this.signal.aborted) return false;
+      // A table that fails is asked for again by the tab that needs it, which then shows the error.
+      await this.#want(renamed(name)).bytes.catch(() => {});
+    }
+    this.#send({ type: "held" });
+    return !this.#isGone;
+  }
+
+  whyWaiting() {
+    if (this.#requests.size === 0) return "";
+    const isBegun = [...this.#requests.values()].some((request) => request.isBegun);
+    return isBegun ? "The kernel is working this out…" : "Waiting for the kernel, which is busy…";
+  }
+
+  /**
+   * Each click is sent at once, so that a cell which is run after it finds it.
+   * @param {Pick[]} picks
+   * @param {Int32Array} ids
+   */
+  shareSelection(picks, ids) {
+    const click = this.#nextId();
+    this.#clicks.add(click);
+    this.#send({ type: "select", click, picks }, [ids.slice().buffer]);
+  }
+
+  /** @param {(selection: SharedSelection) => void} listener */
+  onSelection(listener) {
+    this.#listener = listener;
+    if (this.#missed) listener(this.#missed);
+  }
+
+  /** @param {object} state */
+  keepState(state) {
+    this.#tell(() => {
+      this.model.set("_state", state);
+      this.model.save_changes();
+    });
+  }
+
+  /** The kernel has been restarted or shut down. What is held goes on working. */
+  lose() {
+    this.#isGone = true;
+    this.#takeContents([]);
+    for (const { reject } of this.#requests.values()) reject(new Error(GONE));
+    this.#requests.clear();
+  }
+
+  /** @param {Name} name */
+  #want(name) {
+    const key = JSON.stringify(name);
+    let held = this.#held.get(key);
+    if (!held) {
+      const request = this.#nextId();
+      held = {
+        name,
+        bytes: new Promise((resolve, reject) =>
+          this.#requests.set(request, { resolve, reject, isBegun: false }),
+        ),
+      };
+      this.#held.set(key, held);
+      held.bytes.catch(() => this.#held.delete(key));
+      this.#send({ type: "want", request, name });
+    }
+    return held;
+  }
+
+  /**
+   * @param {any} message
+   * @param {DataView | undefined} content
+   */
+  #receive(message, content) {
+    if (message.view && message.view !== this.#view) return;
+    const request = this.#requests.get(message.request);
+    if (message.type === "contents") this.#takeContents(message.names);
+    else if (message.type === "selection") this.#takeSelection(message, new Int32Array(copyOf(content)));
+    else if (message.type === "begun" && request) request.isBegun = true;
+    else if (message.type === "table" && request) {
+      this.#requests.delete(message.request);
+      if (message.error) request.reject(new Error(message.error));
+      else request.resolve(copyOf(content));
+    }
+  }
+
+  /**
+   * The last selection to reach the kernel wins. So while a click is on its way, all others are out of date.
+   * @param {{ picks: Pick[], view?: string, click?: string, isChanged?: boolean }} message
+   * @param {Int32Array} ids
+   */
+  #takeSelection({ picks, view, click = "", isChanged }, ids) {
+    const isEcho = this.#clicks.delete(click) && !isChanged;
+    if (!isEcho && this.#clicks.size === 0) this.#listener({ picks, ids, isRestored: view !== undefined });
+  }
+
+  #nextId() {
+    return `${this.#view}-${this.#count++}`;
+  }
+
+  /**
+   * @param {object} message
+   * @param {ArrayBuffer[]} [buffers]
+   */
+  #send(message, buffers) {
+    this.#tell(() => this.model.send(message, undefined, buffers));
+  }
+
+  /** @param {() => void} send */
+  #tell(send) {
+    try {
+      if (!this.#isGone) return send();
+    } catch {
+      // Sending throws once the connection has been closed.
+    }
+    this.lose();
+  }
+}
+
+/**
+ * A buffer may start at any byte of its message, and an empty one may be left out.
+ * @param {DataView | undefined} view
+ */
+function copyOf(view) {
+  if (!view) return new ArrayBuffer(0);
+  return /** @type {ArrayBuffer} */ (view.buffer.slice(view.byteOffset, view.byteOffset + view.byteLength));
+}

@@ -1,0 +1,60 @@
+import { el } from "../ui/dom.js";
+import { formatCount, formatNs } from "../ui/format.js";
+import { Table, tableKeys } from "../ui/table.js";
+import { numbers, plain } from "./columns.js";
+import { JobState } from "./state.js";
+
+/** @import { Shell } from "../shell.js" */
+/** @import { TableState } from "../ui/table.js" */
+
+/** Every rank's figures. A click adds a rank to the timeline, or takes it off. */
+export class RanksTable {
+  keys = tableKeys("add a rank to the timeline, or take it off", true);
+
+  /**
+   * @param {Shell} shell
+   * @param {{ table?: TableState }} saved
+   */
+  constructor(shell, saved) {
+    this.shell = shell;
+    this.job = shell.shared(JobState);
+    const { ranks } = this.job.info;
+    this.table = new Table("Ranks", "Delay caused", (row) => this.job.toggle(ranks[row]), saved.table);
+    this.table.isMarked = (row) => this.job.chosen.ranks.includes(ranks[row]);
+    this.table.waitsForEnter = true;
+    this.table.element.classList.add("pv-ranks");
+    const hint = el(
+      "p",
+      "pv-muted",
+      "The marked ranks are on the timeline. Click a rank to add or remove it.",
+    );
+    this.element = el("section", "pv-footer", this.table.element, hint);
+  }
+
+  state() {
+    return { table: this.table.state() };
+  }
+
+  async sync() {
+    const { ranks, figures, causes, waiting, transfer } = this.job.info;
+    const [red, blue] = [waiting, transfer].map((colours) => () => this.shell.theme.pick(colours));
+    const columns = [
+      numbers("Rank", ranks, plain, { leastPx: 44, grows: 0 }),
+      numbers("Mean step", figures.step_ns, formatNs),
+      numbers("Delay caused", figures.delay_caused_ns, formatNs, {
+        bar: red,
+        leastPx: 104,
+        grows: 1,
+        help: "How long the others waited for it, summed over them",
+      }),
+      numbers("Times last", figures.times_last, formatCount),
+      numbers("Waiting", figures.wait_ns, formatNs, { bar: red }),
+      numbers("Transfer", figures.transfer_ns, formatNs, { bar: blue }),
+      numbers("Excess", figures.excess_ns, formatNs, {
+        help: "How much longer than the others it spent on one thing, before the collectives that it held up",
+      }),
+      { title: "Spent in", leastPx: 90, grows: 3, value: (/** @type {number} */ row) => causes[row] },
+    ];
+    this.table.show(columns, [...ranks.keys()], "");
+  }
+}

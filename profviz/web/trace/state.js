@@ -1,0 +1,59 @@
+import { Engine } from "../data/engine.js";
+
+/** @import { Pick } from "../data/types.js" */
+/** @import { Shell } from "../shell.js" */
+
+/** What the views of one trace share: the engine, and its selection, which is kept in step with Python's. */
+export class TraceState {
+  /** The saved picks, until they have been clicked again. @type {Pick[] | null} */
+  #restoring = null;
+
+  /**
+   * @param {Shell} shell
+   * @param {{ picks?: Pick[], ids?: Int32Array }} saved
+   */
+  constructor(shell, saved) {
+    this.shell = shell;
+    this.engine = new Engine(shell.host, shell.info);
+    // The other tabs' tables of a part follow it, so that they need not wait for a kernel that is busy by then.
+    const { parts } = this.engine;
+    shell.renamed = (name) => parts.renamed(name);
+    parts.onMove = () => shell.holdAll();
+    if (saved.picks?.length || saved.ids?.length) this.#adopt({ ...saved, isRestored: true });
+    shell.host.onSelection((selection) => this.#adopt(selection));
+  }
+
+  state() {
+    return { picks: this.#restoring ?? this.engine.selection?.picks ?? [] };
+  }
+
+  /**
+   * @param {Pick} pick
+   * @param {boolean} [isInView] Whether the tab on show has it in view already, and so should stay as it is.
+   */
+  select(pick, isInView = false) {
+    const { shell, engine } = this;
+    const unseen = isInView ? shell.otherTabs : shell.tabs;
+    const selecting = async () => {
+      if (!(await engine.select(pick))) return;
+      shell.host.shareSelection(engine.selection?.picks ?? [], engine.selection?.ids ?? new Int32Array());
+      shell.selectionChanged(unseen);
+    };
+    return shell.attempt(selecting());
+  }
+
+  /** @param {{ picks?: Pick[], ids?: Int32Array, isRestored: boolean }} selection */
+  #adopt({ picks, ids, isRestored }) {
+    const { shell, engine } = this;
+    if (ids?.length === 0 && isRestored) return;
+    this.#restoring = picks ?? null;
+    const adopting = async () => {
+      if (await engine.adopt({ picks, ids }))
+        shell.selectionChanged(isRestored ? shell.saved.unseen : undefined);
+    };
+    const done = adopting().finally(() => {
+      this.#restoring = null;
+    });
+    shell.attempt(done, null);
+  }
+}

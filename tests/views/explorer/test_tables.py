@@ -1,0 +1,70 @@
+"""The tables that the browser gets. tests/web has what it makes of them."""
+
+import gzip
+import json
+
+import pytest
+
+from profviz.views.explorer import source
+from profviz.views.explorer.trace import parts
+from profviz.views.explorer.trace.source import TraceSource
+from tests.builders import build, load_bytes, span
+from tests.views.gpu_trace import gpu_trace_text
+
+
+def refuse(constant):
+    raise AssertionError(f"JavaScript can't parse {constant}")
+
+
+@pytest.mark.parametrize("where", ["notebook", "page", "cut page", "fetched"])
+@pytest.mark.parametrize("kind", ["toy", "empty", "gpu", "generic"])
+def test_every_table_can_be_made_and_has_a_header_that_javascript_reads(kind, where, monkeypatch):
+    toy = build("aten::mm 0 10")
+    trace = {
+        "toy": toy,
+        "empty": toy.select(phase="optimizer"),
+        "gpu": load_bytes(gpu_trace_text().encode()),
+        "generic": build([span("paint", 0, 0, None)]),
+    }[kind]
+    if where == "fetched":
+        monkeypatch.setattr(source, "MAX_HELD_EVENTS", 0)
+        monkeypatch.setattr(parts, "BLOCK_EVENTS", 1)
+    shown = TraceSource(trace._tables, {"page": 1000, "cut page": 3}.get(where))
+
+    for name in shown.contents(list(shown.titles)):
+        content = gzip.decompress(shown.packed(name))
+        assert json.loads(content[4 : 4 + int.from_bytes(content[:4], "little")], parse_constant=refuse)
+
+
+def test_a_table_is_made_once_for_all_views_of_a_trace():
+    trace = build("aten::mm 0 10")
+    first, second = (TraceSource(trace._tables).packed(("events", parts.ONLY)) for _ in range(2))
+    assert first is second
+
+
+def test_a_cut_page_holds_the_step_of_the_selection(example):
+    last = example.events.index[example.events["step"] == 4]
+
+    page = TraceSource(example._tables).for_page({"shared": {"ids": last[:1]}}, max_events=7000)
+
+    events = page.table("events", parts.ONLY)
+    assert (events["words"], events["id"].tolist()) == ("step 4", last.tolist())
+
+
+def test_nested_and_repeated_links_are_summed_once():
+    trace = build("""
+        CheckpointFunction          0 10 seq=1
+        CheckpointFunctionBackward 20 50 seq=1 fwd=1
+        aten::mul                  22  5 seq=2
+        MulBackward0               30 10 seq=2 fwd=1
+        MulBackward0               80 10 seq=2 fwd=1
+    """)
+    links = TraceSource(trace._tables).table("links")
+    assert links["backwardOwnNs"]["host"].tolist() == [40_000, 10_000, 10_000]
+    assert links["forwardOwnNs"]["host"].tolist() == [10_000, 5_000, 0]
+
+
+def test_hidden_frames_dont_stretch_the_timeline():
+    waiting = span("threading.py(9): run", 0, 900, "python_function", tid=2)
+    extents = TraceSource(build([span("aten::mm", 5, 10), waiting])._tables).table("info")["extents"]
+    assert (extents["user"], extents["all"]) == ([5000, 15_000], [0, 900_000])

@@ -1,0 +1,88 @@
+import { deepEqual, equal, ok } from "node:assert/strict";
+import { test } from "node:test";
+import { byId, FLAME, frames, idsOf, isNested, isWork, selected, some, sorted, start, sum } from "./case.js";
+
+const engine = await start();
+const [nested, work] = [frames.events.filter(isNested), frames.events.filter(isWork)];
+const flame = (options) => engine.flame({ ...FLAME, ...options });
+const nameOf = (tree, node) => tree.names[tree.label[node]];
+
+test("with every frame shown, the graph holds all self time, device time and calls", async () => {
+  for (const layout of ["top-down", "bottom-up"]) {
+    for (const [metric, whole] of Object.entries({
+      device: sum(work, "dur_ns"),
+      calls: nested.length + work.length,
+    }))
+      equal((await flame({ layout, metric })).tree.total[metric][0], whole);
+  }
+  // A selection keeps the self times that it had, while its graph gives the time of what is gone to the caller.
+  if (frames.events.at(-1).id === frames.events.length - 1)
+    equal((await flame()).tree.total.host[0], sum(nested, "self_ns"));
+});
+
+test("every layout and choice of frames holds all the device time of a step", async () => {
+  for (const { step } of some(frames.steps, 2)) {
+    const expected = sum(
+      work.filter((event) => event.step === step),
+      "dur_ns",
+    );
+    for (const layout of ["top-down", "bottom-up", "modules", "causes"]) {
+      for (const python of ["all", "user", "none"])
+        equal((await flame({ layout, python, metric: "device", step })).tree.total.device[0], expected);
+    }
+  }
+});
+
+test("bottom-up, the first row is each kernel with its total", async () => {
+  const { tree } = await flame({ layout: "bottom-up", metric: "device" });
+  const [drawn, expected] = [{}, {}];
+  for (const [node, above] of tree.parent.entries())
+    if (above === 0) drawn[nameOf(tree, node)] = (drawn[nameOf(tree, node)] ?? 0) + tree.total.device[node];
+  for (const { key, dur_ns: ns } of work) if (ns) expected[key] = (expected[key] ?? 0) + ns;
+  deepEqual(drawn, expected);
+});
+
+test("a module's bar has the forward and backward time of modules()", async () => {
+  const metric = work.length ? "device" : "host";
+  const { tree } = await flame({ layout: "modules", metric });
+  for (const module of some(frames.modules)) {
+    const node = tree.label.findIndex(
+      (label) => tree.kinds[label] === -2 && tree.names[label] === module.module,
+    );
+    const unit = work.length ? "_device_ns" : "_ns";
+    deepEqual(
+      [tree.forward[node], tree.backward[node]],
+      [module[`forward${unit}`], module[`backward${unit}`]],
+    );
+  }
+});
+
+test("a frame selects as many calls as it counts, all of its name, and is outlined for them", async () => {
+  for (const layout of ["top-down", "bottom-up"]) {
+    const options = { ...FLAME, layout, metric: "calls" };
+    const summed = await engine.flame(options);
+    const { tree } = summed;
+    const isWanted = (node) => (layout === "top-down" ? tree.own.calls[node] > 0 : tree.parent[node] === 0);
+    const nodes = some([...tree.parent.keys()].filter(isWanted));
+    ok(nodes.length);
+    for (const node of nodes) {
+      const ids = await selected(engine, { by: "frame", node, ...options });
+      equal(ids.length, tree[layout === "top-down" ? "own" : "total"].calls[node]);
+      deepEqual([...new Set(ids.map((id) => byId.get(id).key))], [nameOf(tree, node)]);
+      deepEqual(await engine.selectedFrames(summed), [node]);
+    }
+  }
+});
+
+test("in one step, a function's frame selects its calls of that step", async () => {
+  for (const { step } of some(frames.steps, 2)) {
+    const options = { ...FLAME, layout: "bottom-up", metric: "calls", step };
+    const { tree } = await engine.flame(options);
+    const { key } = frames.events.find((event) => event.step === step && event.kind === "op");
+    const node = tree.parent.findIndex((above, one) => above === 0 && nameOf(tree, one) === key);
+    const expected = nested.filter(
+      (event) => event.key === key && event.kind === "op" && [step, -1].includes(event.step),
+    );
+    deepEqual(await selected(engine, { by: "frame", node, ...options }), sorted(idsOf(expected)));
+  }
+});
