@@ -11,7 +11,7 @@ from tests.browser.lab import Notebook, chromium, jupyter_lab
 # The main thread's time for a key: its handlers, and the drawing that they ask for.
 _FRAMES = """async (canvas) => {
   const times = [];
-  for (const key of "wwwwwwddddwwwwwwaaaassssddddssssssss".repeat(3)) {
+  for (const key of "wwwwwwddddwwwwwwaaaassssddddssssssss".repeat(10)) {
     let drawingBegan = 0;
     requestAnimationFrame(() => { drawingBegan = performance.now(); });
     const began = performance.now();
@@ -39,6 +39,6 @@ def measure_explorer(path: Path) -> tuple[float, float, dict[str, float]]:
         held_s = time.perf_counter() - began
         frames_ms = {}
         for tab in ("timeline", "flame"):
-            view = notebook.show(f"trace.show.{tab}()", cell=1)
+            view = notebook.show(f"trace.show.{tab}()", cell=1).hold(timeout=600_000)
             frames_ms[tab] = float(np.percentile(view.canvas.evaluate(_FRAMES), 95))
         return paint_s, held_s, frames_ms

@@ -240,9 +240,9 @@ class View:
         assert not problem, problem
         return self
 
-    def hold(self):
+    def hold(self, **options):
         """Wait until every table has followed from the kernel."""
-        expect(self.root).to_have_attribute("data-profviz-held", "")
+        expect(self.root).to_have_attribute("data-profviz-held", "", **options)
         return self
 
     def address(self):

@@ -161,3 +161,5 @@ def test_an_embedded_view_is_as_it_was_left_in_a_notebook_that_is_opened_without
     expect(embedded.settle().details.locator("h4")).to_contain_text("of MLP_1")
     expect(embedded.tab("Ops").rows.first).to_contain_text("aten::fill_")
     expect(notebook.page.locator(".pv-still")).to_have_count(0)
+    # ipywidgets itself fails on a notebook without a kernel.
+    notebook.errors[:] = [error for error in notebook.errors if "jupyterlab-manager" not in error]

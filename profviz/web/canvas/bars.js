@@ -24,6 +24,7 @@ export function eachVisible({ rowStarts, start, end }, row, viewport, widthPx, v
   const stop = rowStarts[row + 1];
   let bar = firstAtLeast(end, low, rowStarts[row], stop);
   let paintedPx = 0;
+  let stride = 1;
   while (bar < stop && start[bar] <= high) {
     const leftPx = Math.max(paintedPx, Math.min(widthPx - 1, Math.round((start[bar] - low) * pxPerUnit)));
     paintedPx = Math.max(leftPx + 1, Math.min(widthPx, Math.round((end[bar] - low) * pxPerUnit)));
@@ -32,7 +33,12 @@ export function eachVisible({ rowStarts, start, end }, row, viewport, widthPx, v
     else paintedPx = leftPx;
     const nextValue = low + (paintedPx + 0.5) / pxPerUnit;
     bar += 1;
-    if (bar < stop && end[bar] < nextValue) bar = firstAtLeast(end, nextValue, bar, stop);
+    if (bar >= stop || end[bar] >= nextValue) continue;
+    // A pixel hides about as many bars as the one before, so the search starts with that many.
+    const from = bar;
+    for (; bar + stride < stop && end[bar + stride] < nextValue; stride *= 2) bar += stride;
+    bar = firstAtLeast(end, nextValue, bar, Math.min(stop, bar + stride));
+    stride = bar - from + 1;
   }
 }
 

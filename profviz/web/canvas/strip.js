@@ -6,6 +6,8 @@ export class Strip {
   #image = new ImageData(1, 1);
   #pixels = new Int32Array(this.#image.data.buffer);
   #isEmpty = true;
+  #colour = "";
+  #pixel = 0;
   /** Each colour as a pixel's four bytes. @type {Map<string, number>} */
   #known = new Map();
 
@@ -26,12 +28,15 @@ export class Strip {
    * @param {string} colour As #rrggbb.
    */
   fill(fromPx, toPx, colour) {
-    let pixel = this.#known.get(colour);
+    // Neighbours mostly have one colour, which then needs no looking up.
+    let pixel = colour === this.#colour ? this.#pixel : this.#known.get(colour);
     if (pixel === undefined) {
       const bytes = [1, 3, 5].map((at) => Number.parseInt(colour.slice(at, at + 2), 16));
       pixel = new Int32Array(Uint8Array.of(...bytes, 255).buffer)[0];
       this.#known.set(colour, pixel);
     }
+    this.#colour = colour;
+    this.#pixel = pixel;
     for (let xPx = fromPx; xPx < toPx; xPx++) this.#pixels[xPx] = pixel;
     this.#isEmpty = false;
   }
