@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from profviz.analysis.derive.pipeline import derive
+from profviz.analysis.linking.workers import join_workers
 from profviz.analysis.rpc import with_rpc_notes
 from profviz.capture.profiler import refuse_if_profiling
 from profviz.capture.rpc.fleet import Fleet
 from profviz.capture.rpc.local import Process
 from profviz.capture.session import Options
-from profviz.readers.workers import join_workers
 from profviz.tables.model import Tables
 
 

@@ -7,9 +7,9 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import profviz as pv
+from profviz.analysis.event_words import event_place
 from profviz.views.explorer.trace.parts import ONLY
 from profviz.views.explorer.trace.source import TraceSource
-from profviz.views.text.events import event_place
 
 TEXT = Path(__file__).read_text().splitlines()
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.derive.backward import WRAPPER_PREFIX
-from profviz.analysis.diff.match_names import match_name
 from profviz.analysis.memory.allocators import allocating_rows
 from profviz.analysis.steps import steady_steps, step_index, working_steps
 from profviz.analysis.wall.ledger import mean_ledger, wall_windows
@@ -17,6 +16,7 @@ from profviz.tables.forest import nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.nesting import cut_segments
 from profviz.tables.schema import Kind, Phase, Resource
+from profviz.tables.vocabulary.match_names import match_name
 
 METRICS = ["wall", "host", "device", "calls", "bytes"]
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from profviz.analysis.linking.workers import Lead, Part
 from profviz.capture.rpc import causal_spans, internals, local
 from profviz.capture.session import Options
-from profviz.readers.workers import Lead, Part
 
 PATIENCE_S = 30.0
 """How long a worker may be silent. Importing profviz, and stopping a profiler, both hold its GIL."""

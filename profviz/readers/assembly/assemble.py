@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.linking.launches import link_causes
+from profviz.analysis.linking.remote_ops import link_legacy_rpc
 from profviz.readers.assembly.allocations import memory_frame
 from profviz.readers.assembly.records import Interner, Records, Track
-from profviz.readers.causes import link_causes
 from profviz.readers.chrome import clock
 from profviz.readers.chrome.dialects import LEGACY_DEVICE, Lane, id_text, lanes_of, refine_kinds
 from profviz.readers.chrome.joined_ranks import split_ranks
 from profviz.readers.chrome.pairs import join_halves
 from profviz.readers.live.call_lines import lines_of
-from profviz.readers.remote_ops import link_legacy_rpc
 from profviz.tables.args import ArgsStore, parse_json
 from profviz.tables.arrays import Array, Ints, Mask, categorical, mask_of
 from profviz.tables.errors import TraceError

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from profviz.analysis.linking.launches import lost_launches, relink_launches
 from profviz.readers.assembly.records import Records
-from profviz.readers.causes import lost_launches, relink_launches
 from profviz.tables.arrays import categorical
 from profviz.tables.model import Tables
 

@@ -5,9 +5,9 @@ import pandas as pd
 
 from profviz.tables.arrays import Ints, Mask, group_numbers
 from profviz.tables.model import Tables
+from profviz.tables.vocabulary.labels import short_label
 from profviz.views.explorer.timeline_layout import Timeline
 from profviz.views.explorer.wire import Table
-from profviz.views.text.labels import short_label
 
 # One step with more events than this is merged to so many pixels.
 _MAX_STEP_BARS, _STEP_PIXELS = 80_000, 8000

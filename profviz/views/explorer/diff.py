@@ -9,6 +9,7 @@ import pandas as pd
 from profviz.analysis.diff.comparison import VERDICTS, Comparison
 from profviz.analysis.diff.traces import TraceComparison
 from profviz.tables.calltree import GROUP, MODULE
+from profviz.tables.vocabulary.labels import short_label
 from profviz.views.explorer import source
 from profviz.views.explorer.bars import step_bars
 from profviz.views.explorer.source import Name, Source, State
@@ -18,7 +19,6 @@ from profviz.views.notebook.stills import changes_svg
 from profviz.views.palette import FASTER_COLOUR, SLOWER_COLOUR, swatches
 from profviz.views.text.amounts import TIME_METRICS, format_amount, row_texts
 from profviz.views.text.diff_summary import diff_sentences
-from profviz.views.text.labels import short_label
 from profviz.views.text.summary import as_summary
 
 _MAX_ROWS = 400

@@ -11,9 +11,9 @@ from profviz.tables.arrays import group_numbers, sum_by
 from profviz.tables.forest import depths, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES, Phase
+from profviz.tables.vocabulary.labels import short_label
 from profviz.views.palette import FASTER_COLOUR, PHASE_COLOURS, SLOWER_COLOUR
 from profviz.views.text.amounts import format_amount
-from profviz.views.text.labels import short_label
 
 _WIDTH_PX, _ROW_PX, _LINE_PX, _CHARACTER_PX = 860, 18, 17, 6.4
 _MAX_ROWS, _MIN_WIDTH_PX = 14, 3

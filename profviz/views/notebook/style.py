@@ -10,9 +10,9 @@ import pandas as pd
 
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns, format_share
+from profviz.tables.vocabulary.labels import short_label
 from profviz.views.palette import PHASE_COLOURS
 from profviz.views.text.amounts import format_amount
-from profviz.views.text.labels import short_label
 
 if TYPE_CHECKING:
     from pandas.io.formats.style import Styler

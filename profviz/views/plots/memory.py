@@ -7,9 +7,9 @@ from profviz.analysis.memory.lifetimes import EARLIER, alive_bytes, level_of, li
 from profviz.analysis.modules import NO_MODULE
 from profviz.tables.model import Tables
 from profviz.tables.units import format_bytes
+from profviz.tables.vocabulary.labels import distinct_module_labels
 from profviz.views.palette import PHASE_COLOURS
 from profviz.views.plots.trace_plots import new_figure, plain, sentence_figure, time_unit
-from profviz.views.text.labels import distinct_module_labels
 
 NEEDS_MEMORY = "To see memory, record with memory=True, or torch's profile_memory=True."
 _POINTS = 600

@@ -19,10 +19,10 @@ from profviz.analysis.wall.step_frames import step_table
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
+from profviz.tables.vocabulary.labels import distinct_module_labels, short_label
 from profviz.views.explorer.trace.links_tab import real_links
 from profviz.views.explorer.wire import floats
 from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS, RESOURCE_COLOURS
-from profviz.views.text.labels import distinct_module_labels, short_label
 from profviz.views.text.summary import NEEDS_STACKS
 
 _UNITS = ((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"))

@@ -11,7 +11,7 @@ from profviz.tables.counts import function_label
 from profviz.tables.forest import ancestors
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns
-from profviz.views.text.labels import distinct_module_labels, short_label
+from profviz.tables.vocabulary.labels import distinct_module_labels, short_label
 
 _PATH_PARTS = 3
 TIME_METRICS = ("wall", "host", "device", "compile")

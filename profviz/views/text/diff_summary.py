@@ -15,9 +15,9 @@ from profviz.analysis.modules import NO_MODULE
 from profviz.analysis.wall.step_frames import BETWEEN_OPS, NOT_SELECTED
 from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
+from profviz.tables.vocabulary.labels import module_among, short_label
 from profviz.tables.vocabulary.runtime import COMPILED_GRAPH
 from profviz.views.text.counts_summary import counts_sentences
-from profviz.views.text.labels import module_among, short_label
 from profviz.views.text.step import BOUNDS
 
 _CAUSES = 3

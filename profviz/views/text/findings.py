@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from profviz.analysis.event_words import event_label, event_place
 from profviz.analysis.findings.inspection import Finding, Inspection
 from profviz.analysis.findings.rules import all_findings
 from profviz.tables.arrays import Ints
 from profviz.tables.model import Tables, remembered
 from profviz.tables.units import counted, format_ns, format_share
-from profviz.views.text.events import event_label, event_place
-from profviz.views.text.labels import short_label
+from profviz.tables.vocabulary.labels import short_label
 
 MAX_EVIDENCE = 1000
 

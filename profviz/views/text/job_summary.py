@@ -9,7 +9,7 @@ from profviz.analysis.ranks.job import JobTables
 from profviz.analysis.ranks.stragglers import stragglers_frame
 from profviz.tables.schema import KINDS, Kind
 from profviz.tables.units import counted, format_ns, format_share
-from profviz.views.text.labels import module_label, short_label
+from profviz.tables.vocabulary.labels import module_label, short_label
 from profviz.views.text.step import BOUNDS, shares
 
 _UNTRACED = (NO_EVENT, "ProfilerStep*")

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from profviz.analysis.event_words import event_label
 from profviz.analysis.gpu.devices import devices_frame
 from profviz.analysis.gpu.idle import idle_frame
 from profviz.analysis.gpu.streams import gpus
@@ -18,7 +19,6 @@ from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Resource
 from profviz.tables.units import format_ns, format_share
 from profviz.tables.vocabulary.gpus import gpu_name
-from profviz.views.text.events import event_label
 
 BOUNDS = {"device": "the GPU", "communication": "communication", "data": "data loading", "host": "the host"}
 # As shares of the step: what is listed beside others, and what is worth a sentence of its own.

@@ -18,8 +18,8 @@ from profviz.tables.model import Tables, remembered
 from profviz.tables.notes import MESSAGES, describe_faults
 from profviz.tables.schema import Kind
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
+from profviz.tables.vocabulary.labels import module_among, short_label
 from profviz.views.text.costs import cost_sentences
-from profviz.views.text.labels import module_among, short_label
 from profviz.views.text.step import StepFigures, step_sentences
 
 NEEDS_STACKS = "To see modules and source lines, use pv.record, or record with with_stack=True."

@@ -23,7 +23,7 @@ from profviz.readers.files import limits, stream
 from profviz.tables.forest import depths
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.keys import key_of
-from profviz.views.text.labels import short_label
+from profviz.tables.vocabulary.labels import short_label
 from profviz.writers.stored import write_stored
 from tests.builders import build, chrome, kernel, load_bytes, notes, span
 from tests.readers.chrome.damage import document, load_quietly, read, written

@@ -9,10 +9,10 @@ from profviz.tables.arrays import Ints, mask_of, sum_by
 from profviz.tables.columns import EVENT_COLUMNS, is_text
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.labels import distinct_module_labels
 from profviz.views.explorer.bars import labelled
 from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.wire import Table
-from profviz.views.text.labels import distinct_module_labels
 
 ARGUMENT_ROWS = 16_384
 """How many events' arguments are one table."""

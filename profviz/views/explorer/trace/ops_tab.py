@@ -9,11 +9,11 @@ from profviz.analysis.ops import ops_frame
 from profviz.tables.arrays import Ints, split_by
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.labels import short_label
 from profviz.views.explorer.source import Name
 from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.trace.tab import Tab
 from profviz.views.explorer.wire import Table, floats
-from profviz.views.text.labels import short_label
 
 _BINS = 48
 _MAX_HISTOGRAMS, _MAX_PAGE_HISTOGRAMS = 20_000, 1000

@@ -12,6 +12,7 @@ from profviz.tables.combine import narrow
 from profviz.tables.model import Tables, remembered
 from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import PHASES, Kind, Resource
+from profviz.tables.vocabulary.labels import distinct_module_labels
 from profviz.views.explorer.trace import info
 from profviz.views.explorer.trace.ops_tab import numbered_labels
 from profviz.views.explorer.trace.parts import HeldTrace
@@ -19,7 +20,6 @@ from profviz.views.explorer.trace.tab import Tab
 from profviz.views.explorer.wire import Table, floats
 from profviz.views.text import summary
 from profviz.views.text.findings import worded_findings
-from profviz.views.text.labels import distinct_module_labels
 
 _TOP = 8
 _PREVIEW_EVENTS = 50_000

@@ -2,8 +2,8 @@
 
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.labels import module_among, short_label
 from profviz.tables.vocabulary.python_frames import at_line
-from profviz.views.text.labels import module_among, short_label
 
 
 def event_label(tables: Tables, row: int) -> str:

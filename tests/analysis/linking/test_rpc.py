@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from profviz.analysis.derive.pipeline import derive
+from profviz.analysis.linking.workers import Lead, Part, join_workers
 from profviz.readers.chrome.reading import read_chrome
 from profviz.readers.files.stream import open_stream
-from profviz.readers.workers import Lead, Part, join_workers
 from tests.builders import build, chrome, notes, span
 
 CALL = "rpc_async#work(w0 -> w1)"

@@ -4,7 +4,7 @@ import pytest
 
 from profviz.tables.calltree import MODULE
 from profviz.tables.schema import Kind
-from profviz.views.text.labels import distinct_module_labels, module_label, short_label
+from profviz.tables.vocabulary.labels import distinct_module_labels, module_label, short_label
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.linking.remote_ops import share_out
 from profviz.readers.live.marks import only_rows
-from profviz.readers.remote_ops import share_out
 from profviz.tables.arrays import Ints, categorical, take
 from profviz.tables.combine import join
 from profviz.tables.forest import nearest
