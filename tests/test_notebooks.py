@@ -146,4 +146,4 @@ def test_binder_installs_every_dependency_from_conda():
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     listed = [line.strip(" -") for line in (ROOT / "binder" / "environment.yml").read_text().splitlines()]
 
-    assert set(needed) <= set(listed)
+    assert {requirement.partition(";")[0] for requirement in needed} <= set(listed)

@@ -4,8 +4,7 @@ from profviz.tables.arrays import Mask
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase
-
-CHECKPOINT_FRAME = r".*torch[/\\]utils[/\\]checkpoint\.py\(\d+\): "
+from profviz.tables.vocabulary.loop import CHECKPOINT_FRAME
 
 
 def recomputed_ns(tables: Tables, counted: Mask) -> int:

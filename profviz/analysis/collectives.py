@@ -1,34 +1,54 @@
-"""Which events are collectives, and the many ways in which their names and sizes are written."""
+"""Which events are collectives, and the one parser of what the trace says about each."""
 
 import re
-from math import prod
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
-from profviz.tables.arrays import Mask
+import msgspec
+import numpy as np
+
+from profviz.tables.args import parse_json
+from profviz.tables.arrays import Ints, Mask, take
+from profviz.tables.forest import closest
 from profviz.tables.model import Tables
 from profviz.tables.schema import Category
-from profviz.tables.vocabulary.runtime import HOST_COLLECTIVE
+from profviz.tables.vocabulary.collectives import known_name
+from profviz.tables.vocabulary.dtypes import bytes_of, count_of, input_bytes
+from profviz.tables.vocabulary.runtime import COLLECTIVE_RECORD, DEVICE_COLLECTIVE_LABEL, HOST_COLLECTIVE
 
-POINT_TO_POINT = ("send", "recv")
-# Some ranks leave these before others have come. Nobody can leave any other collective that early.
-ROOTED = ("broadcast", "reduce", "gather", "scatter")
-# A name that holds another comes before it.
-_NAMES = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "send_recv", "barrier")
-# The serving engines' own kernels for an all-reduce, and the two exchanges of an expert layer.
-_OTHER_SPELLINGS = dict.fromkeys(("crossdevicereduce", "quickreduce"), "all_reduce") | {
-    "dispatch": "all_to_all",
-    "combine": "all_to_all",
-}
-_NAMES_BY_LETTERS = {name.replace("_", ""): name for name in _NAMES} | _OTHER_SPELLINGS
-_NAMES_BY_LETTERS |= {name: name for name in (*ROOTED, *POINT_TO_POINT)}
-# torch writes a dtype as its ScalarType in a collective's metadata, and as its C++ type among the inputs.
-_ITEM_BYTES = {
-    1: r"byte|char|bool|(?:un)?signed char|q?u?int8|float8_\w+",
-    2: r"half|bfloat16|short(?: int)?|uint16",
-    4: r"float|int|uint32|qint32|complexhalf",
-    8: r"double|long(?: long)?(?: int)?|uint64|complexfloat|complex<float>",
-    16: r"complexdouble|complex<double>",
-}
+_NO_VALUE = msgspec.Raw(b"null")
+
+
+class _Arguments(msgspec.Struct):
+    name: msgspec.Raw = msgspec.field(name="Collective name", default=_NO_VALUE)
+    dtype: msgspec.Raw = _NO_VALUE
+    sent: msgspec.Raw = msgspec.field(name="In msg nelems", default=_NO_VALUE)
+    received: msgspec.Raw = msgspec.field(name="Out msg nelems", default=_NO_VALUE)
+    group_size: msgspec.Raw = msgspec.field(name="Group size", default=_NO_VALUE)
+    group_name: msgspec.Raw = msgspec.field(name="Process Group Name", default=_NO_VALUE)
+    group_id: msgspec.Raw = msgspec.field(name="Process Group ID", default=_NO_VALUE)
+    group_ranks: msgspec.Raw = msgspec.field(name="Process Group Ranks", default=_NO_VALUE)
+    seq: msgspec.Raw = msgspec.field(name="Seq", default=_NO_VALUE)
+    shapes: msgspec.Raw = msgspec.field(name="Input Dims", default=_NO_VALUE)
+    types: msgspec.Raw = msgspec.field(name="Input type", default=_NO_VALUE)
+
+
+class Collective(NamedTuple):
+    """A text that was not recorded is empty, and a number is -1."""
+
+    call: int
+    """The row of the host's call, or its own. One call may launch several kernels."""
+    labelled: str
+    """Its name in torch's label, as `all_reduce` in `nccl:all_reduce`. `recorded` is that in its metadata."""
+    recorded: str
+    ran: str
+    """What the name of its own event says, if that is a known collective."""
+    group: str
+    group_size: int
+    seq: int
+    sent_bytes: int
+    larger_bytes: int
+    """The larger of its input and its output. Only the metadata has the output."""
 
 
 def is_collective(tables: Tables) -> Mask:
@@ -37,31 +57,53 @@ def is_collective(tables: Tables) -> Mask:
     return tables.of_category(Category.COMMUNICATION) & runs_one
 
 
-def known_name(text: str) -> str | None:
-    """One spelling for `allreduce`, `all_reduce` and `ncclKernel_AllReduce_RING_LL_Sum_float`."""
-    letters = text.lower().replace("_", "")
-    return next((name for spelling, name in _NAMES_BY_LETTERS.items() if spelling in letters), None)
-
-
-def count_of(value: Any) -> int:
-    """A count, which some writers quote; -1 for anything else."""
-    return int(value) if str(value).isdecimal() and len(str(value)) < 16 else -1
-
-
-def bytes_of(count: int, dtype: Any) -> int:
-    """-1 if the count or the dtype is unknown."""
-    text = str(dtype).lower().removeprefix("c10::")
-    sizes = (size for size, pattern in _ITEM_BYTES.items() if count >= 0 and re.fullmatch(pattern, text))
-    return next((count * size for size in sizes), -1)
-
-
-def input_bytes(shapes: Any, types: Any) -> int:
-    """The size of an op's recorded inputs; -1 if any is unknown."""
-    try:
-        sizes = [
-            bytes_of(count_of(prod(map(int, shape))), dtype)
-            for shape, dtype in zip(shapes, types, strict=True)
+def parse_collectives(tables: Tables, rows: Ints) -> list[Collective]:
+    """Up to three events describe one: itself, and torch's record and label around its launch."""
+    on_host = tables.is_host[rows]
+    launch = np.where(on_host, -1, tables.cause[rows])
+    record, label = (
+        closest(tables.caller, tables.named(pattern), launch)
+        for pattern in (COLLECTIVE_RECORD, DEVICE_COLLECTIVE_LABEL)
+    )
+    label = np.where(on_host, rows, label)
+    call = np.select([label >= 0, record >= 0], [label, record], rows)
+    sources = np.column_stack([rows, record, label])
+    arguments = tables.args.decoded(take(tables.column("args_row"), sources.ravel()), _Arguments)
+    names, code = [*tables.texts("name"), ""], tables.column("name")
+    # A run repeats the same few values, so each is parsed once.
+    parse, name_of = cache(parse_json), cache(_kernel_collective)
+    found = []
+    for at, (own, labelled) in enumerate(zip(code[rows].tolist(), take(code, label).tolist(), strict=True)):
+        values = [
+            [parse(bytes(raw)) for raw in msgspec.structs.astuple(one)]
+            for one in arguments[3 * at : 3 * at + 3]
         ]
-    except (TypeError, ValueError, OverflowError):
-        return -1
-    return sum(sizes) if min(sizes, default=-1) >= 0 else -1
+        facts = _facts(*(dict(zip(_Arguments.__struct_fields__, one, strict=True)) for one in values))
+        found.append(
+            Collective(int(call[at]), names[labelled].partition(":")[2], ran=name_of(names[own]), **facts)
+        )
+    return found
+
+
+def _kernel_collective(name: str) -> str:
+    return known_name(re.split("[(<]", name.replace("(anonymous namespace)", ""))[0]) or ""
+
+
+def _facts(own: dict[str, Any], record: dict[str, Any], label: dict[str, Any]) -> dict[str, Any]:
+    # The record's inputs are those of its own bookkeeping, so it counts only if it has the metadata.
+    record = record if record["sent"] is not None else {}
+    args = label | {key: value for one in (record, own) for key, value in one.items() if value is not None}
+    group = args["group_id"] if args["group_name"] is None else args["group_name"]
+    group = "" if group is None else f"{group} {args['group_ranks'] or ''}".strip()
+    sent, received, seq = count_of(args["sent"]), count_of(args["received"]), args["seq"]
+    has_sizes = args["sent"] is not None
+    return {
+        "recorded": args["name"] if isinstance(args["name"], str) else "",
+        "group": group,
+        "group_size": count_of(args["group_size"]),
+        "seq": seq if type(seq) is int and group and 0 <= seq < 2**63 else -1,
+        "sent_bytes": bytes_of(sent, args["dtype"])
+        if has_sizes
+        else input_bytes(label["shapes"], label["types"]),
+        "larger_bytes": bytes_of(max(sent, received), args["dtype"]),
+    }

@@ -10,47 +10,39 @@ import pandas as pd
 from profviz.tables.arrays import Ints, Mask, latest_match, mask_of, sum_by, take
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
+from profviz.tables.vocabulary.compiler import (
+    BACKWARD_COMPILE,
+    COMPILE_DATA,
+    COMPILE_PHASES,
+    DATA_ENDING,
+    FORWARD_COMPILE,
+    TIMED,
+    TIMED_ENDING,
+    WHOLE_COMPILE,
+)
 
-_TIMED = r".* \(dynamo_timed\)$"
-_WHOLE = r"(?:dynamo|entire_(?:frame|backward)_compile)$"
-_FORWARD = r"entire_frame_compile$|_compile(?:\S*\.compile_inner)? \("
-_BACKWARD = r"entire_backward_compile$|backward\._backward_impl |compile_fx\S*\.bw_compiler "
-
-# A span that none of these names belongs to the phase around it. Later entries win.
-_PHASES = {
-    "dynamo": rf"{_FORWARD}|compile_attempt_|bytecode_tracing",
-    "guards": r"build_guards",
-    "aot_autograd": r"create_aot_dispatcher_function|aot_|AOTAutogradCache|min_cut_",
-    "inductor": r"compile_fx|inductor_|fx_codegen|_recursive_\w+_passes|GraphLowering\.|Scheduler\.",
-    "codegen": r"(?:GraphLowering|Scheduler)\.codegen|\w+Wrapper\w*\.generate",
-    "build": r"compile_file|PyCodeCache\.load|async_compile\.|AotCodeCompiler|\w+Autotuner\S*precompile",
-    "autotune": (
-        r"\S*(?:_autotun|_template_precompiling|coordinate_descent|do_bench)|(?:\S+\.)?benchmark|pad_mm_bench"
-    ),
-    "other": r"OutputGraph\.call_user_compiler|gc ",
-}
-_AUTOTUNE, _OTHER = (list(_PHASES).index(name) for name in ("autotune", "other"))
+_AUTOTUNE, _OTHER = (list(COMPILE_PHASES).index(name) for name in ("autotune", "other"))
 _KINDS = ["forward", "backward", "runtime"]
 _IS_FORWARD, _IS_BACKWARD, _IS_RUNTIME = range(len(_KINDS))
 
 
 def compilations_frame(tables: Tables) -> pd.DataFrame:
     size, dur_ns = len(tables), tables.column("dur_ns")
-    is_timed = tables.named(_TIMED) & tables.is_nested
-    members = is_timed | (tables.named(_WHOLE) & tables.is_nested)
-    is_data = tables.named(r"\S+_data: .*compile_id=") & tables.is_nested
+    is_timed = tables.named(TIMED) & tables.is_nested
+    members = is_timed | (tables.named(WHOLE_COMPILE) & tables.is_nested)
+    is_data = tables.named(COMPILE_DATA) & tables.is_nested
     parent = tables.nest(members | is_data, is_data)
     root = nearest(parent, members & (parent < 0))
 
     def holding(found: Mask) -> Mask:
         return mask_of(root[found & members], size)
 
-    is_forward, is_backward = holding(tables.named(_FORWARD)), holding(tables.named(_BACKWARD))
+    is_forward, is_backward = holding(tables.named(FORWARD_COMPILE)), holding(tables.named(BACKWARD_COMPILE))
     kind = np.select([is_forward, is_backward], [_IS_FORWARD, _IS_BACKWARD], _IS_RUNTIME)
     roots = np.flatnonzero(is_forward | is_backward | holding(is_timed))
 
     phase = np.full(size, -1)
-    for code, pattern in enumerate(_PHASES.values()):
+    for code, pattern in enumerate(COMPILE_PHASES.values()):
         phase[members & tables.named(pattern)] = code
     # Autotuning builds each candidate that it measures.
     phase[nearest(parent, phase == _AUTOTUNE) >= 0] = _AUTOTUNE
@@ -67,8 +59,8 @@ def compilations_frame(tables: Tables) -> pd.DataFrame:
     number = np.full(size, -1)
     number[roots] = np.where(owner >= 0, np.searchsorted(listed, owner), -1)
     number = take(number, root)
-    cell = np.where(number >= 0, number * len(_PHASES) + phase, -1)
-    by_phase = sum_by(cell, own_ns, len(listed) * len(_PHASES)).reshape(-1, len(_PHASES))
+    cell = np.where(number >= 0, number * len(COMPILE_PHASES) + phase, -1)
+    by_phase = sum_by(cell, own_ns, len(listed) * len(COMPILE_PHASES)).reshape(-1, len(COMPILE_PHASES))
     rows, compile_id = roots[listed], compile_id.iloc[listed].reset_index(drop=True)
     return pd.DataFrame(
         {
@@ -80,7 +72,7 @@ def compilations_frame(tables: Tables) -> pd.DataFrame:
             "step": tables.column("step")[rows],
             "start_ns": tables.column("start_ns")[rows],
             "total_ns": by_phase.sum(axis=1),
-            **{f"{name}_ns": by_phase[:, code] for code, name in enumerate(_PHASES)},
+            **{f"{name}_ns": by_phase[:, code] for code, name in enumerate(COMPILE_PHASES)},
         }
     )
 
@@ -96,9 +88,7 @@ def _data_of(tables: Tables, roots: Ints, root: Ints, is_data: Mask) -> pd.Serie
         latest_match([tables.lane[outside]], start_ns[outside], [tables.lane[roots]], start_ns[roots]),
     )
     found = first[roots]
-    twin = pd.Series(_names(tables, before), dtype="str").str.replace(
-        r"_data: .*", " (dynamo_timed)", regex=True
-    )
+    twin = pd.Series(_names(tables, before), dtype="str").str.replace(DATA_ENDING, TIMED_ENDING, regex=True)
     found = np.where(twin.to_numpy() == np.array(_names(tables, roots), dtype=object), before, found)
     return pd.Series(_names(tables, found), dtype="str")
 

@@ -11,21 +11,19 @@ from profviz.tables.arrays import Ints, mask_of, nullable, sum_by, take
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
-
-_SIGNPOST_PREFIX = "CPU Fallback::"
-_COPY_BACK = r"aten::(?:to|_to_copy|_copy_from|_copy_from_and_resize)$"
+from profviz.tables.vocabulary.ops import COPY_BACK, FALLBACK_SIGNPOST, TO_CPU
 
 
 def fallback_rows(tables: Tables) -> tuple[Ints, pd.arrays.IntegerArray]:
     """The calls that fell back, and the time of each one's copies. Signposts don't time the copies."""
-    to_cpu, is_signpost = tables.named("aten::_to_cpu$"), tables.named(_SIGNPOST_PREFIX)
+    to_cpu, is_signpost = tables.named(TO_CPU), tables.named(FALLBACK_SIGNPOST)
     if not to_cpu.any():
         rows = np.flatnonzero(is_signpost)
         return rows, nullable(np.zeros(len(rows), dtype=np.int64), is_signpost[rows])
     size, is_op = len(tables), tables.of_kind(Kind.OP)
     op = np.where(is_op, nearest_above(tables.parent, is_op), -1)
     falls_back = mask_of(op[to_cpu], size)
-    inside, is_copy = take(falls_back, op, False), tables.named(_COPY_BACK)
+    inside, is_copy = take(falls_back, op, False), tables.named(COPY_BACK)
     # The CPU kernel may convert tensors too. Only the copies after its last other call go back to the device.
     last_other = np.full(size, -1, dtype=np.int64)
     np.maximum.at(last_other, op[inside & ~is_copy], np.flatnonzero(inside & ~is_copy))
@@ -40,7 +38,7 @@ def fallbacks_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     events = tables.events.iloc[rows]
     calls = events[["key", "module", "source"]].astype("str")
     calls = calls.assign(
-        key=calls["key"].str.removeprefix(_SIGNPOST_PREFIX),
+        key=calls["key"].str.removeprefix(FALLBACK_SIGNPOST),
         calls=1,
         total_ns=events["dur_ns"],
         copy_ns=copy_ns,

@@ -10,6 +10,7 @@ from profviz.tables.arrays import Ints, Mask, nullable, sum_by
 from profviz.tables.forest import subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase
+from profviz.tables.vocabulary.compiler import COMPILED_FORWARD
 
 NO_MODULE = "(no module)"
 
@@ -30,7 +31,7 @@ def module_parents(paths: Sequence[str]) -> Ints:
 def compiled_modules(tables: Tables) -> set[str]:
     """The modules that run a compiled graph, in which other modules leave no calls."""
     paths, module = tables.texts("module"), tables.column("module")
-    codes = np.unique(module[tables.named(r"CompiledFunction$|Torch-Compiled Region") & (module >= 0)])
+    codes = np.unique(module[tables.named(COMPILED_FORWARD) & (module >= 0)])
     return {paths[code] for code in codes.tolist()}
 
 
@@ -38,7 +39,8 @@ def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     """Modules in the order of their first call, then what ran in forward or backward outside any."""
     paths = [*tables.texts("module"), NO_MODULE]
     parent = module_parents(paths)
-    module, phase = tables.column("module").astype(np.int64) % len(paths), tables.column("phase")
+    module, phase = tables.column("module").astype(np.int64), tables.column("phase")
+    module = np.where(module < 0, paths.index(NO_MODULE, -1), module)
     counted, steps = mean_step(tables, np.ones(len(tables), dtype=bool), per_step)
 
     def own(rows: Mask, values: Ints) -> Ints:

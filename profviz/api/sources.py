@@ -5,8 +5,14 @@ import traceback
 from typing import IO, Any, NamedTuple
 
 from profviz.analysis.derive.pipeline import derive
-from profviz.analysis.derive.upgrade import attributed_again, has_crossings, with_new_columns
-from profviz.readers.assembly.scaffold import with_scaffold
+from profviz.analysis.derive.upgrade import (
+    attributed_again,
+    has_crossings,
+    with_drawn_arrows,
+    with_new_columns,
+)
+from profviz.analysis.linking.launches import linked, relink_launches
+from profviz.readers.assembly.scaffold import with_recorded_numbers
 from profviz.readers.callgrind import is_callgrind
 from profviz.readers.chrome.joined_ranks import split_ranks
 from profviz.readers.chrome.reading import read_chrome
@@ -42,7 +48,7 @@ def read_source(source: Any, *, strict: bool, progress: bool, process: int | str
 
 def _read_stream(stream: ByteStream, strict: bool, process: int | str | None) -> Loaded:
     if is_instruments(stream.peek()):
-        tables = read_instruments(stream, strict=strict, process=process)
+        tables = linked(read_instruments(stream, strict=strict, process=process))
     elif process is not None:
         raise ValueError(f"process= is for Instruments exports, and {stream.name} is not one.")
     elif is_callgrind(stream.peek()):
@@ -52,7 +58,7 @@ def _read_stream(stream: ByteStream, strict: bool, process: int | str | None) ->
         return Loaded(stream.name, _upgraded(tables) if version == 1 else tables, is_saved=True)
     else:
         try:
-            tables = read_chrome(stream, strict=strict)
+            tables = linked(read_chrome(stream, strict=strict))
         except RecursionError:
             # Arguments are parsed a second time, with less of the stack to spare.
             raise TraceError(
@@ -64,11 +70,13 @@ def _read_stream(stream: ByteStream, strict: bool, process: int | str | None) ->
 
 def _upgraded(tables: Tables) -> Tables:
     """A trace of format version 1, with all that loading its source would give today."""
-    if tables.is_whole and (ranks := split_ranks(tables)) is not tables:
-        return derive(with_scaffold(ranks, relink=True))
     # A selection lacks the spans that would say who called whom, so it keeps its attribution.
-    if tables.is_whole and has_crossings(tables):
-        tables = attributed_again(with_scaffold(tables, relink=False))
+    if tables.is_whole:
+        tables = with_recorded_numbers(tables)
+        if (ranks := split_ranks(tables)) is not tables:
+            return derive(relink_launches(with_drawn_arrows(ranks)))
+        tables = with_drawn_arrows(tables)
+        tables = attributed_again(tables) if has_crossings(tables) else tables
     return with_new_columns(tables)
 
 
@@ -78,7 +86,7 @@ def _read_source(source: Any, strict: bool, progress: bool, process: int | str |
             return _read_stream(stream, strict, process)
 
     if is_profiler(source):
-        return Loaded("The profiler's trace", derive(read_profiler(source)))
+        return Loaded("The profiler's trace", derive(linked(read_profiler(source))))
     if isinstance(source, str | os.PathLike):
         name = os.path.expanduser(os.fsdecode(source))
         cycles = [read_file(path) for path in trace_files(name)]

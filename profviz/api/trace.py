@@ -9,6 +9,7 @@ import pandas as pd
 
 from profviz.analysis.compilations import compilations_frame
 from profviz.analysis.fallbacks import fallbacks_frame
+from profviz.analysis.findings.listing import findings_frame
 from profviz.analysis.gpu.bandwidth import bandwidth_frame
 from profviz.analysis.gpu.devices import devices_frame
 from profviz.analysis.gpu.efficiency import efficiency_frame
@@ -26,7 +27,6 @@ from profviz.api.show import TraceShow
 from profviz.tables.columns import PUBLIC_COLUMNS
 from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
-from profviz.views.text.findings import findings_frame
 from profviz.views.text.summary import headline, summarize
 from profviz.writers.atomic import PathLike, write_text
 from profviz.writers.chrome import write_chrome

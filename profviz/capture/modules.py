@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from profviz.capture import private
 from profviz.capture.spans import Span
-from profviz.readers.live.recorded import WRAPPER_PREFIX
+from profviz.readers.live.recorded import MODULE_WRAPPER_PREFIX
 from profviz.tables.notes import Notes
 from profviz.tables.vocabulary.python_frames import MODULE_PREFIX
 
@@ -89,7 +89,7 @@ def marked(roots: dict[str, Any], boundaries: Boundaries | None, notes: Notes) -
     try:
         for module, path in paths.values():
             is_wrapper = _inner(module, wrappers) is not None
-            label = (WRAPPER_PREFIX if is_wrapper else MODULE_PREFIX) + path
+            label = (MODULE_WRAPPER_PREFIX if is_wrapper else MODULE_PREFIX) + path
             previous = private.call_override(module)
             private.set_call_override(module, _MarkedCall(module, label, previous, boundaries))
             if not is_wrapper:

@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Protocol
 
 import torch
 
+from profviz.analysis.linking.launches import linked
 from profviz.capture import devices, modules, mps, outlasting, private, settings, threads
 from profviz.capture.compiled import tracing
 from profviz.capture.profiler import Profiler, refuse_if_profiling
 from profviz.capture.spans import Span
 from profviz.readers.assembly.records import Records
-from profviz.readers.live.recorded import THREAD_MARK, Logbook, Moment, assemble_recording
+from profviz.readers.live.recorded import THREAD_MARK, Logbook, Moment, assemble_recording, without_recorder
 from profviz.tables.combine import rename_worker
 from profviz.tables.model import Tables
 from profviz.tables.notes import MESSAGES, Notes
@@ -187,7 +188,7 @@ class Session:
             **{flag: 1 for flag, is_on in self._flags.items() if is_on},
             **settings.distributed_info(),
         }
-        tables = assemble_recording(self._records, meta, self._log)
+        tables = without_recorder(linked(assemble_recording(self._records, meta, self._log)), self._log)
         if untimed and not tables.notes["device_unmeasured"]:
             tables = tables.noting(device_unmeasured=1)
         return tables if self._worker is None else rename_worker(tables, self._worker)

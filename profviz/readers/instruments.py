@@ -13,7 +13,9 @@ from profviz.readers.chrome import clock
 from profviz.readers.files.stream import ByteStream
 from profviz.readers.instruments_xml import EMPTY, Cell, Row, RowStream
 from profviz.tables.arrays import split_by
+from profviz.tables.assembled import Assembled
 from profviz.tables.errors import TraceError
+from profviz.tables.intervals import gaps_before
 from profviz.tables.model import Tables
 from profviz.tables.notes import Notes
 
@@ -81,7 +83,7 @@ def is_instruments(start: bytes) -> bool:
     return re.match(rb"\s*<(?:\?xml|trace-query-result|trace-toc)", start) is not None
 
 
-def read_instruments(stream: ByteStream, *, strict: bool, process: int | str | None) -> Tables:
+def read_instruments(stream: ByteStream, *, strict: bool, process: int | str | None) -> Assembled:
     rows = RowStream(stream, TABLES)
     found: dict[_Process, _Gathered] = {}
     by_pid: dict[str, _Process] = {}
@@ -106,7 +108,8 @@ def read_instruments(stream: ByteStream, *, strict: bool, process: int | str | N
     records.notes["other_processes"] += sum(one.count for owner, one in found.items() if owner != chosen)
     records.notes.update(rows.notes)
     meta = {"instruments_tables": [table for table in rows.tables if table in TABLES], "process": str(chosen)}
-    return _noting_overlaps(assemble(records, meta, stream.name))
+    tables, arrows = assemble(records, meta, stream.name)
+    return Assembled(_noting_overlaps(tables), arrows)
 
 
 def _wrong_table(rows: RowStream) -> str:
@@ -198,8 +201,8 @@ def _noting_overlaps(tables: Tables) -> Tables:
     notes: Notes = Counter()
     is_signpost = tables.where("thread", ("Operations", "Copies").__contains__) & tables.is_work
     for rows in split_by(tables.lane, np.flatnonzero(is_signpost)):
-        reach = np.maximum.accumulate(tables.end_ns[rows])
-        notes["shared_command_buffers"] += int((tables.column("start_ns")[rows][1:] < reach[:-1]).sum())
+        gaps_ns = gaps_before(tables.column("start_ns")[rows], tables.end_ns[rows])
+        notes["shared_command_buffers"] += int((gaps_ns < 0).sum())
     if is_signpost.any() and (tables.is_work & ~is_signpost).any():
         kind = tables.events["kind"].mask(is_signpost, "device_annotation")
         tables, notes = (

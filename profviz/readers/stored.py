@@ -14,18 +14,15 @@ import pyarrow as pa
 from profviz.readers.files import limits
 from profviz.readers.files.stream import ByteStream
 from profviz.tables.args import ArgsBlock, ArgsStore
-from profviz.tables.columns import PUBLIC_COLUMNS
+from profviz.tables.columns import EVENT_COLUMNS, as_declared, is_text
 from profviz.tables.errors import TraceError
 from profviz.tables.forest import nearest
 from profviz.tables.model import FRAMES, Tables
 from profviz.tables.schema import (
-    CATEGORIES,
     CHARGE_COLUMNS,
     CYCLE_COLUMNS,
-    KINDS,
     MARK_COLUMNS,
     MEMORY_COLUMNS,
-    PHASES,
     SAMPLE_COLUMNS,
     STEP_COLUMNS,
 )
@@ -35,10 +32,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, pa.ArrowException, EOFE
 _WRONG_CONTENT = (LookupError, ValueError, TypeError, OverflowError, AttributeError, AssertionError)
 # Tables of very regular events shrink far more than text does.
 _FREE_BYTES = 1 << 30
-_TEXT_COLUMNS = {"name", "key", "kind", "worker", "device", "process", "thread", "phase", "module"}
-_TEXT_COLUMNS |= {"module_class", "source", "shapes", "process_name", "thread_name", "category"}
-_EVENT_COLUMNS = [*PUBLIC_COLUMNS, "args_row", "op_id", "adopter_id", "is_earlier"]
-_SINCE_VERSION_2 = {"cycles", "charges", "category", "adopter_id", "is_earlier"}
+_SINCE_VERSION_2 = ("cycles", "charges")
 
 
 def read_stored(stream: ByteStream) -> tuple[Tables, int]:
@@ -61,9 +55,8 @@ def read_stored(stream: ByteStream) -> tuple[Tables, int]:
                 for name in (*FRAMES, ARGS_TABLE)
                 if version > 1 or name not in _SINCE_VERSION_2
             }
-        for name in ("events", "links"):
-            if "line" not in frames[name]:
-                frames[name]["line"] = np.int32(-1)
+        if "line" not in frames["links"]:
+            frames["links"]["line"] = np.int32(-1)
         blocks = frames.pop(ARGS_TABLE).to_dict("records")
         tables = Tables(
             args=ArgsStore(ArgsBlock(row["rows"], row["text_bytes"], row["compressed"]) for row in blocks),
@@ -71,11 +64,14 @@ def read_stored(stream: ByteStream) -> tuple[Tables, int]:
             notes=Counter(manifest["notes"]),
             **frames | {"events": _indexed(frames["events"])},
         )
+        _check_types(tables.events)
+        tables = tables.with_columns(**as_declared(tables.events))
         _check(tables, version)
     except TraceError:
         raise
     except (*_DAMAGE, *_WRONG_CONTENT) as error:
-        cause = "it is cut short" if "not a zip file" in str(error) else str(error)
+        # A zip archive's table of contents is at its end.
+        cause = str(error) if zipfile.is_zipfile(io.BytesIO(content)) else "it is cut short"
         raise TraceError(
             f"{stream.name} is a damaged profviz file: {cause}. Copy or save it again."
         ) from error
@@ -114,25 +110,25 @@ def _indexed(events: pd.DataFrame) -> pd.DataFrame:
     return events.set_axis(pd.RangeIndex(len(ids), name="id") if is_whole else pd.Index(ids, name="id"))
 
 
+def _check_types(events: pd.DataFrame) -> None:
+    for name in events.columns.intersection(list(EVENT_COLUMNS)):
+        dtype, declared = events[name].dtype, EVENT_COLUMNS[name].dtype
+        if not (isinstance(dtype, pd.CategoricalDtype) if is_text(name) else dtype.kind in "ib"):
+            raise ValueError(f"its column {name} is of type {dtype}")
+        if isinstance(declared, pd.CategoricalDtype) and not declared.categories.equals(
+            events[name].cat.categories
+        ):
+            raise ValueError(f"its column {name} has unknown values")
+
+
 def _check(tables: Tables, version: int) -> None:
     """What the analysis takes for granted. Checksums don't show that another program wrote it right."""
     events = tables.events
-    needed = [name for name in _EVENT_COLUMNS if version > 1 or name not in _SINCE_VERSION_2]
-    if missing := set(needed) - set(events.columns):
-        raise ValueError(f"it lacks the column {min(missing)}")
     if not (events.index.is_monotonic_increasing and events.index.is_unique):
         raise ValueError("its ids are out of order")
-    for name in needed:
-        dtype = events[name].dtype
-        if not (isinstance(dtype, pd.CategoricalDtype) if name in _TEXT_COLUMNS else dtype.kind in "ib"):
-            raise ValueError(f"its column {name} is of type {dtype}")
-    if tables.texts("kind") != KINDS or tables.texts("phase") != PHASES:
-        raise ValueError("its kinds or phases are unknown")
     for name in ("name", "key", "kind", "dur_ns"):
         if (tables.column(name) < 0).any():
             raise ValueError(f"its column {name} has missing or negative values")
-    if version > 1 and tables.texts("category") != CATEGORIES:
-        raise ValueError("its categories are unknown")
     for name, columns in {
         "steps": STEP_COLUMNS if version > 1 else MARK_COLUMNS,
         "memory": MEMORY_COLUMNS,

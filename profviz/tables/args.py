@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ import pyarrow as pa
 from profviz.tables.arrays import Ints, split_by
 
 _BLOCK_ROWS = 16_384
+_Fields = TypeVar("_Fields")
 _CODEC = pa.Codec("zstd", compression_level=1)
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -63,6 +64,11 @@ class ArgsStore:
             for position, offset in zip(positions.tolist(), offsets.tolist(), strict=True):
                 found[position] = bytes(unpacked[offset])
         return found
+
+    def decoded(self, rows: Ints, fields: type[_Fields]) -> list[_Fields]:
+        """Many events' arguments, as a msgspec struct of the fields that are wanted."""
+        objects = b",".join(text if text.startswith(b"{") else b"{}" for text in self.texts(rows))
+        return msgspec.json.decode(b"[" + objects + b"]", type=list[fields])  # type: ignore[valid-type]
 
     def subset(self, rows: Ints) -> "ArgsStore":
         """A store of these rows alone, in this order."""

@@ -7,6 +7,7 @@ missing text or a missing measurement is NA. docs/columns.md gives the public co
 
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from profviz.tables.schema import CATEGORY_DTYPE, KIND_DTYPE, PHASE_DTYPE
@@ -28,8 +29,10 @@ class Fact(NamedTuple):
 class Column(NamedTuple):
     dtype: Any
     default: Any = REQUIRED
-    """Its value in a saved file from before the column, or in a trace whose reader doesn't know it."""
+    """Its value in a saved file from before the column."""
     fact: Fact | None = None
+    rises: bool = False
+    """Whether it grows with the row, so that a file is smaller if it holds the differences."""
 
 
 _PUBLIC = {
@@ -40,12 +43,12 @@ _PUBLIC = {
     "device": Column(TEXT),
     "process": Column(TEXT),
     "thread": Column(TEXT, fact=Fact("Thread")),
-    "start_ns": Column("int64"),
+    "start_ns": Column("int64", rises=True),
     "dur_ns": Column("int64"),
     "self_ns": Column("int64"),
     "device_ns": Column("Int64"),
     "self_device_ns": Column("Int64"),
-    "parent_id": Column("int64"),
+    "parent_id": Column("int64", rises=True),
     "depth": Column("int32"),
     "cause_id": Column("int64"),
     "is_async": Column("bool"),
@@ -64,7 +67,7 @@ _PUBLIC = {
 
 _PRIVATE = {
     # Where `Tables.args` holds the event's arguments.
-    "args_row": Column("int32"),
+    "args_row": Column("int32", rises=True),
     # On device work, the innermost op or annotation around its launch.
     "op_id": Column("int32"),
     # On a span that sticks out of its true caller, that caller. `derive.crossing` finds it.
@@ -79,9 +82,44 @@ _PRIVATE = {
     "call_self_device_ns": Column("int64"),
 }
 
-EVENT_COLUMNS = _PUBLIC | _PRIVATE
+# What was recorded, and is kept so that a later release can derive a saved trace again.
+_RECORDED = {
+    # A number that rises with the true start among spans of one kind. It settles ties.
+    "order": Column("int64", default=-1, rises=True),
+    # The id that a launch shares with its device work.
+    "correlation": Column("int64", default=-1, rises=True),
+    # On a backward node, torch's own number of the thread that ran the forward.
+    "forward_thread": Column("int64", default=-1),
+    # torch's own number of the span's thread. Only live profilers give it.
+    "torch_thread": Column("int32", default=-1),
+    # On a backward node, the forward op from which torch drew an arrow.
+    "arrow_id": Column("int32", default=-1),
+    # The `;`-joined Python stack, in traces that have no Python frames.
+    "call_stack": Column(TEXT, default=None),
+    # A launch whose kernel is not in the trace.
+    "lost_work": Column("bool", default=False),
+}
+
+EVENT_COLUMNS = _PUBLIC | _PRIVATE | _RECORDED
 PUBLIC_COLUMNS = list(_PUBLIC)
 
 
 def is_text(name: str) -> bool:
     return isinstance(pd.api.types.pandas_dtype(EVENT_COLUMNS[name].dtype), pd.CategoricalDtype)
+
+
+def as_declared(events: pd.DataFrame) -> dict[str, Any]:
+    """The columns that `events` lacks, with their defaults, and those that it has in another type."""
+    found: dict[str, Any] = {}
+    for name, column in EVENT_COLUMNS.items():
+        if name in events:
+            if events[name].dtype != column.dtype:
+                found[name] = events[name].astype(column.dtype).array
+        elif column.default is REQUIRED:
+            raise ValueError(f"it lacks the column {name}")
+        elif column.default is None:
+            dtype = pd.CategoricalDtype(pd.Index([], dtype="str")) if column.dtype is TEXT else column.dtype
+            found[name] = pd.Categorical.from_codes(np.full(len(events), -1), dtype=dtype)
+        else:
+            found[name] = np.full(len(events), column.default, dtype=column.dtype)
+    return found

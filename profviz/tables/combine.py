@@ -12,12 +12,16 @@ from pandas.api.types import union_categoricals
 
 from profviz.tables.args import ArgsStore
 from profviz.tables.arrays import Ints, Mask, categorical, take
+from profviz.tables.columns import EVENT_COLUMNS, as_declared
 from profviz.tables.forest import closest, depths
 from profviz.tables.model import FRAMES, Tables
 from profviz.tables.notes import Notes
-from profviz.tables.schema import CATEGORY_DTYPE, HOW_DTYPE, KIND_DTYPE, PHASE_DTYPE
 
-_FIXED_DTYPES = {"kind": KIND_DTYPE, "phase": PHASE_DTYPE, "category": CATEGORY_DTYPE, "how": HOW_DTYPE}
+# These columns have the same categories in every trace. `how` is one of the links.
+_FIXED_DTYPES = [
+    "how",
+    *(name for name, one in EVENT_COLUMNS.items() if isinstance(one.dtype, pd.CategoricalDtype)),
+]
 # A clock that reads earlier than 1980 counts from the start of profiling, or of the machine.
 _WALL_CLOCK_NS = 10 * 365 * 24 * 3600 * 10**9
 
@@ -47,11 +51,9 @@ def narrow(tables: Tables, keep: Mask) -> Tables:
     events = tables.events.take(rows).assign(
         parent_id=tables.ids_of(parent),
         depth=depths(np.where(parent >= 0, np.searchsorted(rows, parent), -1)),
-        cause_id=kept_ids("cause_id"),
-        op_id=kept_ids("op_id"),
-        adopter_id=kept_ids("adopter_id"),
+        **{name: kept_ids(name) for name in EVENT_COLUMNS if name.endswith("_id") and name != "parent_id"},
     )
-    for name in events.select_dtypes("category").columns.difference(list(_FIXED_DTYPES)):
+    for name in events.select_dtypes("category").columns.difference(_FIXED_DTYPES):
         events[name] = events[name].cat.remove_unused_categories()
     steps = tables.steps
     steps = steps[
@@ -117,7 +119,7 @@ def join(parts: Sequence[Tables]) -> Tables:
     links = stacked("links")  # It has no columns until the parts are derived.
     metas = [part.meta for part in parts]
     agreed = {key: value for key, value in metas[0].items() if all(meta.get(key) == value for meta in metas)}
-    return Tables(
+    joined = Tables(
         events=stacked("events").take(order).set_axis(pd.RangeIndex(len(order), name="id")),
         args=ArgsStore(block for part in parts for block in part.args.blocks),
         meta=agreed | {"origin_ns": min(origins), "sources": metas},
@@ -129,6 +131,8 @@ def join(parts: Sequence[Tables]) -> Tables:
         cycles=in_time_order("cycles"),
         charges=in_time_order("charges"),
     )
+    # The workers of a recording are joined before anything is derived, and so lack most columns.
+    return joined.with_columns(**as_declared(joined.events)) if "phase" in joined.events else joined
 
 
 def _tell_apart(parts: Sequence[Tables], shifts: list[int], notes: Notes) -> list[Tables]:

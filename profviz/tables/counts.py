@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +12,6 @@ INSTRUCTIONS = "instructions"
 """The metric that callgrind calls `Ir`."""
 NOISY_IN_TORCH = "dictobject.c:lookdict_unicode"
 """torch's `denoise` drops every `file:function` that holds this."""
-
-_MAX_LABEL = 80
-_TOKEN = re.compile(r"operator(?:\(\)|\[\]|[-<>=]+)|\w+|.", re.DOTALL)
 
 
 class Function(NamedTuple):
@@ -30,20 +26,6 @@ class Function(NamedTuple):
 
 
 UNATTRIBUTED = Function("(not attributed)", "")
-
-
-@lru_cache(maxsize=1 << 16)
-def function_label(name: str) -> str:
-    """A C++ name without its return type, arguments and template arguments, safe to print."""
-    kept, depth = [], 0
-    for token in _TOKEN.findall(name.replace("(anonymous namespace)::", "").partition("@")[0]):
-        depth += token in ("<", "(", "[")
-        if depth == 0:
-            kept.append(token)
-        depth -= depth > 0 and token in (">", ")", "]")
-    words = [word for word in "".join(kept).replace("operator ", "operator\0").split() if word != "const"]
-    label = re.sub(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]", " ", words[-1] if words else name)
-    return label if len(label) <= _MAX_LABEL else "…" + label[1 - _MAX_LABEL :]
 
 
 def library_of(path: str) -> str:

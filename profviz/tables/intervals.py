@@ -20,6 +20,15 @@ def stacked(parts: Sequence[Segments]) -> Segments:
     return Segments(*map(np.concatenate, zip(NOTHING, *parts, strict=True)))
 
 
+def gaps_before(start_ns: Ints, end_ns: Ints) -> Ints:
+    """For spans in time order, how long after the end of all earlier ones each starts.
+
+    That is negative for a span that overlaps an earlier one, and 0 for the first.
+    """
+    gaps_ns: Ints = start_ns - np.append(start_ns[:1], np.maximum.accumulate(end_ns)[:-1])
+    return gaps_ns
+
+
 def flattened(stretches: Segments) -> Segments:
     """A layer of any stretches. Where several overlap, the last to start has the time."""
     if (stretches.start_ns[1:] >= stretches.end_ns[:-1]).all():
@@ -68,8 +77,7 @@ class Coverage:
 
     def __init__(self, start_ns: Ints, end_ns: Ints) -> None:
         self._start_ns, self._reach_ns = start_ns, np.maximum.accumulate(end_ns)
-        earlier_reach_ns = np.append(start_ns[:1], self._reach_ns[:-1])
-        self._sums_ns = np.cumsum(self._reach_ns - np.maximum(start_ns, earlier_reach_ns))
+        self._sums_ns = self._reach_ns - start_ns[:1] - np.cumsum(gaps_before(start_ns, end_ns).clip(0))
 
     def before(self, times_ns: Ints) -> Ints:
         last = np.searchsorted(self._start_ns, times_ns, "right") - 1

@@ -69,16 +69,6 @@ DEVICE_KINDS = (*DEVICE_WORK, Kind.DEVICE_WAIT, Kind.DEVICE_ANNOTATION)
 
 LANE_COLUMNS = ["worker", "device", "process", "thread"]
 
-# Readers fill these for the analysis, which drops them when it is done.
-SCAFFOLD_COLUMNS = [
-    "order",  # A number that rises with the true start among spans of one kind; settles ties.
-    "forward_thread",  # On backward nodes, torch's own number of the thread that ran the forward.
-    "torch_thread",  # torch's own number of the span's thread. Only live profilers give it.
-    "arrow_id",  # On backward nodes, the forward op that torch drew an arrow from.
-    "call_stack",  # The `;`-joined Python stack of traces that have no Python frames.
-    "lost_work",  # A launch whose kernel is not in the trace.
-]
-
 HOW_DTYPE = pd.CategoricalDtype(["arrow", "sequence_nr", "inferred", "none"])
 
 # One row per worker and step, by start. `start_ns` and `dur_ns` are the step on the host, and `mark_id` is

@@ -9,12 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from profviz.tables.columns import EVENT_COLUMNS
 from profviz.tables.model import FRAMES, Tables
 from profviz.tables.stored import ARGS_TABLE, FORMAT_VERSION, MANIFEST
 from profviz.writers.atomic import PathLike, replacing
 
 # These rise with the row, so their differences are small.
-_RISING = ("id", "start_ns", "args_row", "parent_id", "backward_id", "wrapper_id")
+_RISING = ["id", "backward_id", "wrapper_id", *(name for name, one in EVENT_COLUMNS.items() if one.rises)]
 
 
 def write_stored(tables: Tables, path: PathLike) -> None:

@@ -7,8 +7,8 @@ import pytest
 
 from profviz.analysis.counts.graph import MAX_NODES
 from profviz.api.counts import load_callgrind
-from profviz.tables.counts import function_label
 from profviz.tables.forest import subtree_sums
+from profviz.tables.vocabulary.cpp_names import function_label
 from profviz.views.explorer.counts import CountsSource
 from profviz.views.explorer.wire import pack
 from tests.callgrind_samples import SAMPLE, counts_of, sample_counts, stats_of
@@ -130,6 +130,7 @@ def test_every_table_can_be_made_and_names_stay_text(text):
         ("c10::Less::operator<(int) const", "c10::Less::operator<"),
         ("operator new(unsigned long)", "operator new"),
         ("pthread_mutex_lock@@GLIBC_2.2.5", "pthread_mutex_lock"),
+        ("at::f(int) const::{lambda(int)#1}::operator()(int) const", "at::f::{lambda#1}::operator()"),
         ("(below main)", "(below main)"),
     ],
 )

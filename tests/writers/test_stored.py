@@ -3,12 +3,14 @@ import json
 import os
 import random
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import profviz as pv
+from profviz.analysis.derive.pipeline import derive
 from profviz.tables.model import FRAMES
 from tests.builders import build, load_bytes, span
 from tests.models import profiled, training
@@ -148,3 +150,23 @@ def test_a_failed_write_leaves_the_earlier_file_whole(saved, write, monkeypatch)
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"folder.*nowhere"):
         gpu().save(tmp_path / "nowhere" / "run.profviz")
+
+
+@pytest.mark.parametrize("name", ["recorded", "cuda_alexnet_sync", "rocm_resnet_checkpoint", "rpc_legacy"])
+def test_a_saved_trace_has_all_that_is_needed_to_derive_it_again(name, tmp_path, request):
+    if name == "recorded":
+        run = training()
+        with pv.record(run.model) as recording:
+            for _ in range(2):
+                run.step()
+                recording.step()
+    trace = recording.trace if name == "recorded" else request.getfixturevalue("shared_trace")(name)
+    trace.save(tmp_path / "saved.profviz")
+    saved = pv.load(tmp_path / "saved.profviz")._tables
+    derived = ["self_ns", "parent_id", "depth", "step", "phase", "module", "source", "category", "op_id"]
+
+    again = pv.Trace(derive(replace(saved, events=saved.events.drop(columns=derived), links=pd.DataFrame())))
+
+    pd.testing.assert_frame_equal(again.events, trace.events)
+    pd.testing.assert_frame_equal(again.links(), trace.links())
+    pd.testing.assert_frame_equal(again.steps(), trace.steps())

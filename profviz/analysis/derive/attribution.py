@@ -10,13 +10,13 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.checkpoints import CHECKPOINT_FRAME
 from profviz.analysis.derive.backward import Backward
 from profviz.analysis.derive.links import Links
 from profviz.tables.arrays import Ints, Mask, categorical, group_numbers, take
 from profviz.tables.forest import levels, nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.loop import CHECKPOINT_FRAME
 from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, at_line, is_module_frame, is_user_frame
 
 

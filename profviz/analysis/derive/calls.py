@@ -12,15 +12,12 @@ from profviz.tables.arrays import Ints, Mask, latest_match, nullable, split_by, 
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
-
-_FILTERED_BY_TORCH = (
-    r"(?:profiler::_record_function_(?:enter|enter_new|exit)|aten::(?:is_leaf|output_nr|_version))$"
-)
+from profviz.tables.vocabulary.ops import FILTERED_BY_TORCH
 
 
 def with_calls(tables: Tables) -> Tables:
     size, dur_ns = len(tables), tables.column("dur_ns")
-    counted = tables.of_kind(Kind.OP, Kind.ANNOTATION, Kind.RUNTIME) & ~tables.named(_FILTERED_BY_TORCH)
+    counted = tables.of_kind(Kind.OP, Kind.ANNOTATION, Kind.RUNTIME) & ~tables.named(FILTERED_BY_TORCH)
     looks_through = bool((tables.is_nested & ~counted).any())
     parent = tables.with_adoptions(tables.nest(counted), counted) if looks_through else tables.caller
 

@@ -8,12 +8,10 @@ import pandas as pd
 from profviz.tables.arrays import Ints, Mask, mask_of, take
 from profviz.tables.model import Tables
 from profviz.tables.schema import CATEGORY_DTYPE, Category, Kind
-from profviz.tables.vocabulary.families import ATEN
 from profviz.tables.vocabulary.kernel_categories import kernel_category
 from profviz.tables.vocabulary.op_categories import communicates, op_category
-
-# torch's own copy kernels, and ROCm's kernels for memcpy and memset.
-_PLAIN_COPY = r".*(?:copy_kernel|copy_device_to_device|rocclr_)"
+from profviz.tables.vocabulary.ops import ATEN
+from profviz.tables.vocabulary.runtime import PLAIN_COPY
 
 
 def with_categories(tables: Tables) -> Tables:
@@ -33,7 +31,7 @@ def with_categories(tables: Tables) -> Tables:
     # launch kernels of all sorts, so it only settles those whose names say nothing.
     settles = is_known & (take(tables.named(ATEN), op, False) | (by_name == Category.OTHER))
     # `addmm` first copies its bias into the result, and that is no product.
-    settles &= ~((by_name == Category.COPY) & tables.named(_PLAIN_COPY)[kernels])
+    settles &= ~((by_name == Category.COPY) & tables.named(PLAIN_COPY)[kernels])
     settles &= by_name != Category.COMMUNICATION
     settles |= take(is_distributed, op, False)
     category[kernels[settles]] = by_op[settles]

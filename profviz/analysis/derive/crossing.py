@@ -11,13 +11,14 @@ the mark, which started last. `parent_id` stays as the times say; `Tables.caller
 
 import numpy as np
 
-from profviz.analysis.derive.backward import WRAPPER_PREFIX
 from profviz.tables.arrays import Ints, Mask, mask_of
 from profviz.tables.forest import closest
 from profviz.tables.model import Tables
 from profviz.tables.nesting import crossing_pairs
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.runtime import STEP_MARK
+from profviz.tables.vocabulary.autograd import NODE_OR_WRAPPER
+from profviz.tables.vocabulary.loop import STEP_MARK
+from profviz.tables.vocabulary.ops import ATEN
 
 # Ops share a clock with what holds them, and cross it only where times were rounded to microseconds.
 _ROUNDING_NS = 2_000
@@ -42,10 +43,10 @@ def _adopt_from_labels(tables: Tables, first: Ints, second: Ints, adopter: Ints)
     """A label that opens inside a span and outlasts it does not take that span's later calls from it."""
     kind, is_mark, end_ns = tables.column("kind"), tables.named(STEP_MARK), tables.end_ns
     # Other labels are as likely to be the true caller, except those that a hook opens inside a backward node.
-    in_node = tables.named(rf"{WRAPPER_PREFIX}|\w+Backward\d*$")[first] & (kind[first] == Kind.OP)
+    in_node = tables.named(NODE_OR_WRAPPER)[first] & (kind[first] == Kind.OP)
     yields = is_mark[second] | ((kind[second] == Kind.ANNOTATION) & in_node)
     # An aten op runs no Python, so a label can't have opened inside one.
-    yields &= ~is_mark[first] & ~tables.named("aten::")[first]
+    yields &= ~is_mark[first] & ~tables.named(ATEN)[first]
     first, second = first[yields], second[yields]
     is_no_frame = kind != Kind.PYTHON
     # Inner spans come last, and so have the last word.

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.derive.backward import WRAPPER_PREFIX, Backward, names_agree
+from profviz.analysis.derive.backward import Backward
 from profviz.tables.arrays import (
     Ints,
     Mask,
@@ -25,15 +25,16 @@ from profviz.tables.arrays import (
 )
 from profviz.tables.model import Tables
 from profviz.tables.schema import HOW_DTYPE, Kind
+from profviz.tables.vocabulary.autograd import (
+    FREELY_NAMED,
+    NAMED_AFTER_OP,
+    VIEW_NODE,
+    WRAPPER_PREFIX,
+    names_agree,
+)
+from profviz.tables.vocabulary.ops import ATEN, CLONE, FOREACH, IN_PLACE, LIBRARY_OP
 
 _ARROW, _SEQUENCE_NR, _INFERRED, _NONE = range(4)
-# Writing to a view makes these beside the op's own node, under numbers that no op carries.
-_VIEW_NODE = r"(?:.*: )?(?:torch::autograd::CopySlices|AsStridedBackward0?)$"
-# Nodes that C++ code names freely, and those of ops without a derivative.
-_FREELY_NAMED = r"(?:.*: )?(?:torch::autograd::CppNode<|(?:torch::autograd::)?(?:Warn)?NotImplemented$)"
-_NAMED_AFTER_OP = r"(?:.*: )?(?:torch::autograd::)?\w+Backward\w*$"
-_IN_PLACE = r"aten::\w+_(?:\.\w+)?$"
-_FOREACH = "aten::_foreach_"
 # How far above its op's number a view node can lie: a node between them may never have run.
 _MAX_GAP = 2
 # Numbers alone match by chance, since every thread counts from 0. On the right thread all names
@@ -66,7 +67,7 @@ def find_links(tables: Tables, backward: Backward) -> Links:
 
     # A C++ Function has no span of its own. An aten op with its number is a bystander; a library's op
     # is most likely the one that applied it.
-    unnamed = tables.named(_FREELY_NAMED)[node] & take(tables.named(r"(?!aten::)\w+::"), last, False)
+    unnamed = tables.named(FREELY_NAMED)[node] & take(tables.named(LIBRARY_OP), last, False)
     found = [arrow >= 0, _agree(tables, last, node), unnamed]
     forward = np.select(found, [arrow, last, last], -1)
     inferred = _makers_of_extra_nodes(tables, ops, node, run, forward)
@@ -87,17 +88,17 @@ def _makers_of_extra_nodes(tables: Tables, ops: _Ops, node: Ints, run: Ints, for
     node, run = node[pending], run[pending]
     op = take(ops.rows, latest_match([ops.run], number[ops.rows], [run], number[node]))
     op[take(start_ns, op) > start_ns[node]] = -1
-    is_view = tables.named(_VIEW_NODE)[node]
+    is_view = tables.named(VIEW_NODE)[node]
     gap = _below_views(run, number[node], is_view) - take(number, op)
 
     # An in-place op saves its input with a clone, before it makes the view nodes.
-    in_place, above = tables.named(_IN_PLACE), take(tables.parent, op)
-    op = np.where(take(tables.named("aten::clone"), op, False) & take(in_place, above, False), above, op)
+    in_place, above = tables.named(IN_PLACE), take(tables.parent, op)
+    op = np.where(take(tables.named(CLONE), op, False) & take(in_place, above, False), above, op)
 
-    is_foreach = take(tables.named(_FOREACH), op, False)
+    is_foreach = take(tables.named(FOREACH), op, False)
     owns_node = mask_of(forward, len(tables))
     # Rebuilding a stale view for a custom Function takes the Function's number, and shifts its node up.
-    shifted = ~take(tables.named("aten::") | owns_node, op, True) & (gap <= 1)
+    shifted = ~take(tables.named(ATEN) | owns_node, op, True) & (gap <= 1)
     named = ~is_view & (is_foreach | shifted) & _agree(tables, op, node)
     # Reading `grad_fn` rebuilds a stale view too, so the op before is only believed if it had a backward.
     believed = take(in_place | owns_node | mask_of(op[named], len(tables)), op, False)
@@ -133,8 +134,8 @@ def _numbered_ops(tables: Tables, backward: Backward) -> _Ops:
 def _trusted_arrows(tables: Tables, node: Ints) -> Ints:
     """torch draws its arrow from the last op with the number, also where that op made no node."""
     arrow = tables.column("arrow_id")[node]
-    from_aten = take(tables.named("aten::"), arrow, False)
-    doubtful = tables.named(_VIEW_NODE)[node] | (from_aten & ~tables.named(_NAMED_AFTER_OP)[node])
+    from_aten = take(tables.named(ATEN), arrow, False)
+    doubtful = tables.named(VIEW_NODE)[node] | (from_aten & ~tables.named(NAMED_AFTER_OP)[node])
     return np.where(doubtful & ~_agree(tables, arrow, node), -1, arrow)
 
 
@@ -177,7 +178,7 @@ def _pair_off(tables: Tables, groups: list[Ints], runs: dict[int, Ints]) -> dict
     A run is one thread, so each pair that is settled narrows the choice for the rest.
     """
     number, start_ns = tables.column("sequence_nr"), tables.column("start_ns")
-    can_object = tables.named(_NAMED_AFTER_OP) & ~tables.named(_VIEW_NODE)
+    can_object = tables.named(NAMED_AFTER_OP) & ~tables.named(VIEW_NODE)
 
     @cache
     def fit(index: int, run: int) -> int:

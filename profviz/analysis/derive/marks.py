@@ -1,6 +1,5 @@
 """Find the steps on the host, and put each event in one."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,14 +11,13 @@ from profviz.tables.arrays import Ints, split_by, take
 from profviz.tables.forest import nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.schema import MARK_COLUMNS, empty_frame
+from profviz.tables.vocabulary.autograd import ANY_BACKWARD
+from profviz.tables.vocabulary.loop import OPTIMIZER_STEP, STEP_NUMBER
 from profviz.tables.vocabulary.rpc_names import REGISTRATION
-from profviz.tables.vocabulary.runtime import OPTIMIZER_STEP
-
-_STEP_NUMBER = re.compile(r"ProfilerStep#(\d{1,9})$")
 
 
 def with_steps(tables: Tables) -> Tables:
-    numbers = [int(match[1]) if (match := _STEP_NUMBER.match(name)) else -1 for name in tables.texts("name")]
+    numbers = [int(match[1]) if (match := STEP_NUMBER.match(name)) else -1 for name in tables.texts("name")]
     marked = np.array(numbers, dtype=np.int32)[tables.column("name")]
     is_mark = tables.is_host & (marked >= 0)
     workers = split_by(tables.column("worker"), np.arange(len(tables)))
@@ -72,7 +70,7 @@ def _optimizer_steps(tables: Tables, rows: Ints) -> pd.DataFrame:
     updates = rows[(is_update & (nearest_above(tables.parent, is_update) < 0))[rows]]
     ends = np.maximum.accumulate(tables.end_ns[updates])
     # Several optimizers in a row, with no backward between them, end one step.
-    nodes = tables.column("start_ns")[rows[tables.named(r".*Backward")[rows]]]
+    nodes = tables.column("start_ns")[rows[tables.named(ANY_BACKWARD)[rows]]]
     if len(nodes) and len(updates):
         last_of_run = np.append(np.diff(np.searchsorted(nodes, ends)) > 0, True)
         updates, ends = updates[last_of_run], ends[last_of_run]

@@ -13,32 +13,16 @@ from profviz.tables.arrays import Ints, Mask, mask_of, split_by, take
 from profviz.tables.forest import nearest, nearest_above, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASE_DTYPE, Kind, Phase
-from profviz.tables.vocabulary.runtime import OPTIMIZER_STEP, STEP_MARK
+from profviz.tables.vocabulary.loop import DDP_REDUCER, OPTIMIZER_STEP, PHASE_MARKS, STEP_MARK
+from profviz.tables.vocabulary.ops import BOOKKEEPING, LOSS_GRADIENT
 
 _UNSET = -1
-_REDUCER = r"torch\.distributed\.ddp\.reducer::"
-_MARKS = {
-    Phase.DATA: r"enumerate\(Data|.*torch[/\\]utils[/\\]data[/\\]dataloader\.py\(\d+\): __(?:next|iter)__",
-    Phase.OPTIMIZER: (
-        r"Optimizer\.\w+#|.*torch[/\\]optim[/\\]optimizer\.py\(\d+\): (?:wrapper|zero_grad)"
-        r"|_script_local_optimizer_step$|.*torch[/\\]distributed[/\\]optim[/\\]optimizer\.py\(\d+\): step$"
-    ),
-    Phase.BACKWARD: (
-        rf"{_REDUCER}|<built-in method run_backward|torch::distributed::autograd::backward$"
-        r"|.*torch[/\\](?:_tensor|autograd[/\\]__init__)\.py\(\d+\): (?:backward|grad)$"
-    ),
-    Phase.COMPILE: (
-        r".* \(dynamo_timed\)$|(?:dynamo|entire_(?:frame|backward)_compile)(?:_data: .*)?$"
-        r"|.*torch[/\\]_dynamo[/\\]convert_frame\.py\(\d+\): _compile$"
-    ),
-}
-_BOOKKEEPING = r"aten::(?:item|_local_scalar_dense|is_nonzero)$|profiler::|\w+(?:Synchronize|EventQuery)$"
 
 
 def with_phases(tables: Tables, backward: Backward, links: Links) -> Tables:
     size, parent = len(tables), tables.caller
     mark = np.full(size, _UNSET, dtype=np.int8)
-    for code, pattern in _MARKS.items():
+    for code, pattern in PHASE_MARKS.items():
         mark[tables.named(pattern) & tables.is_host] = code
     is_node = backward.spans
     mark[is_node] = Phase.BACKWARD
@@ -56,7 +40,7 @@ def with_phases(tables: Tables, backward: Backward, links: Links) -> Tables:
     mark[is_anchor] = Phase.FORWARD
     loose = is_top & (nearest(parent, mark != _UNSET) < 0)
     # After the last node, DDP still waits for its buckets and copies them out.
-    is_barrier = (is_node | tables.named(_REDUCER)) & (around == Phase.BACKWARD)
+    is_barrier = (is_node | tables.named(DDP_REDUCER)) & (around == Phase.BACKWARD)
     is_barrier |= tables.named(OPTIMIZER_STEP) & tables.is_host
     for rows in split_by(tables.column("worker"), np.flatnonzero(loose | is_anchor | is_barrier)):
         mark[rows[loose[rows]]] = _by_position(tables, rows, mark[rows], is_anchor[rows], is_barrier[rows])
@@ -96,9 +80,8 @@ def _by_position(tables: Tables, rows: Ints, mark: Ints, is_anchor: Mask, is_bar
     else:
         forward = after == Phase.BACKWARD
     forward |= ~trains & ~outside_steps
-    # `backward()` starts by making the gradient of the loss.
-    backward |= tables.named("aten::ones_like$")[rows] & (np.append(mark[1:], _UNSET) == Phase.BACKWARD)
-    forward &= ~tables.named(_BOOKKEEPING)[rows]
+    backward |= tables.named(LOSS_GRADIENT)[rows] & (np.append(mark[1:], _UNSET) == Phase.BACKWARD)
+    forward &= ~tables.named(BOOKKEEPING)[rows]
     phase = np.select([backward, forward], [Phase.BACKWARD, Phase.FORWARD], Phase.OTHER)
     loose: Ints = phase[mark == _UNSET]
     return loose

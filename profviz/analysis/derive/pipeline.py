@@ -14,24 +14,24 @@ from profviz.analysis.derive.marks import with_steps
 from profviz.analysis.derive.phases import with_phases
 from profviz.analysis.derive.step_times import with_step_times
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, narrowed, sum_by
+from profviz.tables.columns import as_declared
 from profviz.tables.forest import depths
 from profviz.tables.model import Tables
-from profviz.tables.schema import SCAFFOLD_COLUMNS
 
 
 def derive(tables: Tables) -> Tables:
-    """`tables` must be whole, so that its ids are its rows."""
+    """`tables` must be whole, so that its ids are its rows. Derived tables can be derived again."""
     tables = with_steps(with_calls(with_nesting(tables)))
     backward = find_backward(tables)
-    return with_step_times(with_categories(with_origins(tables, backward, find_links(tables, backward))))
+    tables = with_step_times(with_categories(with_origins(tables, backward, find_links(tables, backward))))
+    return tables.with_columns(**as_declared(tables.events))
 
 
 def with_origins(tables: Tables, backward: Backward, links: Links) -> Tables:
-    """Each event's module, source and phase, and the table of links. Nothing later needs the scaffold."""
+    """Each event's module, source and phase, and the table of links."""
     tables = with_phases(with_attribution(tables, backward, links), backward, links)
     return replace(
         tables,
-        events=tables.events.drop(columns=SCAFFOLD_COLUMNS),
         links=links_frame(tables, backward, links),
     )
 

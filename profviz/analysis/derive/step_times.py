@@ -16,7 +16,7 @@ import pandas as pd
 from profviz.analysis.gpu.clock import device_clock
 from profviz.analysis.visible import visible_rows
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, take
-from profviz.tables.intervals import position_at
+from profviz.tables.intervals import gaps_before, position_at
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import CYCLE_COLUMNS, STEP_COLUMNS, Kind
@@ -75,7 +75,7 @@ def _cycle_starts(tables: Tables, rows: Ints, marks: pd.DataFrame, done_ns: Ints
     if len(jumps) == 0 and len(known_ns) == 0:
         return _NO_TIMES
     start_ns, mark_ns = tables.column("start_ns")[rows], marks["start_ns"].to_numpy()
-    silence_ns = start_ns - np.append(start_ns[0], np.maximum.accumulate(tables.end_ns[rows])[:-1])
+    silence_ns = gaps_before(start_ns, tables.end_ns[rows])
     # Another worker's recording may begin while this one's goes on, but never with one of this one's events.
     own_starts_ns = tables.column("start_ns")[tables.column("worker") == tables.column("worker")[rows[0]]]
     first_after = np.searchsorted(start_ns, np.intersect1d(known_ns[known_ns <= start_ns[-1]], own_starts_ns))

@@ -4,16 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from profviz.analysis.derive.backward import WRAPPER_PREFIX, Backward
+from profviz.analysis.derive.backward import Backward
 from profviz.analysis.derive.calls import with_calls
 from profviz.analysis.derive.categories import with_categories
 from profviz.analysis.derive.crossing import crossings
 from profviz.analysis.derive.links import Links
 from profviz.analysis.derive.pipeline import with_nesting, with_origins
 from profviz.analysis.derive.step_times import with_step_times
+from profviz.analysis.linking.launches import lost_launches
 from profviz.tables.arrays import mask_of
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
+
+
+def with_drawn_arrows(tables: Tables) -> Tables:
+    """Version 1 kept only the arrows that made a link, and not which launches had lost their kernels."""
+    drawn = tables.links[tables.links["how"] == "arrow"]
+    forward, node = drawn["forward_id"].to_numpy(), drawn["backward_id"].to_numpy()
+    arrow, worker = np.full(len(tables), -1, dtype=np.int32), tables.column("worker")
+    arrow[node] = np.where(worker[forward] == worker[node], forward, -1)
+    return tables.with_columns(arrow_id=arrow, lost_work=lost_launches(tables, tables.cause))
 
 
 def has_crossings(tables: Tables) -> bool:
@@ -30,8 +41,6 @@ def attributed_again(tables: Tables) -> Tables:
 
 
 def with_new_columns(tables: Tables) -> Tables:
-    if "adopter_id" not in tables.events:
-        tables = tables.with_columns(adopter_id=np.full(len(tables), -1, dtype=np.int32))
     tables = tables.noting(selection_untimed=int(not tables.is_whole and tables.is_work.any()))
     # Each source of a merged trace began where its own clock read 0.
     metas, origins = [tables.meta], []

@@ -14,9 +14,8 @@ from profviz.analysis.modules import module_parents
 from profviz.tables.arrays import Ints
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
+from profviz.tables.vocabulary.loop import MODULE_WRAPPERS
 
-# These hold a model without being part of it.
-_WRAPPERS = ("DistributedDataParallel", "DataParallel", "OptimizedModule", "CheckpointWrapper")
 _MAX_ALIGNED_PAIRS = 1_000_000
 
 
@@ -93,7 +92,7 @@ def _module_tree(tables: Tables) -> tuple[list[_Module], list[tuple[int, int]]]:
     wrapped = []
     for holder in [top, *modules.values()]:
         for index, child in enumerate(holder.children):
-            while child.module_class in _WRAPPERS and len(child.children) == 1:
+            while child.module_class in MODULE_WRAPPERS and len(child.children) == 1:
                 wrapped.append((child.code, child.children[0].code))
                 child = holder.children[index] = child.children[0]
     return top.children, wrapped

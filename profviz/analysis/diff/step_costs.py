@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.derive.backward import WRAPPER_PREFIX
 from profviz.analysis.memory.allocators import allocating_rows
 from profviz.analysis.steps import steady_steps, step_index, working_steps
 from profviz.analysis.wall.ledger import mean_ledger, wall_windows
@@ -16,6 +15,8 @@ from profviz.tables.forest import nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.nesting import cut_segments
 from profviz.tables.schema import Kind, Phase, Resource
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
+from profviz.tables.vocabulary.loop import STEP_MARK
 from profviz.tables.vocabulary.match_names import match_name
 
 METRICS = ["wall", "host", "device", "calls", "bytes"]
@@ -94,7 +95,7 @@ class StepCosts:
         """The call that each event's cost counts for; -1 between ops. `absolute > abs` is one call."""
         tables, name = self.tables, self.names[0]
         is_span = tables.column("is_call") | (tables.of_kind(Kind.OTHER) & ~tables.column("is_module"))
-        is_span &= tables.is_host & ~tables.named(r"ProfilerStep\*")
+        is_span &= tables.is_host & ~tables.named(STEP_MARK)
         above = nearest_above(tables.caller, is_span)
         call = nearest(tables.caller, is_span & (take(name, above) != name))
         launcher = take(call, tables.rows_of(tables.column("op_id")))

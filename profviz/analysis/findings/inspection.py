@@ -1,7 +1,7 @@
-"""What the rules share: the ledger of the steps that don't compile, and ways to ask it."""
+"""What the rules share: the ledger of the steps that don't compile, ways to ask it, and words for costs."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,20 +15,23 @@ from profviz.tables.intervals import Coverage, flattened
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import Phase, Resource
+from profviz.tables.units import counted, format_ns, format_share
 
 
 class Finding(NamedTuple):
     cost_ns: int
     rows: Ints
     """The evidence, costliest first."""
-    facts: dict[str, Any]
+    what: str
+    """A sentence with its figure."""
+    remedy: str
 
 
-def finding(rows: Ints, costs_ns: Ints, **facts: Any) -> Finding:
-    """The finding whose cost is the sum of its rows'. A row may come several times."""
+def costliest_first(rows: Ints, costs_ns: Ints) -> tuple[int, Ints]:
+    """The sum of some costs, and their rows as evidence. A row may come several times."""
     group, first = group_numbers(rows)
     order = np.argsort(-sum_by(group, costs_ns, len(first)), kind="stable")
-    return Finding(int(costs_ns.sum()), rows[first[order]], facts)
+    return int(costs_ns.sum()), rows[first[order]]
 
 
 class Inspection:
@@ -39,6 +42,18 @@ class Inspection:
         self.steps, self.wall_ns = len(steady_steps(tables)), int(self.ledger.dur_ns.sum())
         self.counted: Mask = mean_step(tables, tables.column("phase") != Phase.COMPILE, per_step=True)[0]
         """The events of those steps, on every worker."""
+
+    def each(self, ns: float) -> str:
+        """A sum over the steps, as "1.20 ms a step"."""
+        return format_ns(ns / self.steps) + " a step" if self.steps else format_ns(ns)
+
+    def cost(self, ns: float) -> str:
+        """The same with its share: "1.20 ms a step (8%)"."""
+        return f"{self.each(ns)} ({format_share(ns, self.wall_ns)})"
+
+    def times(self, count: int, noun: str) -> str:
+        """A count over the steps, as "3 calls" of one step."""
+        return counted(max(1, round(count / max(1, self.steps))), noun)
 
     def charged(self, pieces: Mask) -> tuple[Ints, Ints]:
         """The rows and the times of those of the ledger's pieces that have an event."""

@@ -13,11 +13,12 @@ from profviz.tables.intervals import cut_by
 from profviz.tables.model import Tables, remembered
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import Kind, Phase
+from profviz.tables.vocabulary.loop import LOADER_LABEL
+from profviz.tables.vocabulary.ops import ATEN, TRANSFER_OP
 from profviz.tables.vocabulary.runtime import ALLOCATOR_CALL, DEVICE_COLLECTIVE_LABEL
 
 # A call into the runtime takes microseconds.
 SLOW_CALL_NS = 1_000_000
-_TRANSFER_OP = r"aten::(?:item|_local_scalar_dense|is_nonzero|to|_to_copy|copy_)$"
 
 
 class Reason(IntEnum):
@@ -55,7 +56,7 @@ class Amounts(NamedTuple):
 @remembered
 def host_blame(tables: Tables) -> Blame:
     """An instant is named for the ATen op that the program called, not for the helpers inside it."""
-    parent, is_aten, is_runtime = tables.caller, tables.named("aten::"), tables.of_kind(Kind.RUNTIME)
+    parent, is_aten, is_runtime = tables.caller, tables.named(ATEN), tables.of_kind(Kind.RUNTIME)
     in_call = take(
         tables.of_kind(Kind.OP, Kind.RUNTIME) | tables.named(DEVICE_COLLECTIVE_LABEL), parent, False
     )
@@ -65,11 +66,11 @@ def host_blame(tables: Tables) -> Blame:
     stands_alone &= ~mask_of(tables.cause, len(tables))
     is_helper |= is_runtime & in_call & ~tables.named(ALLOCATOR_CALL) & ~stands_alone
     is_data = tables.column("phase") == Phase.DATA
-    is_helper = np.where(is_data, take(is_data, parent, False) & ~tables.named(r"enumerate\(Data"), is_helper)
+    is_helper = np.where(is_data, take(is_data, parent, False) & ~tables.named(LOADER_LABEL), is_helper)
     row = nearest(parent, ~is_helper)
 
     blocks = host_waits(tables).blocks
-    blocks = blocks | (mask_of(row[blocks], len(tables)) & tables.named(_TRANSFER_OP))[row]
+    blocks = blocks | (mask_of(row[blocks], len(tables)) & tables.named(TRANSFER_OP))[row]
     reasons = [Reason.PROFILER, Reason.DATA_LOADING, Reason.BLOCKING_SYNC]
     return Blame(row, np.select([roles(tables).is_stall, is_data, blocks], reasons, Reason.HOST_BUSY))
 

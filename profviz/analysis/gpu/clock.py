@@ -11,9 +11,17 @@ import numpy as np
 
 from profviz.analysis.gpu.streams import gpus
 from profviz.tables.arrays import Ints, latest_match, take
+from profviz.tables.intervals import gaps_before
 from profviz.tables.model import Tables, remembered
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.runtime import BLOCKING_CALL, DEVICE_SYNC, PAGEABLE_COPY
+from profviz.tables.vocabulary.ops import ATEN
+from profviz.tables.vocabulary.runtime import (
+    BLOCKING_CALL,
+    COPY_TO_HOST,
+    DEVICE_SYNC,
+    PAGEABLE_COPY,
+    STREAM_SYNC,
+)
 
 # Two clocks never agree exactly, and this little changes no conclusion.
 _TOLERANCE_NS = 50_000
@@ -56,12 +64,12 @@ def _read_overruns(tables: Tables) -> Ints:
     The host waits either in the copy's own call, or as `.item()` does in the sync that it makes next.
     """
     overrun_ns = np.zeros(len(tables), dtype=np.int64)
-    copies = np.flatnonzero(tables.of_kind(Kind.MEMCPY) & tables.named(r".*DtoH") & (tables.cause >= 0))
+    copies = np.flatnonzero(tables.of_kind(Kind.MEMCPY) & tables.named(COPY_TO_HOST) & (tables.cause >= 0))
     if len(copies):
         call, is_blocking = tables.cause[copies], tables.of_kind(Kind.RUNTIME) & tables.named(BLOCKING_CALL)
-        syncs, op = np.flatnonzero(is_blocking & tables.named(r"\w+StreamSync")), tables.parent[call]
+        syncs, op = np.flatnonzero(is_blocking & tables.named(STREAM_SYNC)), tables.parent[call]
         sync = take(syncs, latest_match([tables.parent[syncs]], syncs, [op], np.full(len(op), len(tables))))
-        follows = (sync > call) & take(tables.named("aten::"), op, False)
+        follows = (sync > call) & take(tables.named(ATEN), op, False)
         waits_itself = is_blocking[call] | tables.named(PAGEABLE_COPY)[copies]
         wait = np.where(follows, sync, np.where(waits_itself, call, -1))
         overrun_ns[copies] = np.where(wait >= 0, tables.end_ns[copies] - tables.end_ns[wait], 0)
@@ -82,7 +90,7 @@ def _shift(tables: Tables, work: Ints, syncs: Ints, read_overruns_ns: Ints) -> i
     overruns_ns = take(np.maximum.accumulate(end_ns[by_launch]), queued, 0) - end_ns[syncs]
     # The profiler ends with one sync of the current device, which need not be this one. One alone is believed
     # only if this GPU also stood idle several times, which it wouldn't if it were truly that far behind.
-    pauses = np.count_nonzero(start_ns[work[1:]] - np.maximum.accumulate(end_ns[work])[:-1] > _TOLERANCE_NS)
+    pauses = np.count_nonzero(gaps_before(start_ns[work], end_ns[work]) > _TOLERANCE_NS)
     is_believed = np.count_nonzero(overruns_ns > _TOLERANCE_NS) > 1 or pauses >= _LEAST_PAUSES
     overruns_ns = np.append(overruns_ns * is_believed, read_overruns_ns)
     # No work may be moved to before its launch.

@@ -14,6 +14,8 @@ from profviz.tables.arrays import Array, Ints, Mask, group_numbers, mask_of, nul
 from profviz.tables.forest import nearest, nearest_above, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
+from profviz.tables.vocabulary.autograd import CONVOLUTION_NODE
+from profviz.tables.vocabulary.ops import CONVOLUTION_BACKWARD
 
 _GROUPINGS = {"op": ["key"], "module": ["module"], "shapes": ["key", "shapes"]}
 
@@ -121,10 +123,10 @@ def _output_shapes(tables: Tables, rows: Ints) -> Ints:
             tables.rows_of(tables.links[name].to_numpy()) for name in ("forward_id", "backward_id")
         )
         call = take(nearest(parent, mask_of(rows, len(tables))), forward)
-        linked = (call >= 0) & take(tables.named(r"\w*Conv\w+Backward"), node, False)
+        linked = (call >= 0) & take(tables.named(CONVOLUTION_NODE), node, False)
         output[call[linked]] = shapes[node[linked]]
     # The op that asks for a weight's gradient has the weight as its last tensor.
-    in_backward = take(tables.named(r"aten::\w+_convolution_backward$"), parent[rows], False)
+    in_backward = take(tables.named(CONVOLUTION_BACKWARD), parent[rows], False)
     output[rows[in_backward]] = shapes[parent[rows[in_backward]]]
     return output[rows]
 

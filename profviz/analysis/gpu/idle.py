@@ -27,7 +27,8 @@ from profviz.tables.intervals import NOTHING, Coverage, between, cut_by, stacked
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.runtime import STEP_MARK, STREAM_WAIT_CALL, TIMED_STREAM_WAIT
+from profviz.tables.vocabulary.loop import STEP_MARK
+from profviz.tables.vocabulary.runtime import STREAM_WAIT_CALL, TIMED_STREAM_WAIT
 
 # A free GPU starts queued work within tens of microseconds. A longer delay has some other cause.
 _LATENCY_NS = 100_000

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.linking.remote_ops import share_out
-from profviz.readers.live.marks import only_rows
 from profviz.tables.arrays import Ints, categorical, take
+from profviz.tables.assembled import from_first_event, only_rows
 from profviz.tables.combine import join
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
@@ -83,19 +83,7 @@ def join_workers(own: Part, others: Sequence[tuple[Part, Lead]]) -> Tables:
     whole = filled[0] if len(filled) == 1 else join(filled)
     notes = sum((part.notes for part in tables), Counter[str]())
     meta = own.tables.meta | {"origin_ns": whole.meta["origin_ns"]} | ({"workers": clocks} if clocks else {})
-    return _link_tags(_from_first_event(replace(whole, meta=meta, notes=notes)))
-
-
-def _from_first_event(tables: Tables) -> Tables:
-    first_ns = int(tables.column("start_ns")[0]) if len(tables) else 0
-    if first_ns == 0:
-        return tables
-    return replace(
-        tables.with_columns(start_ns=tables.column("start_ns") - first_ns),
-        meta=tables.meta | {"origin_ns": tables.meta["origin_ns"] + first_ns},
-        memory=tables.memory.assign(start_ns=tables.memory["start_ns"] - first_ns),
-        samples=tables.samples.assign(start_ns=(tables.samples["start_ns"] - first_ns).clip(lower=0)),
-    )
+    return _link_tags(from_first_event(replace(whole, meta=meta, notes=notes)))
 
 
 def _trimmed(part: Part, origin_ns: int, dur_ns: int) -> Part:

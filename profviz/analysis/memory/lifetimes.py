@@ -10,7 +10,7 @@ from profviz.analysis.memory.allocators import allocating_rows
 from profviz.analysis.memory.levels import allocated_bytes
 from profviz.analysis.modules import NO_MODULE
 from profviz.tables.arrays import Ints, group_numbers, nullable, take
-from profviz.tables.model import Tables
+from profviz.tables.model import Tables, remembered
 
 EARLIER = "(before the recording)"
 _PEAK_COLUMNS = {
@@ -73,15 +73,13 @@ def memory_peak_frame(tables: Tables) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
+@remembered
 def highest_peak(tables: Tables) -> pd.DataFrame:
     """The rows of `memory_peak_frame` for the fullest GPU, or without one for the CPU."""
-    if highest_peak not in tables.memo:
-        peaks = memory_peak_frame(tables)
-        peaks = peaks if (peaks["device"] == "cpu").all() else peaks[peaks["device"] != "cpu"]
-        devices = [rows for _, rows in peaks.groupby(["worker", "device"])]
-        tables.memo[highest_peak] = max(devices, key=lambda rows: rows["bytes"].sum(), default=peaks)
-    rows: pd.DataFrame = tables.memo[highest_peak]
-    return rows
+    peaks = memory_peak_frame(tables)
+    peaks = peaks if (peaks["device"] == "cpu").all() else peaks[peaks["device"] != "cpu"]
+    devices = [rows for _, rows in peaks.groupby(["worker", "device"])]
+    return max(devices, key=lambda rows: rows["bytes"].sum(), default=peaks)
 
 
 def alive_bytes(records: pd.DataFrame, blocks: pd.DataFrame) -> Ints:

@@ -5,13 +5,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.collectives import ROOTED
 from profviz.analysis.gpu.devices import TIMES
 from profviz.analysis.ranks.digest import Digest
 from profviz.analysis.ranks.matching import match_calls
 from profviz.analysis.ranks.roster import name_ranks, note, roster
 from profviz.tables.arrays import latest_match, nullable, take
 from profviz.tables.schema import RESOURCES
+from profviz.tables.vocabulary.collectives import ROOTED
 
 COLLECTIVE_COLUMNS = [
     *("collective", "rank", "name", "group", "step", "bytes", "start_ns", "dur_ns"),

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.collectives import POINT_TO_POINT, ROOTED
 from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, take
+from profviz.tables.vocabulary.collectives import POINT_TO_POINT, ROOTED
 
 # What two GPUs' timestamps may be off by, on one clock.
 _SLACK_NS = 20_000

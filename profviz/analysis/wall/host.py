@@ -14,13 +14,8 @@ from profviz.tables.intervals import cut_by, flattened, overlay
 from profviz.tables.model import Tables, remembered
 from profviz.tables.nesting import Segments, self_segments
 from profviz.tables.schema import Category, Kind, Phase
-from profviz.tables.vocabulary.runtime import (
-    HOST_COLLECTIVE,
-    PROFILER_STALL,
-    SLEEP,
-    STEP_MARK,
-    WAITS_FOR_THREAD,
-)
+from profviz.tables.vocabulary.loop import STEP_MARK
+from profviz.tables.vocabulary.runtime import HOST_COLLECTIVE, PROFILER_STALL, SLEEP, WAITS_FOR_THREAD
 
 # Python takes less than this from one op to the next. A longer silence beside a collective is a wait for it.
 _SILENCE_NS = 100_000

@@ -20,8 +20,8 @@ from profviz.tables.intervals import cut_by, flattened
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import PHASES, Kind, Phase, Resource
+from profviz.tables.vocabulary.loop import STEP_MARK
 from profviz.tables.vocabulary.python_frames import is_user_frame
-from profviz.tables.vocabulary.runtime import STEP_MARK
 
 WAITING = "(waiting for the GPU)"
 

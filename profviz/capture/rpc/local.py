@@ -10,7 +10,8 @@ from profviz.capture.rpc import causal_spans, internals
 from profviz.capture.rpc.callbacks import Callbacks
 from profviz.capture.rpc.calls import Calls
 from profviz.capture.session import Options, Session
-from profviz.readers.live.marks import fold_marks, only_rows
+from profviz.readers.live.marks import fold_marks
+from profviz.tables.assembled import only_rows
 from profviz.tables.notes import Notes
 from profviz.tables.schema import Kind
 

@@ -7,34 +7,41 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from profviz.analysis.linking.launches import link_causes
-from profviz.analysis.linking.remote_ops import link_legacy_rpc
 from profviz.readers.assembly.allocations import memory_frame
 from profviz.readers.assembly.records import Interner, Records, Track
 from profviz.readers.chrome import clock
-from profviz.readers.chrome.dialects import LEGACY_DEVICE, Lane, id_text, lanes_of, refine_kinds
+from profviz.readers.chrome.dialects import (
+    LAUNCH_ARROWS,
+    LEGACY_DEVICE,
+    Lane,
+    id_text,
+    lanes_of,
+    refine_kinds,
+)
 from profviz.readers.chrome.joined_ranks import split_ranks
 from profviz.readers.chrome.pairs import join_halves
 from profviz.readers.live.call_lines import lines_of
 from profviz.tables.args import ArgsStore, parse_json
 from profviz.tables.arrays import Array, Ints, Mask, categorical, mask_of
+from profviz.tables.assembled import Arrows, Assembled
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables
 from profviz.tables.nesting import nest
 from profviz.tables.notes import Notes, describe_faults
 from profviz.tables.schema import KIND_DTYPE, Kind
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 from profviz.tables.vocabulary.keys import key_of
 
 # Of spans with one interval, these are outermost first: a frame calls an op, which calls the runtime.
 _OUTER_FIRST = (Kind.PYTHON, Kind.ANNOTATION, Kind.OTHER, Kind.DEVICE_ANNOTATION, Kind.OP)
 _TIE_RANK = np.array([_OUTER_FIRST.index(k) if k in _OUTER_FIRST else len(_OUTER_FIRST) for k in Kind])
-_PLAIN_COLUMNS = ("start_ns", "dur_ns", "line", "order", "forward_thread", "args_row")
+_PLAIN_COLUMNS = ("start_ns", "dur_ns", "line", "order", "forward_thread", "correlation", "args_row")
 _SPELLED_SIZE = re.compile(r'"(\d+)"|(?<=\d)()\.0(?=[],])')
 _DAY_NS = 24 * 3600 * 10**9
 _ESCAPED = str.maketrans({"\n": r"\n", "\t": r"\t", "\r": r"\r", "\b": r"\b", "\f": r"\f"})
 
 
-def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables:
+def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Assembled:
     notes = records.notes
     spans, arrows, memory = records.spans.finish(), records.arrows.finish(), records.memory.finish()
     tracks = [Track(*track) for track in records.tracks.values()]
@@ -78,11 +85,16 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Tables
         notes=+notes,
         memory=memory_frame(memory, lanes, worker),
     )
-    arrows["place"] = place[arrows["track"]]
-    arrows["cat"] = np.array([str(track.cat) for track in tracks], dtype=object)[arrows["track"]]
-    arrows["is_tail"] = np.array([track.ph == "s" for track in tracks])[arrows["track"]]
-    return link_legacy_rpc(
-        link_causes(split_ranks(tables), spans["correlation"], place[spans["track"]], arrows)
+    return Assembled(
+        split_ranks(tables),
+        Arrows(
+            pair=arrows["pair"],
+            is_tail=np.array([track.ph == "s" for track in tracks])[arrows["track"]],
+            is_launch=np.array([track.cat in LAUNCH_ARROWS for track in tracks])[arrows["track"]],
+            start_ns=arrows["start_ns"],
+            place=place[arrows["track"]],
+            event_place=place[spans["track"]],
+        ),
     )
 
 
@@ -121,7 +133,7 @@ def _event_order(
     is_tied = np.append(same_start, False) | np.append(False, same_start)
     tied = rows[is_tied]
     name = spans["name"][tied]
-    is_wrapper = np.array([text.startswith("autograd::engine::evaluate") for text in names])
+    is_wrapper = np.array([text.startswith(WRAPPER_PREFIX) for text in names])
     lane_texts = ["/".join(lane[1:4]) for lane in lanes]
     keys = [
         spans["start_ns"][tied],

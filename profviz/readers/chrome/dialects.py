@@ -9,6 +9,8 @@ import numpy as np
 from profviz.readers.assembly.records import Track
 from profviz.tables.arrays import Ints
 from profviz.tables.schema import DEVICE_KINDS, Kind
+from profviz.tables.vocabulary.loop import TORCH_LABEL
+from profviz.tables.vocabulary.runtime import STREAM_COPY_RECORD, STREAM_WAIT_RECORD
 
 FORWARD_ARROWS = ("fwdbwd", "forward_backward")
 # Kineto's own launch arrows are not read: `correlation` says the same without ambiguity.
@@ -35,11 +37,6 @@ _KINDS = {
     ),
 }
 
-# Older writers file these under ops. Newer ones tell them apart, and are left as they are.
-_ANNOTATION = re.compile(r"ProfilerStep#|Optimizer\.\w+#|enumerate\(Data|DistributedDataParallel\.|## .* ##$")
-# MTIA and Ascend file every record of a stream under one category.
-_STREAM_WAIT = re.compile(r"event_(?:wait|record)$|(?:EVENT|NOTIFY)_(?:WAIT|RECORD)")
-_STREAM_COPY = re.compile(r"dma_request$|MEMCPY")
 
 LEGACY_DEVICE = "cuda functions"
 
@@ -133,11 +130,11 @@ def refine_kinds(kind: Ints, name: Ints, names: list[str], on_mixed_stream: Any)
 
     kind = kind.copy()
     if not (kind == Kind.ANNOTATION).any():
-        kind[(kind == Kind.OP) & matching(_ANNOTATION)] = Kind.ANNOTATION
+        kind[(kind == Kind.OP) & matching(re.compile(TORCH_LABEL))] = Kind.ANNOTATION
     mixed = on_mixed_stream & (kind == Kind.KERNEL)
     if mixed.any():
-        kind[mixed & matching(_STREAM_WAIT)] = Kind.DEVICE_WAIT
-        kind[mixed & matching(_STREAM_COPY)] = Kind.MEMCPY
+        kind[mixed & matching(re.compile(STREAM_WAIT_RECORD))] = Kind.DEVICE_WAIT
+        kind[mixed & matching(re.compile(STREAM_COPY_RECORD))] = Kind.MEMCPY
     return kind
 
 

@@ -16,8 +16,8 @@ from profviz.readers.chrome.json_events import CHUNKING, Chunking, EventStream
 from profviz.readers.files.stream import ByteStream
 from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, Mask
+from profviz.tables.assembled import Assembled
 from profviz.tables.errors import TraceError
-from profviz.tables.model import Tables
 
 _NO_TIME = msgspec.Raw(b"0")
 _LABELS = ("process_name", "process_labels", "thread_name")
@@ -35,7 +35,7 @@ class _Role(IntEnum):
     UNKNOWN = 6
 
 
-def read_chrome(stream: ByteStream, *, strict: bool = False, chunking: Chunking = CHUNKING) -> Tables:
+def read_chrome(stream: ByteStream, *, strict: bool = False, chunking: Chunking = CHUNKING) -> Assembled:
     events = EventStream(stream, strict=strict, chunking=chunking)
     records = Records()
     roles: list[_Role] = []

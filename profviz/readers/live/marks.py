@@ -1,15 +1,15 @@
-"""Make spans of the pairs of instant marks that `capture.ledger` leaves in a recording.
+"""Make spans of the pairs of instant marks that `capture.rpc.causal_spans` leaves in a recording.
 
-The events gain two columns, which `readers.workers` turns into `cause_id`: `tag` numbers a span among
+The events gain two columns, which `linking.workers` turns into `cause_id`: `tag` numbers a span among
 all workers of a recording, and `cause_tag` is the tag of the span that led to it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from profviz.tables.arrays import Mask, categorical, take
+from profviz.tables.arrays import categorical
+from profviz.tables.assembled import only_rows
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.keys import key_of
@@ -68,16 +68,3 @@ def fold_marks(tables: Tables, entries: dict[int, Entry], closed_ns: int) -> tup
         cause_tag=cause_tags,
     )
     return only_rows(tables, keep), steady_ns
-
-
-def only_rows(tables: Tables, keep: Mask) -> Tables:
-    """Some rows of assembled tables whose times have changed, in event order again and under new ids."""
-    rows = np.flatnonzero(keep)
-    rows = rows[np.lexsort((-tables.column("dur_ns")[rows], tables.column("start_ns")[rows]))]
-    new_id = np.full(len(tables), -1, dtype=np.int64)
-    new_id[rows] = np.arange(len(rows))
-    ids = {str(name): take(new_id, tables.column(str(name))) for name in tables.events.filter(regex="_id$")}
-    events = tables.with_columns(**ids).events.take(rows)
-    for name in events.select_dtypes("category").columns.drop("kind"):
-        events[name] = events[name].cat.remove_unused_categories()
-    return replace(tables, events=events.set_axis(pd.RangeIndex(len(rows), name="id")))

@@ -21,8 +21,9 @@ from profviz.readers.assembly.records import OpenOp, Records
 from profviz.readers.chrome.repair import mend_members
 from profviz.readers.live.results import OP_CATS, EventTree, op_args
 from profviz.tables.arrays import Array, Ints, latest_match, signed, take
+from profviz.tables.assembled import Assembled
 from profviz.tables.errors import TraceError
-from profviz.tables.model import Tables
+from profviz.tables.vocabulary.loop import STEP_PREFIX
 
 _BATCH = 8192
 _OPTIONS = ("record_shapes", "with_stack", "profile_memory", "with_flops", "with_modules")
@@ -38,7 +39,7 @@ def is_profiler(source: object) -> bool:
     )
 
 
-def read_profiler(profiler: Any) -> Tables:
+def read_profiler(profiler: Any) -> Assembled:
     inner = getattr(profiler, "profiler", profiler)
     records = Records()
     with collector_paused():
@@ -70,7 +71,7 @@ def _refuse_warm_up(profiler: Any, records: Records) -> None:
     """A schedule that stops in a warm-up step replaces the last cycle by an empty one."""
     # Inside `on_trace_ready` the action is already the next step's, so the marks have to tell.
     warming_up = getattr(getattr(profiler, "current_action", None), "name", None) == "WARMUP"
-    marked = any(name.startswith("ProfilerStep#") for name in records.names.values())
+    marked = any(name.startswith(STEP_PREFIX) for name in records.names.values())
     if warming_up and profiler.profiler.use_cpu and not marked:
         raise TraceError(
             "The profiler stopped in a warm-up step, and torch keeps no timeline of earlier cycles. "

@@ -10,10 +10,12 @@ import pandas as pd
 from profviz.readers.assembly.assemble import assemble
 from profviz.readers.assembly.records import Records
 from profviz.tables.arrays import Mask, categorical, mask_of, take
+from profviz.tables.assembled import Assembled, from_first_event, renumbered
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import KIND_DTYPE, SAMPLE_COLUMNS, Kind
 from profviz.tables.vocabulary.keys import key_of
+from profviz.tables.vocabulary.loop import STEP_PREFIX
 from profviz.tables.vocabulary.python_frames import (
     MODULE_PREFIX,
     is_module_frame,
@@ -23,7 +25,7 @@ from profviz.tables.vocabulary.python_frames import (
 
 OWN_PREFIX = "profviz::"
 # Marks a call of DDP or of a compiled wrapper, which has the path of the module inside it.
-WRAPPER_PREFIX = "nn.Module wrapper: "
+MODULE_WRAPPER_PREFIX = "nn.Module wrapper: "
 # An instant on the starting thread. An older torch tells which thread a frame is on only through an op.
 THREAD_MARK = "thread mark"
 _WHOLE_RUN = OWN_PREFIX + "pv.record"
@@ -52,18 +54,22 @@ class Logbook:
     """Each has a device, a name, a time on the wall clock and bytes."""
 
 
-def assemble_recording(records: Records, meta: dict[str, Any], log: Logbook) -> Tables:
+def assemble_recording(records: Records, meta: dict[str, Any], log: Logbook) -> Assembled:
     _add_own_spans(records, log)
     for tid, name in log.thread_names.items():
         records.labels["thread_name", str(os.getpid()), str(tid)].add(name)
-    tables = assemble(records, meta, "The recording")
+    return assemble(records, meta, "The recording")
+
+
+def without_recorder(tables: Tables, log: Logbook) -> Tables:
+    """`tables` must be linked, so that the device work of a launch that is left out goes with it."""
     is_whole_run = tables.where("name", _WHOLE_RUN.__eq__)
     is_thread_mark = tables.where("name", (OWN_PREFIX + THREAD_MARK).__eq__)
     keep = ~(is_whole_run | is_thread_mark | _is_recorders(tables, log) | _is_wrapped(tables))
     keep &= ~_is_bystander(tables, keep, log)
     if not keep.any():
         keep, tables = is_whole_run, tables.noting(nothing_recorded=1)
-    tables = _only(_clipped(_with_samples(tables, log), log), keep)
+    tables = from_first_event(renumbered(_clipped(_with_samples(tables, log), log), np.flatnonzero(keep)))
     return _with_own_names(tables, log.module_classes)
 
 
@@ -71,7 +77,7 @@ def _add_own_spans(records: Records, log: Logbook) -> None:
     """Steps are made from clock readings: a real span would stay open across threads and the stop."""
     starts = [log.start, *log.step_ends]
     spans = [
-        (f"{OWN_PREFIX}ProfilerStep#{number}", starts[number].time_ns, end)
+        (f"{OWN_PREFIX}{STEP_PREFIX}{number}", starts[number].time_ns, end)
         for number, end in enumerate(log.step_ends)
     ]
     spans.append((_WHOLE_RUN, log.start.time_ns, Moment(log.stop.time_ns, log.start.tid)))
@@ -118,7 +124,7 @@ def _is_recorders(tables: Tables, log: Logbook) -> Mask:
 
 def _is_wrapped(tables: Tables) -> Mask:
     """Calls of a module by its own wrapper, whose span already stands for them."""
-    is_wrapper = tables.where("name", lambda name: name.startswith(OWN_PREFIX + WRAPPER_PREFIX))
+    is_wrapper = tables.where("name", lambda name: name.startswith(OWN_PREFIX + MODULE_WRAPPER_PREFIX))
     if not is_wrapper.any():
         return is_wrapper
     is_call = is_wrapper | tables.where("name", lambda name: name.startswith(OWN_PREFIX + MODULE_PREFIX))
@@ -157,29 +163,9 @@ def _with_samples(tables: Tables, log: Logbook) -> Tables:
     return replace(tables, samples=recorded(samples), memory=recorded(tables.memory))
 
 
-def _only(tables: Tables, keep: Mask) -> Tables:
-    """These rows, numbered afresh, on a clock that starts with the first."""
-    rows = np.flatnonzero(keep)
-    new_id = np.where(keep, np.cumsum(keep) - 1, -1)
-    first_ns = int(tables.column("start_ns")[rows[0]])
-    events = tables.with_columns(
-        start_ns=tables.column("start_ns") - first_ns,
-        **{name: take(new_id, tables.column(name)) for name in ("cause_id", "arrow_id")},
-    ).events.take(rows)
-    for name in events.select_dtypes("category").columns.drop(["kind", "name", "key"]):
-        events[name] = categorical(events[name].array.codes, tables.texts(name))
-    return replace(
-        tables,
-        events=events.set_axis(pd.RangeIndex(len(rows), name="id")),
-        meta=tables.meta | {"origin_ns": tables.meta["origin_ns"] + first_ns},
-        memory=tables.memory.assign(start_ns=tables.memory["start_ns"] - first_ns),
-        samples=tables.samples.assign(start_ns=(tables.samples["start_ns"] - first_ns).clip(lower=0)),
-    )
-
-
 def _shown(name: str) -> str:
-    if name.startswith(OWN_PREFIX + WRAPPER_PREFIX):
-        return MODULE_PREFIX + name.removeprefix(OWN_PREFIX + WRAPPER_PREFIX)
+    if name.startswith(OWN_PREFIX + MODULE_WRAPPER_PREFIX):
+        return MODULE_PREFIX + name.removeprefix(OWN_PREFIX + MODULE_WRAPPER_PREFIX)
     return name.removeprefix(OWN_PREFIX)
 
 

@@ -3,8 +3,7 @@
 import re
 
 from profviz.tables.vocabulary.aliases import ALIASES
-
-ATEN = "aten::"
+from profviz.tables.vocabulary.ops import ATEN
 
 _OP = re.compile(rf"{ATEN}(\w+)(?:\.\w+)?")
 # Python's other operators reach the profiler under the name of their function.

@@ -5,10 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
-from profviz.analysis.derive.backward import WRAPPER_PREFIX
 from profviz.tables.calltree import MODULE
 from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.autograd import NAMESPACE, WRAPPER_PREFIX
+from profviz.tables.vocabulary.cpp_names import kernel_label
+from profviz.tables.vocabulary.loop import DATA_LOADER_PREFIX, OPTIMIZER_LABEL
 from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, parse_frame
+from profviz.tables.vocabulary.runtime import COPY_OR_FILL
 
 _MAX_LENGTH = 80
 _MAX_PARTS = 12
@@ -17,17 +20,6 @@ _MAX_READ = 8192
 _BUILT_IN = re.compile(r"<built-in (?:function (\w+)|method (\w+) of (?:[\w.]*\.)?(\w+) object)")
 # A notebook's cell runs from a file with a random name, which keys replace by stars.
 _CELL = re.compile(r"ipykernel_[\d*]+/[\d*]+\.py$|^<ipython-input-")
-# ROCm names a kernel after its descriptor symbol.
-_ROCM_ENDING = re.compile(r"(?: \[clone [.\w]+\]|\.kd)$")
-_BRACKETS = re.compile(r"([<({>)}])")
-_MANGLED = re.compile(r"_?_Z(?:L|(N)[rVK]*)?")
-_MANGLED_ARGUMENT = re.compile(r"(L[a-z]n?\d+E|[STA][\dA-Z]*+_|U[lt]\w{0,9}?_)|N(?:S[\dA-Z]*+_)?|(?=[1-9])")
-_CLOSER = {"<": ">", "(": ")", "{": "}"}
-_SIZED = re.compile(r"L?([1-9]\d{0,3})")
-# torch's generic kernels say what they compute only in a template argument.
-_FUNCTOR = re.compile(r"\b\w*?(?:Functor|_functor|_kernel|Ops)\w*")
-_GENERIC = re.compile(r"(?=\w*+$)\w*(?:elementwise_kernel|reduce_kernel|multi_tensor_apply_kernel)")
-_PLUMBING = re.compile(r"gpu_kernel|(?:A|B|Binary)\w*naryFunctor$|BinaryFunctor$|\w*elementwise_kernel")
 
 
 @lru_cache(maxsize=1 << 16)
@@ -36,13 +28,13 @@ def short_label(name: str, kind: int = Kind.OP) -> str:
         label = module_label(name)
     elif name.startswith(MODULE_PREFIX):
         label = name.removeprefix(MODULE_PREFIX)
-    elif kind == Kind.KERNEL and not name.startswith(("Memcpy", "Memset")):
-        label = _kernel_label(_demangled(_ROCM_ENDING.sub("", name[:_MAX_READ])))
+    elif kind == Kind.KERNEL and not re.match(COPY_OR_FILL, name):
+        label = kernel_label(name[:_MAX_READ])
     elif kind == Kind.PYTHON:
         label = _frame_label(name[:_MAX_READ])
     else:
-        label = name.replace(WRAPPER_PREFIX, "evaluate ").replace("torch::autograd::", "")
-        label = re.sub(r"^Optimizer\.\w+#|^enumerate\(DataLoader\)#_", "", label)
+        label = name.replace(WRAPPER_PREFIX, "evaluate ").replace(NAMESPACE, "")
+        label = re.sub(f"^{OPTIMIZER_LABEL}|^{DATA_LOADER_PREFIX}", "", label)
         # torchrec and its kin write "## forward ##", of which a narrow bar would show only the marks.
         label = label.strip("# ") if label.startswith("## ") and label.endswith(" ##") else label
     label = " ".join(label.split()) or "(unnamed)"
@@ -84,62 +76,3 @@ def _frame_label(name: str) -> str:
         return name
     file = "cell" if _CELL.search(frame.path) else frame.path.rpartition("/")[2]
     return f"{frame.function} ({file}:{frame.line})"
-
-
-def _demangled(name: str) -> str:
-    """Enough of a mangled C++ name for a label: the function, and the names in its template arguments."""
-    if not (start := _MANGLED.match(name)):
-        return name
-    path, at = _mangled_path(name, start.end(), is_nested=bool(start[1]))
-    if not path:
-        return name
-    arguments: list[str] = []
-    while name.startswith("I", at) or arguments:
-        # Numbers are also literals (Li4E) and back references (S1_), which name nothing.
-        if not (found := _MANGLED_ARGUMENT.search(name, at)):
-            break
-        inner, end = _mangled_path(name, found.end(), is_nested=found[0] != "") if not found[1] else ("", 0)
-        arguments.append(inner)
-        at = max(end, found.end(), at + 1)
-    return f"{path}<{', '.join(filter(None, arguments))}>()"
-
-
-def _mangled_path(name: str, at: int, is_nested: bool) -> tuple[str, int]:
-    """Each part of a path is written as its length and its letters."""
-    parts: list[str] = []
-    while (size := _SIZED.match(name, at)) and (is_nested or not parts):
-        at = size.end() + int(size[1])
-        parts.append(name[size.end() : at])
-    return "::".join(parts), at
-
-
-def _without_brackets(name: str) -> str:
-    """One pass, however deep they nest. A bracket that is never closed stays."""
-    kept: list[str] = []
-    opened: dict[str, list[int]] = {">": [], ")": [], "}": []}
-    for piece in _BRACKETS.split(name):
-        if opened.get(piece):
-            del kept[opened[piece][-1] :]
-            for starts in opened.values():
-                while starts and starts[-1] >= len(kept):
-                    starts.pop()
-        else:
-            if piece in _CLOSER:
-                opened[_CLOSER[piece]].append(len(kept))
-            kept.append(piece)
-    return "".join(kept)
-
-
-def _kernel_label(name: str) -> str:
-    bare = _without_brackets(name.replace("(anonymous namespace)::", ""))
-    if bare == name and "::" not in name:
-        return name
-    words = re.split(r"[<(]", bare)[0].removeprefix("void ").replace(" const", "").split()
-    label = words[-1].rpartition("::")[2] if words else name
-    arguments = name.partition("<")[2]
-    if _GENERIC.match(label):
-        functor = next((word for word in _FUNCTOR.findall(arguments) if not _PLUMBING.match(word)), None)
-        return f"{functor} ({label})" if functor else label
-    if re.fullmatch(r"Kernel\d?|kernel", label) and (inner := re.match(r"[\w:]+", arguments)):
-        return inner[0].rpartition("::")[2]
-    return label

@@ -2,7 +2,7 @@
 
 import re
 
-from profviz.analysis.derive.backward import WRAPPER_PREFIX
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 from profviz.tables.vocabulary.families import family_of
 
 _RULES = [

@@ -1,9 +1,19 @@
-"""Patterns for the keys of marks, of calls into a device's runtime, and of threads that wait."""
+"""What runtimes and drivers call their calls and records, and the frames of threads that wait.
 
-STEP_MARK = r"ProfilerStep\*"
-OPTIMIZER_STEP = r"Optimizer\.step#"
-COMPILED_GRAPH = r"CompiledFunction(?:Backward)?$|Torch-Compiled Region|## Call CompiledFxGraph"
+A pattern is matched at the start of a key.
+"""
 
+KERNEL_LAUNCH = (
+    r"(?:cuda|cu|hip|hipExt)(?:Module|Ext)?Launch(?:Cooperative)?Kernel|(?:cuda|cu|hip)GraphLaunch"
+)
+BEGIN_CAPTURE = r"(?:cuda|cu|hip)StreamBeginCapture"
+END_CAPTURE = r"(?:cuda|cu|hip)StreamEndCapture"
+COPY_CALL = r"\w+Memcpy"
+COPY_TO_HOST = r".*DtoH"
+COPY_OR_FILL = r"Mem(?:cpy|set)"
+# torch's own copy kernels, and ROCm's kernels for memcpy and memset.
+PLAIN_COPY = r".*(?:copy_kernel|copy_device_to_device|rocclr_)"
+STREAM_SYNC = r"\w+StreamSync"
 BLOCKING_CALL = r"\w+Synchronize|synchronizeStream|(?:cuda|cu|hip)Memcpy(?!\w*Async)|z\w+Wait$"
 DEVICE_SYNC = r"(?:cuda|hip)DeviceSynchronize|cuCtxSynchronize"
 GRAPH_LAUNCH = r"(?:cuda|cu|hip)GraphLaunch"
@@ -13,6 +23,9 @@ STREAM_WAIT_CALL = r"\w+StreamWait"
 PAGEABLE_COPY = r".*Pageable"
 # MTIA and Ascend record how long a stream waited. CUDA's record lasts only as long as the call.
 TIMED_STREAM_WAIT = r"event_wait$|(?:EVENT|NOTIFY)_WAIT"
+# They file every record of a stream under one category, so only its name tells what it is.
+STREAM_WAIT_RECORD = r"event_(?:wait|record)$|(?:EVENT|NOTIFY)_(?:WAIT|RECORD)"
+STREAM_COPY_RECORD = r"dma_request$|MEMCPY"
 
 # CUPTI's `overhead` records. Those of loading or compiling a kernel are the program's cost, and so not here.
 # Kineto writes "Unrecognized" for kinds that it has no name for. In public traces a flush follows each.
@@ -22,6 +35,8 @@ PROFILER_STALL = r"(?:Activity Buffer Request|Buffer Flush|Instrumentation|Resou
 # torch's labels around a collective. gloo's lasts as long as the collective does, on a thread of its own.
 DEVICE_COLLECTIVE_LABEL = r"(?:[nrxh]ccl|ucc):"
 HOST_COLLECTIVE = r"(?:gloo|mpi):(?!:)"
+# The op that carries a collective's metadata.
+COLLECTIVE_RECORD = "record_param_comms$"
 
 SLEEP = r"<built-in function sleep>"
 # A thread that was already asleep when the recording began shows only its Python frames, not the built-in.

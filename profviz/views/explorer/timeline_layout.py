@@ -9,6 +9,7 @@ import numpy as np
 from profviz.analysis.visible import PythonFrames, first_rows, lane_names, visible_rows
 from profviz.tables.arrays import Ints, group_numbers, mask_of, split_by, take
 from profviz.tables.forest import depths
+from profviz.tables.intervals import gaps_before
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 
@@ -76,10 +77,7 @@ def lay_out(tables: Tables, python: PythonFrames) -> Timeline:
 def _overlapping(tables: Tables, rows: Ints) -> Ints:
     """Those of `rows` that overlap another."""
     starts, ends = tables.column("start_ns")[rows], tables.end_ns[rows]
-    reach = np.maximum.accumulate(ends)
-    overlapping: Ints = rows[
-        np.append(False, starts[1:] < reach[:-1]) | np.append(ends[:-1] > starts[1:], False)
-    ]
+    overlapping: Ints = rows[(gaps_before(starts, ends) < 0) | np.append(ends[:-1] > starts[1:], False)]
     return overlapping
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import plotly.graph_objects as go
 import plotly.io as pio
 
-from profviz.analysis.findings.costly_backward import COSTLY_RATIO
+from profviz.analysis.costly_links import COSTLY_RATIO, marked_links
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.ops import ops_frame
 from profviz.analysis.steps import mean_step
@@ -20,7 +20,6 @@ from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
 from profviz.tables.vocabulary.labels import distinct_module_labels, short_label
-from profviz.views.explorer.trace.links_tab import real_links
 from profviz.views.explorer.wire import floats
 from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS, RESOURCE_COLOURS
 from profviz.views.text.summary import NEEDS_STACKS
@@ -70,13 +69,17 @@ def modules_figure(tables: Tables, top: int, device: bool) -> go.Figure:
 
 def links_figure(tables: Tables, device: bool) -> go.Figure:
     """One point per module and kind of node, so that a long run stays a few hundred marks."""
-    links = real_links(tables)
+    links = tables.links.assign(is_costly=marked_links(tables, device))
     counted, steps = mean_step(tables, np.ones(len(tables), dtype=bool), per_step=True)
-    links = links[(links["forward_id"] >= 0) & counted[tables.rows_of(links["backward_id"].to_numpy())]]
+    links = links[
+        (links["forward_id"] >= 0)
+        & (links["phase"] != "compile")
+        & counted[tables.rows_of(links["backward_id"].to_numpy())]
+    ]
     columns = [f"{phase}{'_device' * device}_ns" for phase in ("forward", "backward")]
     names = ["module", "forward_name", "backward_name"]
-    pairs = links.groupby(names, observed=True, dropna=False)[columns].sum() / (steps or 1)
-    pairs = pairs[(pairs > 0).all(axis="columns")]
+    pairs = links.groupby(names, observed=True, dropna=False)[[*columns, "is_costly"]].sum() / (steps or 1)
+    pairs = pairs[(pairs[columns] > 0).all(axis="columns")]
     if pairs.empty:
         return sentence_figure(
             "The trace has no backward node with a recorded forward op, and time on both sides."
@@ -90,7 +93,7 @@ def links_figure(tables: Tables, device: bool) -> go.Figure:
             for (module, op, node), ahead, back in zip(pairs.index, forward, backward, strict=True)
         ]
     )
-    costly = (backward >= COSTLY_RATIO * forward) & (backward >= 0.01 * backward.sum())
+    costly = pairs["is_costly"].to_numpy() > 0
     figure = new_figure(f"Backward against forward {'device' if device else 'host'} time{_each(tables)}", 460)
     ends = [min(forward.min(), backward.min()) / 1e6, max(forward.max(), backward.max()) / 1e6]
     figure.add_scatter(

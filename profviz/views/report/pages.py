@@ -11,6 +11,7 @@ from plotly.graph_objects import Figure
 
 from profviz.analysis.diff.comparison import Comparison
 from profviz.analysis.diff.traces import TraceComparison
+from profviz.analysis.findings.listing import findings_frame
 from profviz.analysis.gpu.kernels import kernels_frame
 from profviz.analysis.modules import modules_frame
 from profviz.analysis.ops import ops_frame
@@ -28,7 +29,6 @@ from profviz.views.report.embedding import view_config, view_html
 from profviz.views.report.fragments import CONTENT_POLICY, figure_html, page_scripts, table_html
 from profviz.views.report.redaction import redactor
 from profviz.views.text.counts_summary import counts_headline
-from profviz.views.text.findings import findings_frame
 from profviz.views.text.summary import headline, summarize
 
 Clean = Callable[[str], str] | None

@@ -15,8 +15,8 @@ from profviz.analysis.modules import NO_MODULE
 from profviz.analysis.wall.step_frames import BETWEEN_OPS, NOT_SELECTED
 from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
+from profviz.tables.vocabulary.compiler import COMPILED_GRAPH
 from profviz.tables.vocabulary.labels import module_among, short_label
-from profviz.tables.vocabulary.runtime import COMPILED_GRAPH
 from profviz.views.text.counts_summary import counts_sentences
 from profviz.views.text.step import BOUNDS
 
@@ -154,14 +154,14 @@ def _cause(comparison: TraceComparison, by: str, row: Any, whole: float) -> str:
         effect += f", {format_share(abs(row.delta), abs(whole))} of the change"
     if row.verdict in ("added", "removed"):
         return f"{subject} {effect}."
-    calls = f"{row.before_calls:,.0f} calls became {row.after_calls:,.0f}"
+    before, after = f"{row.before_calls:,.0f}", f"{row.after_calls:,.0f}"
     reason = {
         "same": f"It does the same work {'more slowly' if row.delta > 0 else 'faster'}",
         "other": "It makes as many calls, but to other ops or on other shapes",
-    }.get(row.work, f"It does {row.work} work: {calls}")
+    }.get(row.work, f"It does {row.work} work: {before} calls became {after}")
     # Fewer calls are not less work where they take longer, as when a CUDA graph replaces them.
     if row.work == ("less" if row.delta > 0 else "more"):
-        reason = f"It makes {'fewer' if row.work == 'less' else 'more'} calls ({calls.replace(' calls', '')})"
+        reason = f"It makes {'fewer' if row.work == 'less' else 'more'} calls ({before} became {after})"
     op = None if by == "op" else comparison.main_op(by, "wall", row.Index)
     op = None if op and re.match(COMPILED_GRAPH, op) else op
     place = "between its ops" if op == BETWEEN_OPS else f"in {short_label(op or '')}"

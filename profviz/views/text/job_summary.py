@@ -10,9 +10,10 @@ from profviz.analysis.ranks.stragglers import stragglers_frame
 from profviz.tables.schema import KINDS, Kind
 from profviz.tables.units import counted, format_ns, format_share
 from profviz.tables.vocabulary.labels import module_label, short_label
+from profviz.tables.vocabulary.loop import STEP_KEY
 from profviz.views.text.step import BOUNDS, shares
 
-_UNTRACED = (NO_EVENT, "ProfilerStep*")
+_UNTRACED = (NO_EVENT, STEP_KEY)
 # A rank is called the straggler if it causes this many times an even share of the waiting,
 _STANDS_OUT = 1.4
 # and the waiting is at least this share of the ranks' time.

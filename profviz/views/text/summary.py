@@ -19,6 +19,7 @@ from profviz.tables.notes import MESSAGES, describe_faults
 from profviz.tables.schema import Kind
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
 from profviz.tables.vocabulary.labels import module_among, short_label
+from profviz.tables.vocabulary.ops import MPS_OP
 from profviz.views.text.costs import cost_sentences
 from profviz.views.text.step import StepFigures, step_sentences
 
@@ -108,7 +109,7 @@ def caveat(tables: Tables) -> str | None:
         return None
     if tables.meta.get("sync"):
         return _SYNCED
-    on_mps = tables.meta.get("mps") or tables.named(r"aten::\w*(?<![a-z])mps(?![a-z])").any()
+    on_mps = tables.meta.get("mps") or tables.named(MPS_OP).any()
     return _MPS_ENQUEUES if on_mps else MESSAGES["device_unmeasured"]
 
 

@@ -129,6 +129,7 @@
  * @property {Int32Array} backwardId
  * @property {Int32Array} step
  * @property {Uint8Array} isInferred
+ * @property {Record<"host" | "device", Uint8Array>} isCostly By the rule of analysis/costly_links.py.
  * @property {Texts} forwardName
  * @property {Texts} backwardName
  * @property {Times} forwardNs

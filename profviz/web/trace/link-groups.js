@@ -6,8 +6,6 @@ import { counted } from "../ui/format.js";
 
 const MAX_OP_KINDS = 4;
 const FIRST_RIBBONS = 17;
-// A high ratio is only worth a look where the backward is this much of the whole.
-const COSTLY_SHARE = 0.03;
 
 /**
  * @typedef {object} Group
@@ -17,6 +15,7 @@ const COSTLY_SHARE = 0.03;
  * @property {string} nodeLabel The kind of backward node that takes most of its time.
  * @property {boolean} isModule
  * @property {boolean} isLinked
+ * @property {boolean} isCostly Whether most of its backward time is in costly nodes.
  * @property {number[]} links
  * @property {number} forwardNs
  * @property {number} backwardNs
@@ -53,11 +52,14 @@ export function groupLinks(data, metric) {
   const group = (key, label, name, links, children) => {
     const kinds = split(links, (link) => backwardName.index[link]);
     const times = kinds.map(([, some]) => sum(some, data.backwardOwnNs[metric]));
+    const backwardNs = sum(links, data.backwardOwnNs[metric]);
+    const costly = links.filter((link) => data.isCostly[metric][link]);
     return {
       ...{ key, label, name, links, children, isModule: false, isLinked: forwardId[links[0]] >= 0 },
       nodeLabel: backwardName.labels[kinds[times.indexOf(Math.max(...times))][0]],
       forwardNs: sum(links, data.forwardOwnNs[metric]),
-      backwardNs: sum(links, data.backwardOwnNs[metric]),
+      backwardNs,
+      isCostly: sum(costly, data.backwardOwnNs[metric]) > backwardNs / 2,
     };
   };
 
@@ -122,26 +124,15 @@ function weight({ forwardNs, backwardNs }) {
 }
 
 /**
- * @param {Group} group
- * @param {number} wholeNs All backward time.
- * @param {number} ratio
- */
-export function isCostly({ isLinked, forwardNs, backwardNs }, wholeNs, ratio) {
-  return (
-    isLinked && backwardNs > 0 && backwardNs >= ratio * forwardNs && backwardNs >= COSTLY_SHARE * wholeNs
-  );
-}
-
-/**
  * The groups to unfold at first: those that hide a costly module, then the largest, while there is room.
  * @param {Group[]} roots
- * @param {(group: Group) => boolean} costly
  */
-export function firstUnfolded(roots, costly) {
+export function firstUnfolded(roots) {
   /** @type {(group: Group) => boolean} */
   const hidesCostly = ({ children, backwardNs }) =>
     children.some(
-      (child) => (child.isModule && costly(child) && child.backwardNs > backwardNs / 4) || hidesCostly(child),
+      (child) =>
+        (child.isModule && child.isCostly && child.backwardNs > backwardNs / 4) || hidesCostly(child),
     );
   const whole = roots.reduce((sum, root) => sum + (root.isLinked ? weight(root) : 0), 0);
   /** @type {Set<string>} */
@@ -153,10 +144,10 @@ export function firstUnfolded(roots, costly) {
     const group = /** @type {Group} */ (waiting.sort((one, other) => priority(one) - priority(other)).pop());
     const fits = shown.length + group.children.length - 1 <= FIRST_RIBBONS;
     const isWanted =
-      !costly(group) && group.children.some((child) => child.isModule) && weight(group) > whole / 12 && fits;
+      !group.isCostly && group.children.some((child) => child.isModule) && weight(group) > whole / 12 && fits;
     // One ribbon for nearly everything says nothing, and nor does a costly layer that is folded away.
     const isNeeded =
-      (weight(group) > 0.8 * whole && !costly(group)) || (hidesCostly(group) && weight(group) > whole / 8);
+      (weight(group) > 0.8 * whole && !group.isCostly) || (hidesCostly(group) && weight(group) > whole / 8);
     if (!group.isModule || !(isWanted || isNeeded)) continue;
     unfolded.add(group.key);
     shown.splice(shown.indexOf(group), 1, ...group.children);

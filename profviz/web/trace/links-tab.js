@@ -6,7 +6,7 @@ import { legend, segmented, stepMenu } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatCount, formatNs, formatRatio } from "../ui/format.js";
 import { Table, tableKeys } from "../ui/table.js";
-import { firstUnfolded, groupLinks, isCostly } from "./link-groups.js";
+import { firstUnfolded, groupLinks } from "./link-groups.js";
 import { Ribbons } from "./ribbons.js";
 import { TraceState } from "./state.js";
 
@@ -40,7 +40,6 @@ class LinksView {
   /** Whether the ribbons have been unfolded, by default or as was saved. */
   #isUnfolded;
   #savedScrollPx;
-  #wholeNs = 0;
 
   /**
    * @param {Shell} shell
@@ -57,7 +56,6 @@ class LinksView {
     this.metric = options.metric ?? (info.hasDevice ? "device" : "host");
     this.step = options.step === "all" ? null : (options.step ?? info.typicalStep);
     this.ribbons = new Ribbons(shell, {
-      isCostly: (group) => isCostly(group, this.#wholeNs, info.costly.ratio),
       isMarked: (group) => group.links.some((link) => this.#isMarked(link)),
       isFaded: (group) => !group.links.some((link) => this.#isMatch[link]),
       tip: (group) => this.#tip(group),
@@ -103,8 +101,7 @@ class LinksView {
     const data = await this.#data.get(step, async () => linksInStep(await shell.table("links"), step));
     const roots = await this.#groups.get([step, metric], () => {
       const roots = groupLinks(data, metric);
-      this.#wholeNs = roots.reduce((sum, root) => sum + root.backwardNs, 0);
-      if (!this.#isUnfolded) ribbons.unfolded = firstUnfolded(roots, ribbons.style.isCostly);
+      if (!this.#isUnfolded) ribbons.unfolded = firstUnfolded(roots);
       this.#isUnfolded ||= roots.length > 0;
       ribbons.show(roots);
       if (this.#savedScrollPx) ribbons.surface.scrollTo(this.#savedScrollPx);
@@ -133,7 +130,10 @@ class LinksView {
     ]);
     fill(
       this.legend,
-      ...legend([...keys, [`${info.costly.ratio}× its forward or more`, theme.pick(info.costly.colours)]]),
+      ...legend([
+        ...keys,
+        [`nodes of ${info.costly.ratio}× their forward or more`, theme.pick(info.costly.colours)],
+      ]),
     );
 
     this.empty.hidden = module.length > 0;
@@ -278,7 +278,7 @@ class LinksView {
         leastPx: 68,
         value: ratio,
         format: formatRatio,
-        isAlarming: (link) => ratio(link) >= info.costly.ratio && backwardNs[link] >= 0.002 * this.#wholeNs,
+        isAlarming: (link) => this.data.isCostly[this.metric][link] === 1,
       },
     ];
     return columns.filter((column) => column !== false);

@@ -22,7 +22,6 @@ const LEAST_RIBBON_SHARE = 0.2;
  * @typedef {{ group: Group, first: number, last: number, depth: number }} Bracket An unfolded group.
  *
  * @typedef {object} RibbonStyle
- * @property {(group: Group) => boolean} isCostly
  * @property {(group: Group) => boolean} isMarked
  * @property {(group: Group) => boolean} isFaded
  * @property {(group: Group) => import("../ui/tooltip.js").Tip} tip
@@ -111,12 +110,12 @@ export class Ribbons {
    */
   #rightLabels(group) {
     if (group.children.length === 0 || !group.isLinked) return [group.nodeLabel];
-    return this.style.isCostly(group) ? [group.label, group.nodeLabel] : [group.label];
+    return group.isCostly ? [group.label, group.nodeLabel] : [group.label];
   }
 
   /** @param {Group} group */
   #fontOf(group) {
-    return this.style.isCostly(group) ? BOLD_FONT : FONT;
+    return group.isCostly ? BOLD_FONT : FONT;
   }
 
   #leastHeightPx() {
@@ -212,7 +211,7 @@ export class Ribbons {
    */
   #drawRibbon(pen, group, from, to) {
     const { theme, info } = this.shell;
-    const costly = this.style.isCostly(group);
+    const costly = group.isCostly;
     const ahead = theme.pick(info.phases[FORWARD].colours);
     const back = theme.pick(costly ? info.costly.colours : info.phases[BACKWARD].colours);
     const [leftPx, rightPx] = [this.#leftPx, this.#rightPx];
@@ -255,7 +254,7 @@ export class Ribbons {
    */
   #drawLabels(pen, group, fromPx, toPx, gutterPx) {
     const { colours } = this.shell.theme;
-    const costly = this.style.isCostly(group);
+    const costly = group.isCostly;
     const strong = group === this.#cursor ? colours.accent : costly ? colours.warning : colours.ink;
     /** @type {(text: string, xPx: number, yPx: number, colour: string, align?: CanvasTextAlign) => void} */
     const write = (text, xPx, yPx, fillStyle, textAlign = "left") =>

@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import profviz as pv
-from profviz.analysis.derive.backward import WRAPPER_PREFIX
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 from tests.builders import build, column, launched, span, spans
 from tests.models import exported, profiled, training
 

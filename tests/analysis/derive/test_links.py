@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from profviz.analysis.derive.backward import WRAPPER_PREFIX, names_agree
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX, names_agree
 from tests.builders import build, launched, record, span, spans
 
 ENGINE = 2

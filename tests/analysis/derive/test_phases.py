@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import profviz as pv
-from profviz.analysis.derive.backward import WRAPPER_PREFIX
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 from tests.builders import build, column, kernel, launched, spans
 from tests.models import MLP, WIDTH, exported, profiled, training
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from profviz.analysis.derive.pipeline import derive
+from profviz.analysis.linking.launches import linked
 from profviz.analysis.linking.workers import Lead, Part, join_workers
 from profviz.readers.chrome.reading import read_chrome
 from profviz.readers.files.stream import open_stream
@@ -84,7 +85,7 @@ def part(tmp_path):
     def make(worker, rows):
         (tmp_path / worker).write_bytes(chrome([span(*row[:3], pid=worker) for row in rows]))
         with open_stream(str(tmp_path / worker), progress=False) as stream:
-            tables = read_chrome(stream, strict=True)
+            tables = linked(read_chrome(stream, strict=True))
         tags, cause_tags = np.array([row[3:] for row in rows]).T
         tables = tables.with_columns(
             tag=tags, cause_tag=cause_tags, worker=pd.Categorical([worker] * len(rows))

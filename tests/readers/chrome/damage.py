@@ -8,6 +8,7 @@ import warnings
 from pandas.testing import assert_frame_equal
 
 import profviz as pv
+from profviz.analysis.linking.launches import linked
 from profviz.readers.chrome.json_events import Chunking, EventStream
 from profviz.readers.chrome.reading import read_chrome
 from profviz.readers.files.stream import open_stream
@@ -76,7 +77,7 @@ def assert_bulk_changes_nothing(content, chunk_bytes=1 << 21):
     def tables_or_error(bulk_from_bytes):
         try:
             with open_stream(io.BytesIO(content), progress=False) as stream:
-                return read_chrome(stream, chunking=Chunking(chunk_bytes, bulk_from_bytes))
+                return linked(read_chrome(stream, chunking=Chunking(chunk_bytes, bulk_from_bytes)))
         except pv.TraceError as error:
             return str(error)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.costly_links import marked_links
 from profviz.analysis.modules import module_parents
 from profviz.tables.arrays import Array, Ints, sum_by, take
 from profviz.tables.forest import nearest_above
@@ -13,14 +14,12 @@ from profviz.views.explorer.trace.tab import Tab
 from profviz.views.explorer.wire import Table, floats
 
 
-def real_links(tables: Tables) -> pd.DataFrame:
-    """Without the nodes that ran only to be traced by the compiler."""
-    return tables.links[tables.links["phase"] != "compile"]
-
-
 def links(held: HeldTrace) -> Table:
     tables = held.part(ONLY).tables if held.is_page else held.tables
-    frame = real_links(tables)
+    whole = held.tables
+    frame = whole.links.assign(**{name: marked_links(whole, name == "device") for name in ("host", "device")})
+    # Nodes that ran only to be traced by the compiler are left out.
+    frame = frame[(frame["phase"] != "compile") & frame["backward_id"].isin(tables.links["backward_id"])]
     # In the order of the forward pass, so that ribbons don't cross. Nodes without a link come last.
     frame = frame.iloc[
         np.argsort(frame["forward_id"].where(frame["forward_id"] >= 0).to_numpy(), kind="stable")
@@ -44,6 +43,7 @@ def links(held: HeldTrace) -> Table:
         "forwardId": frame["forward_id"].to_numpy(np.int32),
         "backwardId": frame["backward_id"].to_numpy(np.int32),
         "step": frame["step"].to_numpy(np.int32),
+        "isCostly": {name: frame[name].to_numpy() for name in ("host", "device")},
         "isInferred": (frame["how"] == "inferred").to_numpy(),
         "forwardName": texts("forward_name"),
         "backwardName": texts("backward_name"),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from profviz.analysis.fallbacks import fallbacks_frame
+from profviz.analysis.findings.listing import all_findings, evidence_ids
 from profviz.analysis.wall.costs import device_costs, module_costs
 from profviz.analysis.wall.host_costs import WAITING, call_costs
 from profviz.analysis.wall.ledger import wall_windows
@@ -19,7 +20,6 @@ from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.trace.tab import Tab
 from profviz.views.explorer.wire import Table, floats
 from profviz.views.text import summary
-from profviz.views.text.findings import worded_findings
 
 _TOP = 8
 _PREVIEW_EVENTS = 50_000
@@ -82,10 +82,11 @@ def first_look(held: HeldTrace) -> Table:
 
 
 def findings(held: HeldTrace) -> Table:
-    found = worded_findings(held.tables)
+    found = [one for _, one in all_findings(held.tables)]
     return {
         "findings": [
-            {"what": one.what, "remedy": one.remedy, "ids": one.ids.astype(np.int32)} for one in found
+            {"what": one.what, "remedy": one.remedy, "ids": evidence_ids(held.tables, one).astype(np.int32)}
+            for one in found
         ]
     }
 

@@ -17,8 +17,13 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     tables, counted = inspection.tables, inspection.counted & counted_events(inspection.tables)
     is_frame, is_op = (tables.of_kind(kind) & counted for kind in (Kind.PYTHON, Kind.OP))
     added_ns, key = is_frame * _FRAME_NS + is_op * _OP_NS, tables.column("key")
-    # Recording can't have taken more than the time that the host was what the step waited for.
+    # Recording slows only the host, so it can't have cost more than the host's part of the wall time.
     host_ns = inspection.charged(inspection.ledger.resource >= Resource.DATA)[1].sum()
     commonest = np.flatnonzero((added_ns > 0) & (key == np.bincount(key, added_ns).argmax()))
-    facts = {"frames": is_frame.sum(), "ops": is_op.sum()}
-    yield Finding(int(min(added_ns.sum(), host_ns // 2)), commonest, facts)
+    cost_ns = int(min(added_ns.sum(), host_ns // 2))
+    events, cost = inspection.times(int((is_frame | is_op).sum()), "event"), inspection.cost(cost_ns)
+    what = f"Recording {events} may have added {cost}, by estimate, which inflates small ops."
+    remedy = (
+        "For timing, record without stacks." if is_frame.any() else "Time the step without the profiler too."
+    )
+    yield Finding(cost_ns, commonest, what, remedy)

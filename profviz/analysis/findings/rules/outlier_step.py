@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from profviz.analysis.findings.inspection import Finding, Inspection
 from profviz.analysis.wall.ledger import wall_windows
-from profviz.tables.vocabulary.runtime import OPTIMIZER_STEP
+from profviz.tables.units import counted, format_ns
+from profviz.tables.vocabulary.loop import OPTIMIZER_STEP
 
 LEAST_SHARE = 0.02
 _RATIO, _LEAST_STEPS = 1.5, 3
@@ -24,9 +25,9 @@ def find(inspection: Inspection) -> Iterator[Finding]:
             "excess_ns", ascending=False
         )
         rows = tables.rows_of(slow["mark_id"].to_numpy())
-        facts = {
-            "steps": slow["step"].tolist(),
-            "usual_ns": slow["usual_ns"].iloc[0],
-            "longest_ns": slow["dur_ns"].iloc[0],
-        }
-        yield Finding(int(slow["excess_ns"].sum()), rows[rows >= 0], facts)
+        step, longest_ns, usual_ns = (slow[name].iloc[0] for name in ("step", "dur_ns", "usual_ns"))
+        what = f"Step {step} takes {format_ns(longest_ns)}, against a usual {format_ns(usual_ns)}"
+        if more := len(slow) - 1:
+            what += f", and {counted(more, 'other')} {'stands' if more == 1 else 'stand'} out too"
+        remedy = "Compare it with another: pv.diff(trace.select(steps=…), trace.select(steps=…))."
+        yield Finding(int(slow["excess_ns"].sum()), rows[rows >= 0], f"{what}.", remedy)

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profviz.analysis.findings.inspection import Finding, Inspection, finding
+from profviz.analysis.findings.inspection import Finding, Inspection, costliest_first
 from profviz.tables.arrays import take
 from profviz.tables.intervals import stacked
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import Resource
+from profviz.tables.units import format_ns
 
 LEAST_SHARE = 0.1
 _TINY_KERNEL_NS, _LAUNCH_GAP_NS, _LEAST_LAUNCHES = 50_000, 500_000, 20
@@ -22,7 +23,12 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     launched_late = take(tables.end_ns, tables.cause[gaps.row]) > gaps.start_ns
     is_small = (dur_ns[gaps.row] < _TINY_KERNEL_NS) & (gaps.dur_ns < _LAUNCH_GAP_NS)
     starved = gaps.only(launched_late & is_small & inspection.counted[gaps.row])
-    rows, costs_ns = inspection.stalled(starved, Resource.HOST)
-    found = finding(rows, costs_ns)
-    if len(found.rows) >= _LEAST_LAUNCHES:
-        yield found._replace(facts={"median_ns": np.median(dur_ns[found.rows])})
+    cost_ns, rows = costliest_first(*inspection.stalled(starved, Resource.HOST))
+    if len(rows) >= _LEAST_LAUNCHES:
+        kernels = inspection.times(len(rows), "tiny kernel")
+        what = (
+            f"The GPU waits {inspection.cost(cost_ns)} for the launch of {kernels}, "
+            f"which run for about {format_ns(np.median(dur_ns[rows]))} each."
+        )
+        remedy = "Launch fewer: try torch.compile, CUDA graphs, a fused optimizer or a larger batch."
+        yield Finding(cost_ns, rows, what, remedy)

@@ -1,13 +1,15 @@
 """The host waits for a GPU, which then has nothing queued.
 
-A sync costs the lead that the host had, and no more than its GPU then stands idle.
+Before a sync the host is ahead of its GPU, and afterwards it is not. So a sync costs as long as the host
+waited in it, but no more than the time for which the GPU then stands idle.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from profviz.analysis.findings.inspection import Finding, Inspection, finding
+from profviz.analysis.event_words import event_label, event_place
+from profviz.analysis.findings.inspection import Finding, Inspection, costliest_first
 from profviz.analysis.gpu.waiting import awaited_gpus, host_waits
 from profviz.tables.arrays import split_by, sum_by
 from profviz.tables.forest import nearest, nearest_above
@@ -37,4 +39,8 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     syncs, costs_ns = inspection.stalled(stacked(parts), Resource.DATA, Resource.HOST)
     is_op = tables.of_kind(Kind.OP)
     outermost = nearest(tables.caller, is_op & (nearest_above(tables.caller, is_op) < 0))[syncs]
-    yield finding(np.where(outermost >= 0, outermost, syncs), costs_ns)
+    cost_ns, rows = costliest_first(np.where(outermost >= 0, outermost, syncs), costs_ns)
+    if len(rows):
+        worst = event_label(tables, rows[0]) + event_place(tables, rows[0], ends_sentence=True)
+        what = f"Waiting for the GPU leaves it idle for {inspection.cost(cost_ns)}, most of all at {worst}."
+        yield Finding(cost_ns, rows, what, "Keep values on the device, and read them every so many steps.")

@@ -1,0 +1,18 @@
+"""The step waits for communication that no computing hides."""
+
+from collections.abc import Iterator
+
+from profviz.analysis.event_words import event_label
+from profviz.analysis.findings.inspection import Finding, Inspection, costliest_first
+from profviz.tables.schema import Resource
+
+LEAST_SHARE = 0.05
+
+
+def find(inspection: Inspection) -> Iterator[Finding]:
+    cost_ns, rows = costliest_first(*inspection.charged(inspection.ledger.resource == Resource.COMMUNICATION))
+    if len(rows):
+        worst = event_label(inspection.tables, rows[0])
+        what = f"Communication beside no computing takes {inspection.cost(cost_ns)}, most in {worst}."
+        remedy = "Look for a late rank with pv.load_ranks, or use a larger batch per rank."
+        yield Finding(cost_ns, rows, what, remedy)

@@ -1,0 +1,23 @@
+"""Copies go through pageable memory."""
+
+from collections.abc import Iterator
+
+from profviz.analysis.event_words import event_place
+from profviz.analysis.findings.inspection import Finding, Inspection, costliest_first
+from profviz.tables.arrays import take
+from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.runtime import PAGEABLE_COPY
+
+LEAST_SHARE = 0.02
+
+
+def find(inspection: Inspection) -> Iterator[Finding]:
+    is_pageable = inspection.tables.of_kind(Kind.MEMCPY) & inspection.tables.named(PAGEABLE_COPY)
+    cost_ns, rows = costliest_first(*inspection.charged(take(is_pageable, inspection.ledger.row, False)))
+    if len(rows):
+        place = event_place(inspection.tables, rows[0], ends_sentence=True)
+        what = (
+            f"Copies to or from pageable memory take {inspection.cost(cost_ns)}, and block the host{place}."
+        )
+        remedy = "Give the DataLoader pin_memory=True, and copy with non_blocking=True."
+        yield Finding(cost_ns, rows, what, remedy)

@@ -1,0 +1,24 @@
+"""An optimizer that could be fused takes much of the step."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from profviz.analysis.findings.inspection import Finding, Inspection, costliest_first
+from profviz.tables.schema import Phase
+from profviz.tables.vocabulary.compiler import COMPILED_REGION
+from profviz.tables.vocabulary.loop import FUSIBLE_STEP
+from profviz.tables.vocabulary.ops import FUSED_OPTIMIZER_OP
+
+LEAST_SHARE = 0.3
+
+
+def find(inspection: Inspection) -> Iterator[Finding]:
+    tables = inspection.tables
+    steps = np.flatnonzero(tables.named(FUSIBLE_STEP) & tables.is_host & inspection.counted)
+    is_fused = tables.named(f"{FUSED_OPTIMIZER_OP}|{COMPILED_REGION}")
+    if len(steps) and not (is_fused & (tables.column("phase") == Phase.OPTIMIZER)).any():
+        cost_ns = int(inspection.charged(inspection.ledger.phase == Phase.OPTIMIZER)[1].sum())
+        rows = costliest_first(steps, tables.column("dur_ns")[steps])[1]
+        what = f"The optimizer takes {inspection.cost(cost_ns)}, in several passes over the parameters."
+        yield Finding(cost_ns, rows, what, "Give the optimizer fused=True, or use a larger batch.")

@@ -1,0 +1,69 @@
+"""What autograd calls its nodes. A pattern is matched at the start of a key."""
+
+import re
+
+from profviz.tables.vocabulary.ops import ATEN
+
+WRAPPER_PREFIX = "autograd::engine::evaluate_function: "
+NAMESPACE = "torch::autograd::"
+_CPP_NODE = f"{NAMESPACE}CppNode<"
+
+# Files from before mid-2021 have neither wrappers nor thread ids, and so only a node's name gives it away.
+NODE_NAME = rf"(?!{ATEN})(?:\w+Backward\d*$|{NAMESPACE}(?:[A-Z]\w+$|CppNode<))"
+NODE_OR_WRAPPER = rf"{WRAPPER_PREFIX}|\w+Backward\d*$"
+ANY_BACKWARD = r".*Backward"
+# The compiler and `once_differentiable` apply this node themselves, in the forward direction.
+FORWARD_NODE = f"{NAMESPACE}DelayedError$"
+# Writing to a view makes these beside the op's own node, under numbers that no op carries.
+VIEW_NODE = rf"(?:.*: )?(?:{NAMESPACE}CopySlices|AsStridedBackward0?)$"
+# Nodes that C++ code names freely, and those of ops without a derivative.
+FREELY_NAMED = rf"(?:.*: )?(?:{_CPP_NODE}|(?:{NAMESPACE})?(?:Warn)?NotImplemented$)"
+NAMED_AFTER_OP = rf"(?:.*: )?(?:{NAMESPACE})?\w+Backward\w*$"
+CONVOLUTION_NODE = r"\w*Conv\w+Backward"
+SLICING_NODE = rf"Select|Slice|Index|Split|Unbind|Narrow|Gather|{NAMESPACE}CopySlices"
+EMBEDDING_NODE = "Embedding"
+
+# As in `SumBackward1`, `SumBackwardAutogradNestedTensor0`, `TBackward0_copy`, `ForeachMulBackward1Scalar`.
+_NODE_ENDING = re.compile(r"Backwards?(?:Autograd[A-Za-z]+)?(?:\d\w*)?$")
+
+
+def names_agree(op: str, node: str) -> bool:
+    """Whether a node of this name can come from an op of this name.
+
+    torch names a node after its op: `aten::_to_copy` gives `ToCopyBackward0`, a custom Function
+    `Scale` gives `ScaleBackward`, and a C++ one `torch::autograd::CppNode<ns::Scale>`.
+    `aten::_foreach_sin_` gives a `SinBackward0` for each of its tensors.
+    """
+    node = node.removeprefix(WRAPPER_PREFIX)
+    if node.startswith(_CPP_NODE):
+        return not op.startswith(ATEN) and _stem(op) in _letters(node)
+    made_by, stem = _stem(_NODE_ENDING.sub("", node)), _stem(op)
+    return bool(made_by) and made_by in (stem, _plain(stem), *_VARIANTS.get(stem, ()))
+
+
+# Ops whose node is named after another op. In older releases, wrappers such as these carried the number.
+_VARIANTS = {
+    "linear": ("addmm", "mm"),
+    "matmul": ("mm", "bmm"),
+    "reshape": ("view", "reshapealias", "unsafeview"),
+    "to": ("tocopy", "copy"),
+    "contiguous": ("clone",),
+    "conv1d": ("convolution",),
+    "conv2d": ("convolution",),
+    "conv3d": ("convolution",),
+}
+
+
+def _stem(name: str) -> str:
+    """`aten::_to_copy` as `tocopy`. An overload name, which torch adds on request, is dropped."""
+    last = name.rpartition("::")[2]
+    return _letters(last.partition(".")[0] if "::" in name else last)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _plain(stem: str) -> str:
+    """Without the parts that an op's name has and its node's name lacks."""
+    return re.sub("^foreach|(?<!^foreach)(?:forward|impl|copy)$", "", stem)

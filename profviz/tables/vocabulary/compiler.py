@@ -1,0 +1,34 @@
+"""What torch.compile calls its work and its graphs. A pattern is matched at the start of a key."""
+
+import re
+
+COMPILED_REGION = "Torch-Compiled Region"
+COMPILED_FORWARD = rf"CompiledFunction$|{COMPILED_REGION}"
+COMPILED_GRAPH = rf"CompiledFunction(?:Backward)?$|{COMPILED_REGION}|## Call CompiledFxGraph"
+
+TIMED_ENDING = " (dynamo_timed)"
+TIMED = rf".*{re.escape(TIMED_ENDING)}$"
+# An instant with this ending follows a phase, and carries its compile id.
+DATA_ENDING = r"_data: .*"
+COMPILE_DATA = rf"\S+{DATA_ENDING}compile_id="
+_WHOLE = r"(?:dynamo|entire_(?:frame|backward)_compile)"
+WHOLE_COMPILE = f"{_WHOLE}$"
+COMPILING = (
+    rf"{TIMED}|{_WHOLE}(?:{DATA_ENDING})?$|.*torch[/\\]_dynamo[/\\]convert_frame\.py\(\d+\): _compile$"
+)
+FORWARD_COMPILE = r"entire_frame_compile$|_compile(?:\S*\.compile_inner)? \("
+BACKWARD_COMPILE = r"entire_backward_compile$|backward\._backward_impl |compile_fx\S*\.bw_compiler "
+
+# A span that matches none of these belongs to the phase around it. Where several match, the last wins.
+COMPILE_PHASES = {
+    "dynamo": rf"{FORWARD_COMPILE}|compile_attempt_|bytecode_tracing",
+    "guards": r"build_guards",
+    "aot_autograd": r"create_aot_dispatcher_function|aot_|AOTAutogradCache|min_cut_",
+    "inductor": r"compile_fx|inductor_|fx_codegen|_recursive_\w+_passes|GraphLowering\.|Scheduler\.",
+    "codegen": r"(?:GraphLowering|Scheduler)\.codegen|\w+Wrapper\w*\.generate",
+    "build": r"compile_file|PyCodeCache\.load|async_compile\.|AotCodeCompiler|\w+Autotuner\S*precompile",
+    "autotune": (
+        r"\S*(?:_autotun|_template_precompiling|coordinate_descent|do_bench)|(?:\S+\.)?benchmark|pad_mm_bench"
+    ),
+    "other": r"OutputGraph\.call_user_compiler|gc ",
+}

@@ -1,0 +1,92 @@
+"""The one shortener of C++ names, for kernels and for the functions that callgrind counts."""
+
+import re
+from functools import lru_cache
+
+_MAX_LABEL = 80
+# An operator's name may hold brackets that open nothing, as `operator<` does.
+_PIECES = re.compile(r"(\boperator(?:\(\)|\[\]|[-<>=]+)|[<(\[>)\]])")
+_CLOSER = {"<": ">", "(": ")", "[": "]"}
+# ROCm names a kernel after its descriptor symbol.
+_ROCM_ENDING = re.compile(r"(?: \[clone [.\w]+\]|\.kd)$")
+_MANGLED = re.compile(r"_?_Z(?:L|(N)[rVK]*)?")
+_MANGLED_ARGUMENT = re.compile(r"(L[a-z]n?\d+E|[STA][\dA-Z]*+_|U[lt]\w{0,9}?_)|N(?:S[\dA-Z]*+_)?|(?=[1-9])")
+_SIZED = re.compile(r"L?([1-9]\d{0,3})")
+# torch's generic kernels say what they compute only in a template argument.
+_FUNCTOR = re.compile(r"\b\w*?(?:Functor|_functor|_kernel|Ops)\w*")
+_GENERIC = re.compile(r"(?=\w*+$)\w*(?:elementwise_kernel|reduce_kernel|multi_tensor_apply_kernel)")
+_PLUMBING = re.compile(r"gpu_kernel|(?:A|B|Binary)\w*naryFunctor$|BinaryFunctor$|\w*elementwise_kernel")
+
+
+def qualified_name(name: str) -> str:
+    """`at::f` for `void at::f<int>(int*) const`: no return type, arguments or template arguments."""
+    bare = _without_brackets(name.replace("(anonymous namespace)::", "")).replace(" const::", "::")
+    # A name that was cut short has a bracket that never closes.
+    bare = re.split(r"(?<!operator)(?<!operator<)[<(]", bare)[0]
+    words = [word for word in bare.replace("operator ", "operator\0").split() if word != "const"]
+    return words[-1].replace("\0", " ") if words else name
+
+
+@lru_cache(maxsize=1 << 16)
+def function_label(name: str) -> str:
+    """A function of callgrind's, safe to print. A long one keeps its end."""
+    label = re.sub(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]", " ", qualified_name(name.partition("@")[0] or name))
+    return label if len(label) <= _MAX_LABEL else "…" + label[1 - _MAX_LABEL :]
+
+
+def kernel_label(name: str) -> str:
+    """The function without its namespaces. torch's generic kernels are named for what they compute."""
+    name = _demangled(_ROCM_ENDING.sub("", name))
+    if not re.search(r"[<(]|::", name):
+        return name
+    label, arguments = qualified_name(name).rpartition("::")[2], name.partition("<")[2]
+    if _GENERIC.match(label):
+        functor = next((word for word in _FUNCTOR.findall(arguments) if not _PLUMBING.match(word)), None)
+        return f"{functor} ({label})" if functor else label
+    if re.fullmatch(r"Kernel\d?|kernel", label) and (inner := re.match(r"[\w:]+", arguments)):
+        return inner[0].rpartition("::")[2]
+    return label
+
+
+def _demangled(name: str) -> str:
+    """Enough of a mangled C++ name for a label: the function, and the names in its template arguments."""
+    if not (start := _MANGLED.match(name)):
+        return name
+    path, at = _mangled_path(name, start.end(), is_nested=bool(start[1]))
+    if not path:
+        return name
+    arguments: list[str] = []
+    while name.startswith("I", at) or arguments:
+        # Numbers are also literals (Li4E) and back references (S1_), which name nothing.
+        if not (found := _MANGLED_ARGUMENT.search(name, at)):
+            break
+        inner, end = _mangled_path(name, found.end(), is_nested=found[0] != "") if not found[1] else ("", 0)
+        arguments.append(inner)
+        at = max(end, found.end(), at + 1)
+    return f"{path}<{', '.join(filter(None, arguments))}>()"
+
+
+def _mangled_path(name: str, at: int, is_nested: bool) -> tuple[str, int]:
+    """Each part of a path is written as its length and its letters."""
+    parts: list[str] = []
+    while (size := _SIZED.match(name, at)) and (is_nested or not parts):
+        at = size.end() + int(size[1])
+        parts.append(name[size.end() : at])
+    return "::".join(parts), at
+
+
+def _without_brackets(name: str) -> str:
+    """One pass, however deep they nest. A bracket that is never closed stays."""
+    kept: list[str] = []
+    opened: dict[str, list[int]] = {closer: [] for closer in _CLOSER.values()}
+    for piece in _PIECES.split(name):
+        if opened.get(piece):
+            del kept[opened[piece][-1] :]
+            for starts in opened.values():
+                while starts and starts[-1] >= len(kept):
+                    starts.pop()
+        else:
+            if piece in _CLOSER:
+                opened[_CLOSER[piece]].append(len(kept))
+            kept.append(piece)
+    return "".join(kept)

@@ -1,0 +1,28 @@
+"""What torch calls the ops that the analysis looks for. A pattern is matched at the start of a key."""
+
+ATEN = "aten::"
+LIBRARY_OP = rf"(?!{ATEN})\w+::"
+IN_PLACE = rf"{ATEN}\w+_(?:\.\w+)?$"
+FOREACH = f"{ATEN}_foreach_"
+CLONE = f"{ATEN}clone"
+# `backward()` starts by making the gradient of the loss with this.
+LOSS_GRADIENT = f"{ATEN}ones_like$"
+CONVOLUTION_BACKWARD = rf"{ATEN}\w+_convolution_backward$"
+FUSED_OPTIMIZER_OP = f"{ATEN}_fused_"
+
+# `key_averages` leaves these out.
+FILTERED_BY_TORCH = (
+    rf"(?:profiler::_record_function_(?:enter|enter_new|exit)|{ATEN}(?:is_leaf|output_nr|_version))$"
+)
+_READ = "item|_local_scalar_dense|is_nonzero"
+TRANSFER_OP = rf"{ATEN}(?:{_READ}|to|_to_copy|copy_)$"
+# Reading a loss or waiting for the device does not begin a forward pass.
+BOOKKEEPING = rf"{ATEN}(?:{_READ})$|profiler::|\w+(?:Synchronize|EventQuery)$"
+
+# An op that its device lacks copies its inputs with the first, and its results with the second.
+TO_CPU = f"{ATEN}_to_cpu$"
+COPY_BACK = rf"{ATEN}(?:to|_to_copy|_copy_from|_copy_from_and_resize)$"
+FALLBACK_SIGNPOST = "CPU Fallback::"
+# These show that a device ran, even where none of its work was recorded.
+DEVICE_ONLY_OP = rf"{ATEN}(?:_?cudnn_(?!is_acceptable)|miopen_|_?mps_|\w+_(?:for_)?mps$|_to_cpu$)"
+MPS_OP = rf"{ATEN}\w*(?<![a-z])mps(?![a-z])"
