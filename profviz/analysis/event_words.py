@@ -1,8 +1,8 @@
 """An event in a sentence: its name, and where in the model and the code it is."""
 
 from profviz.tables.model import Tables
+from profviz.tables.naming.labels import module_among, short_label
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.labels import module_among, short_label
 from profviz.tables.vocabulary.python_frames import at_line
 
 

@@ -10,7 +10,7 @@ from profviz.tables.arrays import categorical, nullable, sum_by, take
 from profviz.tables.columns import PUBLIC_COLUMNS
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
-from profviz.tables.vocabulary.families import family_of
+from profviz.tables.naming.families import family_of
 from profviz.tables.vocabulary.ops import ATEN
 
 _SUMS = ["calls", "total_ns", "self_ns", "device_ns", "self_device_ns"]

@@ -8,7 +8,7 @@ import pytest
 from profviz.analysis.counts.graph import MAX_NODES
 from profviz.api.counts import load_callgrind
 from profviz.tables.forest import subtree_sums
-from profviz.tables.vocabulary.cpp_names import function_label
+from profviz.tables.naming.cpp_names import function_label
 from profviz.views.explorer.counts import CountsSource
 from profviz.views.explorer.wire import pack
 from tests.callgrind_samples import SAMPLE, counts_of, sample_counts, stats_of

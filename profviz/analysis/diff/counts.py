@@ -28,8 +28,8 @@ from profviz.tables.arrays import Array, Ints, Mask, take
 from profviz.tables.calltree import GROUP, Label
 from profviz.tables.counts import INSTRUCTIONS, CountTables
 from profviz.tables.forest import levels
+from profviz.tables.naming.cpp_names import function_label
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.cpp_names import function_label
 
 # What these do depends on addresses, hash seeds or other threads, which differ between processes.
 _UNSTABLE = re.compile(

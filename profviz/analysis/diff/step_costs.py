@@ -13,11 +13,11 @@ from profviz.analysis.wall.step_frames import mean_resources
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, split_by, sum_by, take
 from profviz.tables.forest import nearest, nearest_above
 from profviz.tables.model import Tables
+from profviz.tables.naming.match_names import match_name
 from profviz.tables.nesting import cut_segments
 from profviz.tables.schema import Kind, Phase, Resource
 from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 from profviz.tables.vocabulary.loop import STEP_MARK
-from profviz.tables.vocabulary.match_names import match_name
 
 METRICS = ["wall", "host", "device", "calls", "bytes"]
 

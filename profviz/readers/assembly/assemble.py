@@ -26,11 +26,11 @@ from profviz.tables.arrays import Array, Ints, Mask, categorical, mask_of
 from profviz.tables.assembled import Arrows, Assembled
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables
+from profviz.tables.naming.keys import key_of
 from profviz.tables.nesting import nest
 from profviz.tables.notes import Notes, describe_faults
 from profviz.tables.schema import KIND_DTYPE, Kind
 from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
-from profviz.tables.vocabulary.keys import key_of
 
 # Of spans with one interval, these are outermost first: a frame calls an op, which calls the runtime.
 _OUTER_FIRST = (Kind.PYTHON, Kind.ANNOTATION, Kind.OTHER, Kind.DEVICE_ANNOTATION, Kind.OP)

@@ -11,8 +11,8 @@ import numpy as np
 from profviz.tables.arrays import categorical
 from profviz.tables.assembled import only_rows
 from profviz.tables.model import Tables
+from profviz.tables.naming.keys import key_of
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.keys import key_of
 from profviz.tables.vocabulary.rpc_names import UNFINISHED, with_outcome
 
 MARK = "mark "

@@ -13,8 +13,8 @@ from profviz.tables.arrays import Mask, categorical, mask_of, take
 from profviz.tables.assembled import Assembled, from_first_event, renumbered
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
+from profviz.tables.naming.keys import key_of
 from profviz.tables.schema import KIND_DTYPE, SAMPLE_COLUMNS, Kind
-from profviz.tables.vocabulary.keys import key_of
 from profviz.tables.vocabulary.loop import STEP_PREFIX
 from profviz.tables.vocabulary.python_frames import (
     MODULE_PREFIX,

@@ -5,7 +5,7 @@ import pandas as pd
 
 from profviz.tables.arrays import Ints, Mask, group_numbers
 from profviz.tables.model import Tables
-from profviz.tables.vocabulary.labels import short_label
+from profviz.tables.naming.labels import short_label
 from profviz.views.explorer.timeline_layout import Timeline
 from profviz.views.explorer.wire import Table
 

@@ -9,7 +9,7 @@ from profviz.analysis.counts.functions import functions_frame, knows_iterations,
 from profviz.analysis.counts.graph import join_runs, unfold
 from profviz.tables.arrays import take
 from profviz.tables.counts import CountTables, Function
-from profviz.tables.vocabulary.cpp_names import function_label
+from profviz.tables.naming.cpp_names import function_label
 from profviz.views.explorer.source import Name, Source, State
 from profviz.views.explorer.wire import Table, floats
 from profviz.views.palette import PHASE_COLOURS

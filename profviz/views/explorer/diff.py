@@ -9,7 +9,7 @@ import pandas as pd
 from profviz.analysis.diff.comparison import VERDICTS, Comparison
 from profviz.analysis.diff.traces import TraceComparison
 from profviz.tables.calltree import GROUP, MODULE
-from profviz.tables.vocabulary.labels import short_label
+from profviz.tables.naming.labels import short_label
 from profviz.views.explorer import source
 from profviz.views.explorer.bars import step_bars
 from profviz.views.explorer.source import Name, Source, State

@@ -10,8 +10,8 @@ from profviz.analysis.flames import flame_costs
 from profviz.tables.arrays import group_numbers, sum_by
 from profviz.tables.forest import depths, subtree_sums
 from profviz.tables.model import Tables
+from profviz.tables.naming.labels import short_label
 from profviz.tables.schema import PHASES, Phase
-from profviz.tables.vocabulary.labels import short_label
 from profviz.views.palette import FASTER_COLOUR, PHASE_COLOURS, SLOWER_COLOUR
 from profviz.views.text.amounts import format_amount
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from profviz.tables.naming.labels import short_label
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns, format_share
-from profviz.tables.vocabulary.labels import short_label
 from profviz.views.palette import PHASE_COLOURS
 from profviz.views.text.amounts import format_amount
 

@@ -6,8 +6,8 @@ import plotly.graph_objects as go
 from profviz.analysis.memory.lifetimes import EARLIER, alive_bytes, level_of, lifetimes
 from profviz.analysis.modules import NO_MODULE
 from profviz.tables.model import Tables
+from profviz.tables.naming.labels import distinct_module_labels
 from profviz.tables.units import format_bytes
-from profviz.tables.vocabulary.labels import distinct_module_labels
 from profviz.views.palette import PHASE_COLOURS
 from profviz.views.plots.trace_plots import new_figure, plain, sentence_figure, time_unit
 

@@ -17,9 +17,9 @@ from profviz.analysis.steps import mean_step
 from profviz.analysis.wall.host_costs import call_costs
 from profviz.analysis.wall.step_frames import step_table
 from profviz.tables.model import Tables
+from profviz.tables.naming.labels import distinct_module_labels, short_label
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
-from profviz.tables.vocabulary.labels import distinct_module_labels, short_label
 from profviz.views.explorer.wire import floats
 from profviz.views.palette import COSTLY_COLOUR, PHASE_COLOURS, RESOURCE_COLOURS
 from profviz.views.text.summary import NEEDS_STACKS

@@ -8,10 +8,10 @@ from profviz.analysis.diff.comparison import Comparison, PairedTree
 from profviz.analysis.modules import NO_MODULE
 from profviz.analysis.wall.step_frames import NOT_SELECTED
 from profviz.tables.forest import ancestors
+from profviz.tables.naming.cpp_names import function_label
+from profviz.tables.naming.labels import distinct_module_labels, short_label
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns
-from profviz.tables.vocabulary.cpp_names import function_label
-from profviz.tables.vocabulary.labels import distinct_module_labels, short_label
 
 _PATH_PARTS = 3
 TIME_METRICS = ("wall", "host", "device", "compile")

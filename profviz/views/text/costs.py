@@ -8,9 +8,9 @@ from profviz.analysis.wall.costs import device_costs, module_costs
 from profviz.analysis.wall.host_costs import host_costs
 from profviz.analysis.wall.step_frames import wall_frame
 from profviz.tables.arrays import take
+from profviz.tables.naming.labels import module_among, short_label
 from profviz.tables.schema import CATEGORIES, Kind, Resource
 from profviz.tables.units import format_ns, format_share
-from profviz.tables.vocabulary.labels import module_among, short_label
 from profviz.tables.vocabulary.python_frames import at_line, is_user_frame
 from profviz.tables.vocabulary.runtime import GRAPH_LAUNCH
 from profviz.views.text.step import NOTABLE, StepFigures, listed, shares

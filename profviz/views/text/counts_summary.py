@@ -5,8 +5,8 @@ import pandas as pd
 from profviz.analysis.counts.functions import functions_frame, knows_iterations, shared_metrics, totals_frame
 from profviz.analysis.diff.counts import CountsComparison
 from profviz.tables.counts import INSTRUCTIONS, CountTables
+from profviz.tables.naming.cpp_names import function_label
 from profviz.tables.units import counted, format_share
-from profviz.tables.vocabulary.cpp_names import function_label
 from profviz.views.text.summary import Summary
 
 _NAMED = 3

@@ -13,10 +13,10 @@ from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.diff.verdict import ALPHA, run_interval
 from profviz.analysis.modules import NO_MODULE
 from profviz.analysis.wall.step_frames import BETWEEN_OPS, NOT_SELECTED
+from profviz.tables.naming.labels import module_among, short_label
 from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
 from profviz.tables.vocabulary.compiler import COMPILED_GRAPH
-from profviz.tables.vocabulary.labels import module_among, short_label
 from profviz.views.text.counts_summary import counts_sentences
 from profviz.views.text.step import BOUNDS
 

@@ -7,9 +7,9 @@ import pandas as pd
 from profviz.analysis.ranks.digest import NO_EVENT
 from profviz.analysis.ranks.job import JobTables
 from profviz.analysis.ranks.stragglers import stragglers_frame
+from profviz.tables.naming.labels import module_label, short_label
 from profviz.tables.schema import KINDS, Kind
 from profviz.tables.units import counted, format_ns, format_share
-from profviz.tables.vocabulary.labels import module_label, short_label
 from profviz.tables.vocabulary.loop import STEP_KEY
 from profviz.views.text.step import BOUNDS, shares
 

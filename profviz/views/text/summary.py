@@ -15,10 +15,10 @@ from profviz.analysis.wall.ledger import counted_events, step_count
 from profviz.analysis.wall.step_frames import step_table
 from profviz.tables.arrays import sum_by
 from profviz.tables.model import Tables, remembered
+from profviz.tables.naming.labels import module_among, short_label
 from profviz.tables.notes import MESSAGES, describe_faults
 from profviz.tables.schema import Kind
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
-from profviz.tables.vocabulary.labels import module_among, short_label
 from profviz.tables.vocabulary.ops import MPS_OP
 from profviz.views.text.costs import cost_sentences
 from profviz.views.text.step import StepFigures, step_sentences

@@ -7,8 +7,8 @@ import pytest
 
 import profviz as pv
 from profviz.cli.main import main
+from profviz.tables.naming.labels import short_label
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.labels import short_label
 from tests.builders import notes
 
 pytestmark = pytest.mark.filterwarnings("ignore::profviz.TraceWarning")

@@ -21,9 +21,9 @@ from profviz.readers.assembly.records import Records
 from profviz.readers.chrome import json_events, repair
 from profviz.readers.files import limits, stream
 from profviz.tables.forest import depths
+from profviz.tables.naming.keys import key_of
+from profviz.tables.naming.labels import short_label
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.keys import key_of
-from profviz.tables.vocabulary.labels import short_label
 from profviz.writers.stored import write_stored
 from tests.builders import build, chrome, kernel, load_bytes, notes, span
 from tests.readers.chrome.damage import document, load_quietly, read, written

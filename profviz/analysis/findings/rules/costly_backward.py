@@ -9,9 +9,9 @@ import pandas as pd
 from profviz.analysis.costly_links import costly_pairs
 from profviz.analysis.event_words import event_label, event_place
 from profviz.analysis.findings.inspection import Finding, Inspection, costliest_first
+from profviz.tables.naming.labels import short_label
 from profviz.tables.units import format_ns
 from profviz.tables.vocabulary.autograd import EMBEDDING_NODE, SLICING_NODE
-from profviz.tables.vocabulary.labels import short_label
 
 LEAST_SHARE = 0.05
 # The cost is the time beyond this many times the forward.

@@ -8,8 +8,8 @@ from profviz.analysis.visible import visible_rows
 from profviz.tables.arrays import Ints, mask_of, sum_by
 from profviz.tables.columns import EVENT_COLUMNS, is_text
 from profviz.tables.model import Tables
+from profviz.tables.naming.labels import distinct_module_labels
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.labels import distinct_module_labels
 from profviz.views.explorer.bars import labelled
 from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.wire import Table

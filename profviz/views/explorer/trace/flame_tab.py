@@ -6,7 +6,7 @@ import pandas as pd
 from profviz.analysis.flames import METRICS, FlameCosts, Layout, flame_costs
 from profviz.analysis.visible import PythonFrames
 from profviz.tables.arrays import Ints
-from profviz.tables.vocabulary.labels import short_label
+from profviz.tables.naming.labels import short_label
 from profviz.views.explorer.source import Name
 from profviz.views.explorer.trace.info import has_causes, python_choices
 from profviz.views.explorer.trace.parts import HeldTrace

@@ -8,7 +8,7 @@ from profviz.analysis.modules import module_parents
 from profviz.tables.arrays import Array, Ints, sum_by, take
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
-from profviz.tables.vocabulary.labels import distinct_module_labels, module_label, short_label
+from profviz.tables.naming.labels import distinct_module_labels, module_label, short_label
 from profviz.views.explorer.trace.parts import ONLY, HeldTrace
 from profviz.views.explorer.trace.tab import Tab
 from profviz.views.explorer.wire import Table, floats

@@ -8,8 +8,8 @@ from profviz.analysis.gpu.kernels import kernels_frame
 from profviz.analysis.ops import ops_frame
 from profviz.tables.arrays import Ints, split_by
 from profviz.tables.model import Tables
+from profviz.tables.naming.labels import short_label
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.labels import short_label
 from profviz.views.explorer.source import Name
 from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.trace.tab import Tab

@@ -11,9 +11,9 @@ from profviz.analysis.wall.step_frames import step_table
 from profviz.tables.arrays import mask_of
 from profviz.tables.combine import narrow
 from profviz.tables.model import Tables, remembered
+from profviz.tables.naming.labels import distinct_module_labels
 from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import PHASES, Kind, Resource
-from profviz.tables.vocabulary.labels import distinct_module_labels
 from profviz.views.explorer.trace import info
 from profviz.views.explorer.trace.ops_tab import numbered_labels
 from profviz.views.explorer.trace.parts import HeldTrace

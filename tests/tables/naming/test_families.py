@@ -9,8 +9,8 @@ import torch
 
 import profviz as pv
 from profviz.analysis.ops import ops_frame
-from profviz.tables.vocabulary.aliases import ALIASES
-from profviz.tables.vocabulary.families import family_of
+from profviz.tables.naming.aliases import ALIASES
+from profviz.tables.naming.families import family_of
 from scripts.generate_aliases import find_aliases
 from tests.builders import build, launched, span
 

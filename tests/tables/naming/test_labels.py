@@ -3,8 +3,8 @@
 import pytest
 
 from profviz.tables.calltree import MODULE
+from profviz.tables.naming.labels import distinct_module_labels, module_label, short_label
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.labels import distinct_module_labels, module_label, short_label
 
 
 @pytest.mark.parametrize(

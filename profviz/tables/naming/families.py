@@ -2,7 +2,7 @@
 
 import re
 
-from profviz.tables.vocabulary.aliases import ALIASES
+from profviz.tables.naming.aliases import ALIASES
 from profviz.tables.vocabulary.ops import ATEN
 
 _OP = re.compile(rf"{ATEN}(\w+)(?:\.\w+)?")

@@ -2,8 +2,8 @@
 
 import pytest
 
+from profviz.tables.naming.keys import key_of
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
-from profviz.tables.vocabulary.keys import key_of
 from profviz.tables.vocabulary.python_frames import Frame, is_user_frame, parse_frame
 
 

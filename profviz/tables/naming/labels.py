@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from profviz.tables.calltree import MODULE
+from profviz.tables.naming.cpp_names import kernel_label
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.autograd import NAMESPACE, WRAPPER_PREFIX
-from profviz.tables.vocabulary.cpp_names import kernel_label
 from profviz.tables.vocabulary.loop import DATA_LOADER_PREFIX, OPTIMIZER_LABEL
 from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, parse_frame
 from profviz.tables.vocabulary.runtime import COPY_OR_FILL

@@ -1,0 +1,1 @@
+"""How profviz names things: keys, families, names for matching, and short labels."""
