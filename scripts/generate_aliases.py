@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-TARGET = Path(__file__).resolve().parents[1] / "profviz" / "tables" / "vocabulary" / "aliases.py"
+TARGET = Path(__file__).resolve().parents[1] / "profviz" / "tables" / "naming" / "aliases.py"
 SPECIAL = "special_"
 NAMESPACES = {"": torch, SPECIAL: torch.special, "linalg_": torch.linalg}
 

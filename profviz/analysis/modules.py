@@ -38,9 +38,9 @@ def compiled_modules(tables: Tables) -> set[str]:
 def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     """Modules in the order of their first call, then what ran in forward or backward outside any."""
     paths = [*tables.texts("module"), NO_MODULE]
-    parent = module_parents(paths)
+    parent, no_module_row = module_parents(paths), len(paths) - 1
     module, phase = tables.column("module").astype(np.int64), tables.column("phase")
-    module = np.where(module < 0, paths.index(NO_MODULE, -1), module)
+    module = np.where(module < 0, no_module_row, module)
     counted, steps = mean_step(tables, np.ones(len(tables), dtype=bool), per_step)
 
     def own(rows: Mask, values: Ints) -> Ints:
@@ -73,4 +73,4 @@ def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     first = ran.dropna(subset="module").drop_duplicates("module").astype("str")
     frame["module_class"] = first.set_index("module")["module_class"]
     has_rest = len(first) > 0 and any(values[-1] for values in sums.values())
-    return frame.loc[[*first["module"], *[NO_MODULE] * has_rest]]
+    return frame.loc[[*first["module"], *([NO_MODULE] if has_rest else [])]]

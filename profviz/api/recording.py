@@ -183,7 +183,7 @@ class Recording:
         )
 
     def __repr__(self) -> str:
-        steps = f" after {self._steps} step{'s' * (self._steps != 1)}" if self._steps else ""
+        steps = f" after {self._steps} step{'' if self._steps == 1 else 's'}" if self._steps else ""
         return f"<Recording: {self._state}{steps}>"
 
     @property

@@ -16,7 +16,7 @@ from profviz.readers.assembly.records import OpenOp
 from profviz.readers.live.recorded import OWN_PREFIX
 
 _IS_FIXED = torch.__version__ >= (2, 14)
-# Each says whether one straggler may still be running.
+# One function for each op or span that outlasted a recording. It says whether that may still be running.
 _watched: list[Callable[[], bool]] = []
 
 
@@ -26,7 +26,7 @@ def any_may_be_running() -> bool:
 
 
 class Aftermath:
-    """Made just before a profiler stops: whatever turns out to be open at the stop is open now."""
+    """Notes what is open just before a profiler stops. Whatever outlasts the stop is among it."""
 
     def __init__(self) -> None:
         self._labels: list[Any] = private.instances_of(torch.profiler.record_function)
@@ -34,12 +34,16 @@ class Aftermath:
         self._ended: Counter[str] = Counter()
 
     def end_spans(self) -> None:
-        """While no profiler runs, ending a span writes nothing, and its owner can't end it again."""
+        """End the open spans now.
+
+        While no profiler runs, ending a span writes nothing. Its owner's later attempt to end it then does
+        nothing.
+        """
         spans.close_all()
         self._ended.update(str(label.name) for label in self._labels if private.end_label(label))
 
     def watch(self, open_ops: list[OpenOp] | None) -> None:
-        """Keep an eye on what could not be ended. None if the profiler's results could not be read."""
+        """Watch the ops that could not be ended. None means that torch's results could not be read."""
         if _IS_FIXED:
             return
         if open_ops is None:
@@ -64,7 +68,7 @@ def _forever() -> bool:
 
 
 def _native_op(tid: int) -> Callable[[], bool]:
-    """A thread without Python frames has ended its op once it has run on and then gone to sleep."""
+    """Watch a thread that has no Python frames. Its op counts as ended once it has run and then slept."""
     at_stop_ns, was_runnable = threads.cpu_ns(tid), threads.is_runnable(tid)
 
     def may_be_running() -> bool:

@@ -1,4 +1,4 @@
-"""Numbers as people read them. web/format.js writes the same, under a parity test."""
+"""Numbers as people read them. web/ui/format.js writes the same, which a test holds."""
 
 
 def format_ns(ns: float) -> str:

@@ -34,7 +34,7 @@ class Graph:
     times: Ints
 
     def keyed(self) -> tuple[Ints, list[Function]]:
-        """Each function's place among the distinct ones, with the levels of a recursion as one."""
+        """A number for each function, in which all levels of a recursion are one, and those functions."""
         numbers: dict[Function, int] = {}
         keys = [numbers.setdefault(Function(one.key, one.library), len(numbers)) for one in self.functions]
         return np.array(keys, dtype=np.int64), list(numbers)
@@ -60,7 +60,7 @@ def join_runs(runs: list[CountTables], metric: str, *, name_addresses: bool = Fa
     for run in runs:
         functions = _without_addresses(run, has_calls) if name_addresses else run.functions
         places.append(np.array([numbers.setdefault(one, len(numbers)) for one in functions], dtype=np.int64))
-    # A graph doesn't compare with a flat list, so one run without calls flattens all.
+    # A run with calls can't be compared with one without, so if one run lacks them, all are flattened.
     kept = slice(None if has_calls else 0)
     caller, callee = (
         np.concatenate([place[run.calls[end][kept]] for run, place in zip(runs, places, strict=True)])
@@ -80,7 +80,10 @@ def join_runs(runs: list[CountTables], metric: str, *, name_addresses: bool = Fa
 
 
 def _without_addresses(run: CountTables, has_calls: bool) -> list[Function]:
-    """Code outside any library is known by an address that the next run needn't share. Its callee is."""
+    """Name the code that has only an address after the function that it calls.
+
+    The address differs from run to run, so a diff could not match it.
+    """
     order = np.argsort(run.calls.cost[:, 0], kind="stable")
     main_callee = dict(zip(run.calls.caller[order].tolist(), run.calls.callee[order].tolist(), strict=True))
     functions = list(run.functions)
@@ -119,7 +122,7 @@ def _callees_first(graph: Graph) -> list[int]:
     """Every function after those that it calls, but for the calls that close a cycle."""
     size, cost = len(graph.functions), graph.cost.sum(axis=0, dtype=float)
     heaviest = np.argsort(-cost, kind="stable")
-    # An entry point spends more than its callers account for.
+    # The search starts at the entry points: the functions that cost more than their callers account for.
     unexplained = graph.measured.sum(axis=0, dtype=float) + np.bincount(graph.caller, cost, size)
     unexplained -= np.bincount(graph.callee, cost, size)
     callees = _neighbours(size, graph.caller[heaviest], graph.callee[heaviest])
@@ -127,7 +130,7 @@ def _callees_first(graph: Graph) -> list[int]:
 
 
 def inclusive_costs(graph: Graph) -> Ints:
-    """Each function's cost with its callees, by run. Round a cycle, at most the cost of the whole cycle."""
+    """Each function's cost with its callees, by run. In a cycle it is capped at the whole cycle's cost."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

@@ -23,7 +23,8 @@ from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, at_line, is_m
 def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables:
     is_python = tables.of_kind(Kind.PYTHON)
     is_module = tables.of_kind(Kind.PYTHON, Kind.OTHER) & tables.where("name", is_module_frame)
-    # Labels and steps open and close inside frames, so one as a parent could hide the frame around an op.
+    # A label or a step can begin and end inside different Python frames. If it were a parent, an op inside it
+    # could lose the frame that really called it.
     is_label = tables.of_kind(Kind.ANNOTATION, Kind.OTHER) & ~is_module
     parent = (
         tables.with_adoptions(tables.nest(tables.is_nested, is_label)) if is_python.any() else tables.caller
@@ -65,7 +66,7 @@ def sources_with_lines(tables: Tables, rows: Ints) -> pd.Categorical:
 
 
 def _lines(tables: Tables, up: Ints, is_source: Mask) -> Ints:
-    """The line that the reader gave to whatever the source frame called directly."""
+    """Each event's line: that of the call which its source frame made, and in which the event ran."""
     line = tables.column("line")
     if line.max(initial=-1) < 0:
         return line
@@ -85,7 +86,7 @@ def _module_classes(tables: Tables) -> tuple[Ints, list[str]]:
 
 def _responsible(tables: Tables, parent: Ints, backward: Backward, links: Links) -> Ints:
     up = np.where(tables.is_host, parent, tables.cause)
-    # Only a link to something earlier is followed, so that the way up always ends.
+    # A link is followed only to an earlier event, so that the chain of parents can't form a ring.
     linked = (links.forward >= 0) & (links.forward < backward.outer)
     forward = np.full(len(tables), -1, dtype=np.int64)
     forward[backward.node[linked]] = forward[backward.outer[linked]] = links.forward[linked]

@@ -58,7 +58,8 @@ def _merged_into(tables: Tables, parent: Ints, counted: Mask) -> tuple[Ints, Mas
     folded = same_name & ~on_edge & (take(children, parent) == 1)
     into = parent.copy()
 
-    # Such a span also loses its own children to its parent, so only lasting ones rule it out.
+    # A span of no length can't hold children, so they appear under its parent. Only siblings that last show
+    # that it is not an only child.
     inner = np.flatnonzero(instant & counted & tables.is_nested & ~folded)
     outer = _called_just_before(tables, parent, inner)
     lasting_children = sum_by(parent, ~instant, len(tables))

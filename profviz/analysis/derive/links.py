@@ -37,8 +37,8 @@ from profviz.tables.vocabulary.ops import ATEN, CLONE, FOREACH, IN_PLACE, LIBRAR
 _ARROW, _SEQUENCE_NR, _INFERRED, _NONE = range(4)
 # How far above its op's number a view node can lie: a node between them may never have run.
 _MAX_GAP = 2
-# Numbers alone match by chance, since every thread counts from 0. On the right thread all names
-# agree, except where sampling dropped the op that made a node.
+# Every thread counts its sequence numbers from 0, so numbers alone can match on the wrong thread. On the
+# right thread the names of ops and nodes agree too, except where sampling dropped the op that made a node.
 _MIN_AGREEMENT = 0.9
 
 
@@ -65,8 +65,8 @@ def find_links(tables: Tables, backward: Backward) -> Links:
     last = take(ops.rows, latest_match(keys, start_ns[ops.rows], wanted, start_ns[node]))
     arrow = _trusted_arrows(tables, node)
 
-    # A C++ Function has no span of its own. An aten op with its number is a bystander; a library's op
-    # is most likely the one that applied it.
+    # A C++ Function has no span of its own. An aten op that carries its number only ran beside it, but
+    # another library's op is most likely the one that applied it.
     unnamed = tables.named(FREELY_NAMED)[node] & take(tables.named(LIBRARY_OP), last, False)
     found = [arrow >= 0, _agree(tables, last, node), unnamed]
     forward = np.select(found, [arrow, last, last], -1)
@@ -107,7 +107,10 @@ def _makers_of_extra_nodes(tables: Tables, ops: _Ops, node: Ints, run: Ints, for
 
 
 def _below_views(run: Ints, number: Ints, is_view: Mask) -> Ints:
-    """Each number, lowered past the view nodes right under it: an op rebuilds all its stale inputs."""
+    """Each sequence number, lowered past the view nodes that come just before it.
+
+    An op first rebuilds all its stale views, and each of those takes a number.
+    """
     stride = int(number.max()) + 2
     key = run * stride + number
     views = np.unique(key[is_view])
@@ -194,7 +197,8 @@ def _pair_off(tables: Tables, groups: list[Ints], runs: dict[int, Ints]) -> dict
         for run in free:
             if runs[run][0] < groups[index][-1] and (score := fit(index, run)):
                 scores[score].append(run)
-                # DataParallel starts identical threads in every step. Two of them are enough to give up.
+                # DataParallel starts identical threads in every step. Once two fit equally well, looking at
+                # more can't decide.
                 if score >= perfect and len(scores[score]) > 1:
                     return None
         best = scores[max(scores, default=0)]
@@ -214,7 +218,8 @@ def _pair_off(tables: Tables, groups: list[Ints], runs: dict[int, Ints]) -> dict
         for run, rivals in bids.items():
             free.remove(run)
             (score, index), *others = sorted(rivals, reverse=True)
-            # A rival is a thread that was not recorded. Unless it fits by mere chance, either may be.
+            # Several forward threads want this run, and all but one of them were not recorded. The best gets
+            # it only if it fits more than twice as well as the next, which then fits by chance.
             if not others or score > 2 * others[0][0]:
                 paired[index] = run
 

@@ -73,7 +73,8 @@ def _by_position(tables: Tables, rows: Ints, mark: Ints, is_anchor: Mask, is_bar
     engine_lanes = np.setdiff1d(lane[mark == Phase.BACKWARD], lane[is_anchor | (mark == Phase.OPTIMIZER)])
     backward = (before == Phase.BACKWARD) & np.isin(lane, engine_lanes) & (lane != lane[0])
     if is_anchor.any():
-        # A hand-written update, after backward and under no_grad, is not the next forward's start.
+        # An update written by hand runs after backward and under no_grad. It must not pass for the start of
+        # the next forward.
         leads_up = (after == Phase.FORWARD) & (numbered | (before != Phase.BACKWARD))
         forward = leads_up & np.isin(lane, lane[is_anchor])
         backward |= (before == Phase.BACKWARD) & (after == Phase.BACKWARD)
@@ -88,7 +89,7 @@ def _by_position(tables: Tables, rows: Ints, mark: Ints, is_anchor: Mask, is_bar
 
 
 def _spread(tables: Tables, phase: Ints) -> Ints:
-    """A frame or annotation takes the one phase of what it holds, else that of what holds it."""
+    """Give each frame and annotation a phase: its contents' if they share one, else its parent's."""
     is_step = tables.named(STEP_MARK)
     bits = np.where((phase != _UNSET) & (phase != Phase.OTHER), 1 << phase.clip(0).astype(np.int64), 0)
     held = subtree_sums(tables.caller, np.where(is_step, 1 << Phase.OTHER, bits), np.bitwise_or)

@@ -40,7 +40,8 @@ def with_nesting(tables: Tables) -> Tables:
     parent, dur_ns, size = tables.nest(tables.is_nested), tables.column("dur_ns"), len(tables)
     depth = depths(parent)
     self_ns = np.where(tables.is_nested | tables.is_work, dur_ns - sum_by(parent, dur_ns, size), 0)
-    # That is self time wherever siblings don't overlap, and far quicker than cutting the lane into segments.
+    # The duration less the children's is the self time, unless siblings overlap. Only lanes where they do are
+    # cut into segments, which is far slower.
     if (crossed := _on_crossed_lanes(tables, depth)).any():
         segments = tables.self_segments(crossed)
         self_ns[crossed] = sum_by(segments.row, segments.dur_ns, size)[crossed]

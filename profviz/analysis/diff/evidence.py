@@ -12,7 +12,7 @@ from profviz.tables.arrays import Array, Ints, Mask, group_numbers, sum_by, take
 from profviz.tables.forest import levels
 from profviz.tables.schema import Kind
 
-# More steps than this say no more about whether the work changed.
+# Whether the work changed is judged on at most this many steps. More would only take longer.
 _PRINTED_STEPS = 32
 _LEAST_QUIET = 0.15
 
@@ -58,9 +58,14 @@ def figures_of(runs: list[StepCosts], grouping: Grouping, first: int, metric: st
 
 
 def _quiet(run: StepCosts, charges: Charges, group: Ints, size: int, metric: str) -> Array:
-    """Disturbances only add time, and hit few calls. So each call counts with its lower quartile."""
+    """Each group's cost in a step that nothing disturbed.
+
+    A disturbance only ever adds time, and hits few calls. So each call counts with the lower quartile of its
+    times over the steps.
+    """
     owner, steps = group[charges.row], run.step_count
-    # Which host call a kernel happens to hide differs from step to step.
+    # On a GPU, a call's wall time depends on which kernel ran beside it, and that differs from step to step.
+    # So calls are not compared one by one there.
     if metric != "wall" or not run.tables.is_work.any():
         series, _ = group_numbers(owner, run.entries(run.tables.column("key"))[charges.row])
         nth = pd.Series(series).groupby(series * steps + charges.window).cumcount().to_numpy()

@@ -60,7 +60,8 @@ class StepCosts:
     def compile_ns(self) -> int:
         tables = self.tables
         outermost = self._compiles & tables.is_nested & ~take(self._compiles, tables.parent, False)
-        # The compiler's own threads work while the loop's waits for them.
+        # The compiler's threads work while the loop's thread waits for them, so the longest lane counts, not
+        # the sum.
         by_lane = sum_by(tables.lane[outermost], tables.column("dur_ns")[outermost], tables.lane.max() + 1)
         return int(by_lane.max())
 
@@ -92,7 +93,10 @@ class StepCosts:
 
     @cached_property
     def op(self) -> Ints:
-        """The call that each event's cost counts for; -1 between ops. `absolute > abs` is one call."""
+        """The call that each event's cost counts for; -1 between ops.
+
+        An op and an alias that it calls, such as `absolute` and `abs`, are one call.
+        """
         tables, name = self.tables, self.names[0]
         is_span = tables.column("is_call") | (tables.of_kind(Kind.OTHER) & ~tables.column("is_module"))
         is_span &= tables.is_host & ~tables.named(STEP_MARK)

@@ -1,7 +1,8 @@
 """Tell change from noise. docs/diff.md explains the method.
 
-The steps of one run share its luck, so their spread is no measure of the noise between runs. The parts
-whose work is unchanged are: a row has changed if it moved much further than they did.
+The steps of one run are all slowed by the same things, so their spread says nothing of the noise between
+runs. Layers whose calls did not change measure that noise. A row counts as changed only if it moved much more
+than they did.
 """
 
 from typing import NamedTuple

@@ -73,7 +73,11 @@ def rate(amount: Array, time_ns: Array) -> Array:
 
 
 def _counted(tables: Tables) -> Mask:
-    """The outermost ops that do arithmetic themselves, and wrappers that hold none. No two of them nest."""
+    """The ops whose FLOPs are counted, none of them inside another.
+
+    They are the outermost ops that do arithmetic themselves, and wrappers under which no such op was
+    recorded.
+    """
     # While compiling, ops run on tensors that have no data.
     is_known = tables.of_kind(Kind.OP) & tables.where("key", FORMULAS.__contains__)
     is_known &= tables.column("phase") != Phase.COMPILE
@@ -115,7 +119,10 @@ def _parsed(text: str | bytes) -> list[Any]:
 
 
 def _output_shapes(tables: Tables, rows: Ints) -> Ints:
-    """Old files record no strides. A convolution's result has the shape of its backward node's input."""
+    """The shape of each convolution's result, for old files that don't record its stride.
+
+    The result has the shape of the gradient that its backward node is given.
+    """
     shapes, parent = tables.column("shapes"), tables.parent
     output = np.full(len(tables), -1, dtype=np.int64)
     if len(tables.links):
@@ -144,7 +151,8 @@ def _groups(tables: Tables, rows: Ints, by: str) -> tuple[Ints, Ints, pd.Index]:
     """Each row's group, each group's parent, and the groups' labels."""
     if by == "module":
         paths = [*tables.texts("module"), NO_MODULE]
-        group = tables.column("module")[rows].astype(np.int64) % len(paths)
+        module, no_module = tables.column("module")[rows].astype(np.int64), len(paths) - 1
+        group = np.where(module < 0, no_module, module)
         return group, module_parents(paths), pd.Index(paths, dtype="str", name="module")
     group, first = group_numbers(*(tables.column(name)[rows] for name in _GROUPINGS[by]))
     labels = tables.events[_GROUPINGS[by]].iloc[rows[first]].astype("str")

@@ -66,7 +66,7 @@ def _linear_backward(call: Call) -> int:
 
 
 def _sweep(positions: Shape, weight: Shape) -> int:
-    """Every weight meets every position: of the output, or of a transposed convolution's input."""
+    """Each weight is multiplied once for each position of the output, or if transposed of the input."""
     _require(len(weight) >= 3 and len(positions) in (len(weight), len(weight) - 1))
     channels = len(positions) - len(weight) + 1
     _require(positions[channels] == weight[0])
@@ -93,7 +93,11 @@ def _convolution(call: Call, stride: int = 3, padding: int = 4, dilation: int = 
 
 
 def _is_transposed(image: Shape, output: Shape, weight: Shape) -> bool:
-    """A transposed weight leads with the input's channels. If both sides have as many, it enlarges."""
+    """Whether a convolution is transposed, where the trace doesn't say.
+
+    The first axis of a transposed weight is the input's channels. Where input and output have as many
+    channels, it is taken as transposed if the output is the larger.
+    """
     return output[1] != weight[0] or (image[1] == weight[0] and prod(output[2:]) > prod(image[2:]))
 
 
@@ -118,7 +122,7 @@ def _attention(call: Call, backward: bool = False, heads_first: bool = True) -> 
 
 
 def _efficient_attention(call: Call, backward: bool = False) -> int:
-    """Packed sequences keep a batch axis of 1 here, so only their offsets give them away."""
+    """Sequences that are packed into one still have a batch axis of 1 here. Only their offsets show it."""
     _require(not call.shapes[6 if backward else 4])
     return _attention(call, backward, heads_first=False)
 

@@ -87,7 +87,7 @@ def join_workers(own: Part, others: Sequence[tuple[Part, Lead]]) -> Tables:
 
 
 def _trimmed(part: Part, origin_ns: int, dur_ns: int) -> Part:
-    """A worker starts before the recording does and stops after it. What it did only then is left out."""
+    """Leave out what a worker did before the recording began or after it ended. Its profiler runs longer."""
     tables, is_frame = part.tables, part.tables.of_kind(Kind.PYTHON)
     start_ns, first_ns = tables.column("start_ns"), origin_ns - tables.meta["origin_ns"]
     during = (tables.end_ns >= first_ns) & (start_ns <= first_ns + dur_ns)
@@ -111,7 +111,7 @@ def _times(tables: Tables, rows: Ints) -> tuple[Ints, Ints]:
 
 
 def _tag_native(caller: Part, callee: Part, doubt_ns: int) -> Part:
-    """The callee, with the ops that the caller's built-in and TorchScript calls ran tied to them."""
+    """Tie built-in and TorchScript calls, which carry no tag, to the ops that they ran on the callee."""
     wanted = {op: tags for (worker, op), tags in caller.native_calls.items() if worker == callee.worker}
     if not wanted:
         return callee
@@ -142,7 +142,7 @@ def _slack(caller: Tables, callee: Tables) -> tuple[Ints, Ints]:
 
 
 def _within_calls(part: Part, placed: list[Part]) -> Part:
-    """Move a part by the least that puts all remote work, its own and that of others, inside its call."""
+    """Shift a worker's clock as little as puts all remote work inside the call that asked for it."""
     room_before, room_after = [], []
     for other in placed:
         (served_late, served_early), (asked_late, asked_early) = (

@@ -78,7 +78,7 @@ class _Matcher:
         others = self.found[~np.isin(self.found, self.first[own])]
         others = others[np.isin(self.channel[others], self.channel[rows])]
         others = others[np.argsort(self.start[others], kind="stable")]
-        guesses = [prior_ns] * shares_clock + [self._rough_offset(rows, others, prior_ns)]
+        guesses = ([prior_ns] if shares_clock else []) + [self._rough_offset(rows, others, prior_ns)]
         partner = max(
             (self._partners(rows, others, guess) for guess in guesses), key=lambda found: (found >= 0).sum()
         )

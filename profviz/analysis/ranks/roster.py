@@ -39,7 +39,7 @@ def name_ranks(numbers: Iterable[int]) -> str:
     texts = [
         str(low) if low == high else f"{low}{', ' if high == low + 1 else ' to '}{high}" for low, high in runs
     ]
-    return f"rank{'s' * (len(values) > 1)} {_listed(texts)}"
+    return f"rank{'s' if len(values) > 1 else ''} {_listed(texts)}"
 
 
 def roster(digests: list[Digest], failures: list[str]) -> tuple[dict[int, list[Digest]], list[Note]]:

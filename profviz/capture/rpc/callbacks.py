@@ -35,7 +35,7 @@ private.never_compile(is_plumbing)
 
 @never_compiled
 class Callbacks:
-    """An instrument."""
+    """Wraps torch's futures during a recording, so that each callback gets a span."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger, self._patches = ledger, Patches()
@@ -71,7 +71,7 @@ class Callbacks:
             cause_tag = origin.tag
         else:
             cause_tag = ledger.instant(REGISTRATION + name, origin.tag if origin else -1)
-        # Any other future may never complete, so it isn't waited for.
+        # The stop waits only for the callbacks of RPC calls, since any other future may never complete.
         ticket = object()
         if origin:
             ledger.expect(ticket)
@@ -86,7 +86,10 @@ class Callbacks:
         return self._ledger.run(tag, callback, future)
 
     def _wait(self, original: Callable[..., Any], future: Any, /) -> Any:
-        """torch wakes a waiting thread before it runs any callback, so the call would seem to go on."""
+        """End the call's span as soon as its waiter wakes.
+
+        torch wakes a waiting thread before it runs any callback, including ours that would end the span.
+        """
         tag = self._answers.get(future, -1)
         try:
             result = original(future)

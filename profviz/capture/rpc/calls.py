@@ -44,7 +44,7 @@ class Served:
 
 
 class _Method(str):
-    """A method's name, which carries a call that has begun from an RRef proxy to the request it sends."""
+    """A method's name that also carries the call which an RRef proxy began, to the request that is sent."""
 
     call: Call
     tag: int
@@ -55,7 +55,7 @@ class _Method(str):
 
 @never_compiled
 class Calls:
-    """An instrument. Only workers in `recorded` are ever sent anything of ours."""
+    """Wraps torch's RPC functions during a recording. Only workers in `recorded` are sent profviz's code."""
 
     def __init__(self, ledger: Ledger, callbacks: Callbacks, token: str) -> None:
         self.recorded: Collection[str] = ()
@@ -112,7 +112,8 @@ class Calls:
         if op is None:
             function = self._served(function, call, tag)
         else:
-            # Wrapped in Python, it would hold the GIL and fail with other errors.
+            # The function goes as it is. In a Python wrapper it would hold the GIL on the callee, and fail
+            # with other errors.
             self.native_calls[call.callee, op].append(tag)
         return self._until_answered(call, tag, partial(send, function))
 
@@ -129,7 +130,7 @@ class Calls:
         return self._until_answered(call, tag, partial(original, rref, api, method, *args, **kwargs))
 
     def _begin(self, mode: str, function: str, to: Any) -> tuple[Call | None, int]:
-        """No call if the recording is over, or if torch is about to reject the callee."""
+        """Begin a call's span. There is none if the recording is over, or if torch will reject the callee."""
         try:
             callee = to if isinstance(to, self._rpc.WorkerInfo) else self._rpc.get_worker_info(to)
         except (RuntimeError, TypeError):

@@ -21,7 +21,7 @@ _TAGS_PER_PROCESS = 2**40
 
 
 def steady_ns() -> int:
-    """A clock that nothing sets."""
+    """A clock that never jumps, as the time of day does when it is corrected."""
     return time.perf_counter_ns()
 
 
@@ -124,11 +124,15 @@ class Ledger:
         mine = set(self.around())
         with self._changed:
             mine |= {self.entries[tag].cause_tag for tag in mine if tag in self.entries}
-            # From inside a callback, those that are due may be queued behind it.
+            # If this thread is running a callback, the others may be queued behind it, and waiting for them
+            # would never end.
             self._changed.wait_for(lambda: self._open <= mine and bool(mine or not self._due), seconds)
 
     def close(self) -> int:
-        """No mark is open once this returns, and none will be. Gives the time of the first call."""
+        """Take no more spans, and wait until no thread is in the middle of a mark.
+
+        Gives the time at which it was first called.
+        """
         with self._changed:
             if self.closed_ns is None:
                 self.closed_ns = steady_ns()
@@ -161,7 +165,8 @@ class Patches:
     def undo(self) -> None:
         while self._done:
             owner, name, original, patched = self._done.pop()
-            # If someone has patched over ours, theirs still calls it. It does nothing by then.
+            # If another tool has patched over our wrapper, theirs stays and still calls ours, which by then
+            # only passes the call on.
             if getattr(owner, name) is patched:
                 setattr(owner, name, original)
 

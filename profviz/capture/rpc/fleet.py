@@ -17,7 +17,10 @@ _PINGS = 8
 
 
 class _Request:
-    """Waits by itself: torch's timeouts need a free thread of the pool, and we may be on the last one."""
+    """A request to a worker that keeps its own timeout.
+
+    torch's timeouts need a free thread of RPC's pool, and this code may be running on the last one.
+    """
 
     def __init__(self, worker: str, function: Callable[..., Any], *args: Any, timeout_s: float = 0) -> None:
         self.answered, self.sent_ns = threading.Event(), causal_spans.steady_ns()
@@ -51,7 +54,8 @@ class Fleet:
 
     def start(self, options: Options) -> set[str]:
         """Start the workers' profilers, and give the names of those that now record."""
-        # They send each other our wrappers, so each must know first which of them have profviz.
+        # A recorded worker wraps its calls to other recorded workers in profviz's code. So each must first be
+        # told which of them have profviz.
         present = list(self._ask(self._names, local.read_clock))
         self._started = present
         recording = self._ask(present, local.start, options, self._driver, self._token, present)
@@ -77,14 +81,16 @@ class Fleet:
             return self._parts
 
     def _fetch(self, name: str) -> tuple[Part, Lead]:
-        # A large trace takes long to read, so what is bounded is the worker's silence.
+        # A large trace takes long to read, so the wait has no overall limit. A worker is given up only once
+        # it stops answering.
         while not self._stops[name].answered.wait(_PULSE_S):
             _Request(name, local.read_clock).result()
         part, before = self._stops[name].result(), self._leads[name]
         after = before
         with suppress(Exception):
             after = _lead_of(name)
-        # Where the two disagree the clocks have drifted, and the middle suits the recording best.
+        # The clocks were compared at the start and at the end. If the two results disagree, the clocks have
+        # drifted, and their middle is the best guess for the whole recording.
         return part, Lead(max(before.least_ns, after.least_ns), min(before.most_ns, after.most_ns))
 
     def _ask(self, names: list[str], function: Callable[..., Any], *args: Any) -> dict[str, Any]:

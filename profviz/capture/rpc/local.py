@@ -21,7 +21,7 @@ _WORKER_WAIT_S = 0.5
 
 
 class Process:
-    """A session, and the instrument of it that opens and closes the ledger. Number 0 runs the loop."""
+    """The recording of one process: its session, and its ledger of spans. Process 0 runs the loop."""
 
     def __init__(self, options: Options, model: Any, token: str, number: int = 0) -> None:
         self.name, self.token = internals.own_name(), token
@@ -59,7 +59,8 @@ class Process:
         if self.name is not None:
             tables = name_transfers(tables)
         if self._is_remote:
-            # torch never sees the request that started it return, so its frames would hold later ones.
+            # The request that started this worker's profiler returned without torch seeing it. Its frames
+            # would seem to hold all later ones, so they are left out.
             is_stale = tables.of_kind(Kind.PYTHON) & tables.where("thread", self._starter.__eq__)
             tables = only_rows(tables, ~is_stale)
         # `threading` makes a stand-in for a foreign thread that asks for itself.

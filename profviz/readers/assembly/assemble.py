@@ -32,7 +32,8 @@ from profviz.tables.notes import Notes, describe_faults
 from profviz.tables.schema import KIND_DTYPE, Kind
 from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 
-# Of spans with one interval, these are outermost first: a frame calls an op, which calls the runtime.
+# Spans with the same start and end nest in this order, outermost first: a frame calls an op, which calls the
+# runtime.
 _OUTER_FIRST = (Kind.PYTHON, Kind.ANNOTATION, Kind.OTHER, Kind.DEVICE_ANNOTATION, Kind.OP)
 _TIE_RANK = np.array([_OUTER_FIRST.index(k) if k in _OUTER_FIRST else len(_OUTER_FIRST) for k in Kind])
 _PLAIN_COLUMNS = ("start_ns", "dur_ns", "line", "order", "forward_thread", "correlation", "args_row")
@@ -48,7 +49,8 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Assemb
     lanes = lanes_of(tracks, records.labels)
     names = ["" if name is None else str(name) for name in records.names.values()]
     if notes["unescaped_backslash"]:
-        # The writer escapes nothing, so the `\n` of `pkg\nn` was never a newline.
+        # This writer doesn't escape backslashes. So the `\n` in a Windows path such as `pkg\nn` was read as a
+        # newline, and is put back.
         names = [name.translate(_ESCAPED) for name in names]
 
     _restore_padding(spans, arrows, notes)
@@ -155,7 +157,10 @@ def _event_order(
 
 
 def _demote_legacy_ranges(spans: dict[str, Array], tracks: list[Track], notes: Notes) -> None:
-    """The legacy profiler gives an op and each op inside it a device range, which would count twice."""
+    """Keep only the innermost of the legacy profiler's device ranges as work.
+
+    It gives a range to an op and to each op inside it, so the time would count several times.
+    """
     is_legacy = np.array([id_text(track.pid).lower() == LEGACY_DEVICE for track in tracks])[spans["track"]]
     if is_legacy.any():
         end_ns = spans["start_ns"] + spans["dur_ns"]

@@ -17,7 +17,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 
 class Track(NamedTuple):
-    """What a record shares with thousands of others, so it is looked at once."""
+    """The fields that thousands of records have in common, so that they are examined only once."""
 
     ph: Any
     cat: Any

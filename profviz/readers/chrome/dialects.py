@@ -87,7 +87,7 @@ def _lane_of(
     elif not cat and pid.lower() == LEGACY_DEVICE:
         kind, index, tid = Kind.KERNEL, tid, "0"
     elif process_name in ("Ascend Hardware", "Overlap Analysis"):
-        # The second process repeats the first one's time.
+        # The second process shows the same time as the first, so it must not count as work again.
         is_work = process_name == "Ascend Hardware"
         kind, backend = Kind.KERNEL if is_work else Kind.DEVICE_ANNOTATION, "npu"
         index, tid = npus.get(pid, "0"), tid if is_work else thread_name or tid
@@ -105,7 +105,7 @@ def _stream_text(tid: str, kind: Kind) -> str:
         return "context"
     if not re.fullmatch(r"\d{1,20}", tid, re.ASCII):
         return tid
-    # Since April 2026 a stream's syncs are written a million above the stream.
+    # Since April 2026, Kineto writes a stream's syncs under the stream's id plus 1,000,000.
     return f"stream {int(tid) % 1_000_000 if kind == Kind.DEVICE_WAIT else tid}"
 
 

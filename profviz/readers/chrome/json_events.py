@@ -157,7 +157,8 @@ class EventStream:
             if batch is not None:
                 window = min(2 * window, self._chunk_bytes)
             else:
-                # Damage comes in runs. A small window keeps each retry cheap.
+                # Where one event is damaged, the next often is too. A small window keeps each failed attempt
+                # cheap.
                 window = min(2048, self._chunk_bytes)
                 batch = Batch(self._read_one(), None)
             due = 1 if batch.events and batch.events[-1].ph is not None else None
@@ -184,7 +185,8 @@ class EventStream:
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 stop = error_byte(error)
                 limit = min(self._at + stop, cut - retreat) if stop else (self._at + cut) // 2
-                # A list of objects inside an event is full of false gaps.
+                # A list of objects inside an event also has `},{` in it, which looks like the gap between two
+                # events.
                 retreat *= 8
             else:
                 self._at = cut

@@ -49,7 +49,8 @@ def mend(text: bytes, at: int, read: Callable[[Mender], bytes], *, is_event: boo
         mender, is_all = Mender(text[at : at + size], is_event=is_event), at + size >= len(text)
         try:
             mended = read(mender)
-            # The end of the piece can pass for the end of a string.
+            # Only a piece of the text was looked at, and a string that it cuts would seem to end there. So
+            # the result stands only if it ended well before the cut.
             if is_all or mender.at + 1024 <= size:
                 return mended, mender
         except Incomplete:

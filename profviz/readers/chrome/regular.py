@@ -48,7 +48,11 @@ class _Layout(NamedTuple):
 
 
 class _LaunchArrow(msgspec.Struct, gc=False):
-    """A third of a GPU trace's records. They repeat what `correlation` says, so they are only checked."""
+    """An arrow from a launch to its kernel.
+
+    These are a third of a GPU trace's records. They repeat what `correlation` says, so they are checked but
+    not kept.
+    """
 
     ph: Literal["s", "f"]
     cat: Literal["ac2g"]
@@ -89,7 +93,8 @@ class _Records:
 
     def take_spans(self) -> RegularSpans:
         layout, letter = self._layout, self._key_ends_in
-        # The colon of "ts" is likely a record's first whose key ends in s, and the next one's in r.
+        # To find "ts" quickly, look for a record's first key that ends in s and is followed by one that ends
+        # in r, as "dur" does. The guess is checked below.
         stamps = np.flatnonzero((letter[:-2] == ord("s")) & (letter[1:-1] == ord("r")))
         _require(len(stamps) > 0)
         stamp = stamps.take(np.searchsorted(stamps, self._first_colon), mode="clip")
@@ -149,7 +154,7 @@ class _Records:
         width = len(literal)
         windows: Array = np.ndarray((len(self._text) - width + 1,), f"S{width}", self._text, strides=(1,))
         before = windows[np.maximum(places - width, 0)]
-        # Mostly all do, which one comparison of bytes shows.
+        # Usually it does at every place, and one comparison of all the bytes shows that.
         found: Mask = (
             np.ones(len(places), bool) if before.tobytes() == literal * len(places) else before == literal
         )

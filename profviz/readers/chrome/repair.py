@@ -17,7 +17,7 @@ _TEXT = rb'"(?:[^"\\]++|\\(?s:.))*+"'
 _NUMBER = rb"-?(?:0|[1-9]\d{0,99})(?:\.\d++)?(?:[eE](?:-\d++|\+?\d\d?))?(?![\d.eE])"
 _PLAIN = rb'"[ !#-\[\]-~]*+"'
 
-# An object with a phase is an event wherever it stands.
+# An object with a "ph" key is taken for an event, even where damage has left it inside another.
 EVENT = re.compile(
     rb'\{\s*+(?:"\w++"\s*+:\s*+(?:' + _TEXT + rb"|\{[^{}]*+\}|[\w.+-]++)\s*+,\s*+){0,12}?"
     rb'"ph"\s*+:\s*+"[A-Za-z]"'

@@ -24,7 +24,7 @@ MAX_DEVICES = 1_024
 
 
 def unpacks_too_far(unpacked: int, packed: int) -> str | None:
-    """The limit that this much content from this few bytes passes, in words."""
+    """Words for the limit that is passed if these few bytes unpack to this much; None if none is."""
     if unpacked > MAX_UNPACKED_BYTES:
         return f"unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB"
     if unpacked > max(RATIO_FREE_BYTES, MAX_RATIO * packed):
@@ -53,6 +53,7 @@ def check_shape(tables: Tables, source_name: str) -> Tables:
 
 def _is_deeper(tables: Tables, members: Mask, limit: int) -> bool:
     rows, half = np.flatnonzero(members), limit // 2
-    # Each span in the outer half of so deep a stack holds the inner half. Real traces have few of those.
+    # Nesting is slow, so a quick test comes first. In a stack as deep as the limit, half of the spans each
+    # hold at least half that many others. Real traces have few such spans.
     holding = np.count_nonzero(tables.column("start_ns")[rows[half:]] <= tables.end_ns[rows[:-half]])
     return bool(holding >= half and depths(tables.nest(members)).max() >= limit)

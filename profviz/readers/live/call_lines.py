@@ -36,7 +36,10 @@ def add_call_lines(records: Records, results: Any) -> None:
 
 
 def lines_of(spans: dict[str, Array], thread: Ints, call_lines: dict[int, int], origin_ns: int) -> Ints:
-    """For each span, in order of start, the line of the last such call to start if that is still open."""
+    """Each span's calling line: that of the latest call from the user's code, if it is still open.
+
+    The spans must be in order of start.
+    """
     line = np.full(len(thread), -1, dtype=np.int32)
     if not call_lines:
         return line

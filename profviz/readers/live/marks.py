@@ -42,7 +42,8 @@ def fold_marks(tables: Tables, entries: dict[int, Entry], closed_ns: int) -> tup
     row_of = {int(names[name[row]].removeprefix(MARK)): row for row in np.flatnonzero(is_mark).tolist()}
     # Another thread's marks are missing where only the calling thread was recorded.
     begun = [(tag, row_of[tag], entry) for tag, entry in entries.items() if tag in row_of]
-    # The clock is read just before a mark is made, so the shortest delay is the truest.
+    # The steady clock is read just before each mark is made. So the mark that followed its reading soonest
+    # gives the best offset between the two clocks.
     steady_ns = max((entry.start_ns - int(start_ns[row]) for _, row, entry in begun), default=None)
 
     keep, tags, cause_tags, is_async = ~is_mark, none.copy(), none.copy(), tables.column("is_async").copy()

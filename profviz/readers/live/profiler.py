@@ -69,7 +69,8 @@ def _added_metadata(profiler: Any) -> dict[str, Any]:
 
 def _refuse_warm_up(profiler: Any, records: Records) -> None:
     """A schedule that stops in a warm-up step replaces the last cycle by an empty one."""
-    # Inside `on_trace_ready` the action is already the next step's, so the marks have to tell.
+    # Inside `on_trace_ready`, the profiler's action is already that of the next step. Only the step marks
+    # show whether this cycle recorded anything.
     warming_up = getattr(getattr(profiler, "current_action", None), "name", None) == "WARMUP"
     marked = any(name.startswith(STEP_PREFIX) for name in records.names.values())
     if warming_up and profiler.profiler.use_cpu and not marked:
@@ -97,7 +98,7 @@ def add_results(records: Records, results: Any) -> None:
 
 
 def _add_activities(records: Records, activities: list[Any], events: list[Any]) -> None:
-    """Activities hold what an export would; events add the threads, which it drops."""
+    """Read Kineto's activities, which hold what an export would. The events add torch's thread numbers."""
     event_id = _numbers(events, "correlation_id")
     # Python frames have no id, and are most of the events. Each value read from one is a call into C++.
     events, event_id = list(compress(events, (event_id > 0).tolist())), event_id[event_id > 0]

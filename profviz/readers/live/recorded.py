@@ -74,7 +74,10 @@ def without_recorder(tables: Tables, log: Logbook) -> Tables:
 
 
 def _add_own_spans(records: Records, log: Logbook) -> None:
-    """Steps are made from clock readings: a real span would stay open across threads and the stop."""
+    """Add the steps as spans, from clock readings.
+
+    A real span can't mark a step: it would have to stay open across threads, and across the stop.
+    """
     starts = [log.start, *log.step_ends]
     spans = [
         (f"{OWN_PREFIX}{STEP_PREFIX}{number}", starts[number].time_ns, end)
@@ -115,7 +118,8 @@ def _is_recorders(tables: Tables, log: Logbook) -> Mask:
     parent = tables.nest(~is_own & ~tables.of_kind(Kind.ANNOTATION))
     is_module = tables.where("name", is_module_frame)
     is_users = ~is_own & ~found & (~is_python | is_module | tables.where("name", is_user_frame))
-    # Our wrappers call the user's code, which stays, and helpers, which hold nothing of the user's.
+    # Under our wrappers are the user's code, which stays, and our own helpers, which go. A helper is a frame
+    # with nothing of the user's inside it.
     helper = take(own_frame, parent, False) & (subtree_sums(parent, is_users) == 0)
     # torch's frame of a module call that one of our spans stands for.
     doubled = is_module & mask_of(parent[own_frame], len(tables))

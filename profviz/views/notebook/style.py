@@ -50,12 +50,14 @@ def styled(frame: pd.DataFrame) -> "Styler":
 
 
 def _layout(frame: pd.DataFrame) -> list[Any]:
-    """Text starts at the left, and only sentences wrap. JupyterLab does the opposite of both."""
+    """Align text to the left, and wrap only sentences. JupyterLab would align it right and wrap names."""
     rules = {"td, th": "white-space: nowrap", "th.row_heading, th.index_name": "text-align: left"}
     for place, (_, column) in enumerate(frame.items()):
         if not pd.api.types.is_numeric_dtype(column):
             wraps = any(map(_is_prose, column.head(20)))
-            rules[f".col{place}"] = "text-align: left" + "; white-space: normal; min-width: 28em" * wraps
+            rules[f".col{place}"] = "text-align: left" + (
+                "; white-space: normal; min-width: 28em" if wraps else ""
+            )
     return [{"selector": selector, "props": props} for selector, props in rules.items()]
 
 

@@ -59,7 +59,7 @@ def modules_figure(tables: Tables, top: int, device: bool) -> go.Figure:
     modules = modules_frame(tables, per_step=True).drop(index=NO_MODULE, errors="ignore")
     if modules.empty:
         return sentence_figure(f"The trace has no modules. {NEEDS_STACKS}")
-    columns = {f"self_{phase}{'_device' * device}_ns": phase for phase in ("forward", "backward")}
+    columns = {f"self_{phase}{'_device' if device else ''}_ns": phase for phase in ("forward", "backward")}
     parts = modules[list(columns)].rename(columns=columns).fillna(0)
     if not parts.to_numpy(float).any():
         return sentence_figure("No module has time of this kind.")
@@ -76,7 +76,7 @@ def links_figure(tables: Tables, device: bool) -> go.Figure:
         & (links["phase"] != "compile")
         & counted[tables.rows_of(links["backward_id"].to_numpy())]
     ]
-    columns = [f"{phase}{'_device' * device}_ns" for phase in ("forward", "backward")]
+    columns = [f"{phase}{'_device' if device else ''}_ns" for phase in ("forward", "backward")]
     names = ["module", "forward_name", "backward_name"]
     pairs = links.groupby(names, observed=True, dropna=False)[[*columns, "is_costly"]].sum() / (steps or 1)
     pairs = pairs[(pairs[columns] > 0).all(axis="columns")]

@@ -17,7 +17,9 @@ def format_count(count: float, sign: str = "") -> str:
 
 
 def _unit(metric: str, per_iteration: bool) -> str:
-    return (metric if metric == INSTRUCTIONS else f"{metric} events") + " an iteration" * per_iteration
+    return (metric if metric == INSTRUCTIONS else f"{metric} events") + (
+        " an iteration" if per_iteration else ""
+    )
 
 
 def _printable(text: str) -> str:
@@ -28,7 +30,7 @@ def _printable(text: str) -> str:
 def counts_headline(runs: list[CountTables]) -> str:
     metric, per_iteration = shared_metrics(runs)[0], knows_iterations(runs)
     mean = totals_frame(runs, per_iteration)[metric].mean()
-    repeats = f", the mean of {len(runs)} runs" * (len(runs) > 1)
+    repeats = f", the mean of {len(runs)} runs" if len(runs) > 1 else ""
     return _printable(f"{format_count(mean)} {_unit(metric, per_iteration)}{repeats}")
 
 
@@ -76,7 +78,7 @@ def counts_sentences(comparison: CountsComparison) -> list[str]:
 
     def listing(rows: pd.DataFrame, names: pd.Series) -> str:
         top = zip(names, rows["delta"].head(_NAMED), strict=False)
-        rest = f", and {len(rows) - _NAMED:,} more" * (len(rows) > _NAMED)
+        rest = f", and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
         return ", ".join(f"{name} ({format_count(delta, '+')})" for name, delta in top) + rest
 
     def of_verdict(verdict: str) -> str:

@@ -92,7 +92,7 @@ def _selected(comparison: TraceComparison) -> str:
 
 
 def _resources(comparison: TraceComparison) -> str:
-    """Where a GPU, the network or the data has a part in the change. Else it is all the host's."""
+    """How the change divides among resources. Left out where all of it is the host's."""
     old, new = (
         pd.concat([run.resources for run in runs], axis="columns").mean(axis="columns")
         for runs in comparison.sides
@@ -169,7 +169,7 @@ def _cause(comparison: TraceComparison, by: str, row: Any, whole: float) -> str:
 
 
 def _undecided_work(comparison: TraceComparison) -> str:
-    """Calls have no noise, so a change in them is worth saying even where the time is unclear."""
+    """Name a change in the number of calls. Counts have no noise, so it holds where time is unclear."""
     phases = comparison.table("phase", "wall")
     changed = phases[(phases["verdict"] == "unclear") & phases["work"].isin(["more", "less"])]
     if changed.empty or abs(changed["delta"].iloc[0]) < _NOTABLE_SHIFT * phases["before"].sum():
@@ -190,7 +190,7 @@ def _rest(comparison: TraceComparison, verdict: str, has_causes: bool) -> str:
     if abs(change) >= _NOTABLE_SHIFT * table["before"].sum():
         way = "slower" if change > 0 else "faster"
         share = format_share(abs(change), old)
-        alike = f"Everything {'else ' * has_causes}is {way} alike, by {share}, for the same work"
+        alike = f"Everything {'else ' if has_causes else ''}is {way} alike, by {share}, for the same work"
     if verdict == "same" and not has_causes:
         return "No module or op changed by more than the noise."
     if verdict in ("slower", "faster") and not has_causes:

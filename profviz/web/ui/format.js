@@ -1,4 +1,4 @@
-// Numbers as people read them. tables/units.py writes the same, under a parity test.
+// Numbers as people read them. tables/units.py writes the same, which a test holds.
 
 /**
  * @param {number} value
