@@ -1,7 +1,7 @@
 """Spans that may end on another thread, or never, and that know what caused them.
 
 A span of torch's that is open when the profiler stops can corrupt memory, and a call or a callback may
-well be. So each end of a span is an instant mark, and `readers.marks` joins the two afterwards.
+well be. So each end of a span is an instant mark, and `readers.live.marks` joins the two afterwards.
 """
 
 import inspect

@@ -54,7 +54,7 @@ def bars(tables: Tables, timeline: Timeline, events: Ints, step_ns: float) -> Ta
 
 
 def step_bars(tables: Tables, timeline: Timeline, steps: pd.DataFrame, only: int | None) -> Table:
-    """The bars from which web/data/step-bars.js cuts any of `steps`, or `only` one.
+    """The bars from which web/data/slices.js cuts any of `steps`, or `only` one.
 
     `steps` has `step`, the stretch `fromNs` to `toNs`, the time `originNs` that is drawn as 0, and `durNs`.
     """
