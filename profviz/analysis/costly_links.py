@@ -19,7 +19,8 @@ _MARKED_SHARE = 0.03
 def costly_pairs(tables: Tables, on_device: bool) -> pd.DataFrame:
     """The links of each module and kind of node whose backward is costly in the mean step.
 
-    The index is their position in `tables.links`. `group` numbers the module and kind, `row` is the node's
+    The index is their position in `tables.links`. `group` numbers the `module_group` and kind,
+    `row` is the node's
     wrapper or the node, `op` the forward op, and `forward` and `backward` their times.
     """
     links = tables.links.reset_index(drop=True)
@@ -37,7 +38,10 @@ def costly_pairs(tables: Tables, on_device: bool) -> pd.DataFrame:
     groups = pairs.groupby(["module", "backward_name"], observed=True, dropna=False)
     sums = groups[["forward", "backward"]].transform("sum")
     is_costly = (sums["backward"] >= COSTLY_RATIO * sums["forward"]) & (sums["backward"] > 0)
-    return pairs.assign(group=groups.ngroup())[is_costly.to_numpy(bool)]
+    # Each layer is judged alone, so that sound ones don't hide a costly one. The costly ones then add up.
+    pairs = pairs[is_costly.to_numpy(bool)]
+    kin = [tables.column("module_group")[pairs["row"].to_numpy()], pairs["backward_name"]]
+    return pairs.assign(group=pairs.groupby(kin, observed=True).ngroup())
 
 
 def marked_links(tables: Tables, on_device: bool) -> Mask:

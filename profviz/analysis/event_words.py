@@ -1,7 +1,8 @@
 """An event in a sentence: its name, and where in the model and the code it is."""
 
+from profviz.analysis.folds import group_names
 from profviz.tables.model import Tables
-from profviz.tables.naming.labels import module_among, short_label
+from profviz.tables.naming.labels import distinct_module_labels, module_among, short_label, with_count
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.python_frames import at_line
 
@@ -10,11 +11,19 @@ def event_label(tables: Tables, row: int) -> str:
     return short_label(tables.events["key"].iloc[row], int(tables.column("kind")[row]))
 
 
-def event_place(tables: Tables, row: int, ends_sentence: bool = False) -> str:
-    """Such as " in mlp.fc, from forward (model.py:12),". Empty if neither is known."""
+def event_place(tables: Tables, row: int, ends_sentence: bool = False, instances: int = 1) -> str:
+    """Such as " in mlp.fc, from forward (model.py:12),". Empty if neither is known.
+
+    With several `instances`, the event stands for those of as many modules of its group.
+    """
     module, source = (tables.events[column].iloc[row] for column in ("module", "source"))
     source = at_line(source, tables.column("line")[row]) if isinstance(source, str) else None
-    inside = f" in {module_among(module, tables.texts('module'))}" if isinstance(module, str) else ""
-    return inside + (
-        f", from {short_label(source, Kind.PYTHON)}{'' if ends_sentence else ','}" if source else ""
-    )
+    inside = ""
+    if isinstance(module, str) and instances > 1:
+        names = group_names(tables)
+        name = distinct_module_labels(names)[names[tables.column("module")[row]]]
+        inside = f" in {with_count(short_label(name), instances)}"
+    elif isinstance(module, str):
+        inside = f" in {module_among(module, tables.texts('module'))}"
+    origin = f", from {short_label(source, Kind.PYTHON)}{'' if ends_sentence else ','}" if source else ""
+    return inside + origin

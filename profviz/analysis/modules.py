@@ -7,7 +7,7 @@ import pandas as pd
 
 from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import Ints, Mask, nullable, sum_by
-from profviz.tables.forest import subtree_sums
+from profviz.tables.forest import ancestors, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase
 from profviz.tables.vocabulary.compiler import COMPILED_FORWARD
@@ -26,6 +26,25 @@ def module_parents(paths: Sequence[str]) -> Ints:
         return -1
 
     return np.array([parent(path) for path in paths], dtype=np.int64)
+
+
+def first_rows_of_modules(tables: Tables) -> Ints:
+    """For each of `tables.texts("module")`, the row of its first event."""
+    module = tables.column("module")
+    first = np.zeros(len(tables.texts("module")) + 1, dtype=np.int64)
+    # The last assignment to an index wins, and -1 lands in the spare place at the end.
+    first[module[::-1]] = np.arange(len(tables))[::-1]
+    return first[:-1]
+
+
+def of_modules(tables: Tables, column: str) -> list[str]:
+    """For each of `tables.texts("module")`, its text in a column that depends on the module alone."""
+    texts = [*tables.texts(column), ""]
+    return [texts[code] for code in tables.column(column)[first_rows_of_modules(tables)].tolist()]
+
+
+def module_classes(tables: Tables) -> list[str]:
+    return of_modules(tables, "module_class")
 
 
 def compiled_modules(tables: Tables) -> set[str]:
@@ -74,3 +93,22 @@ def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     frame["module_class"] = first.set_index("module")["module_class"]
     has_rest = len(first) > 0 and any(values[-1] for values in sums.values())
     return frame.loc[[*first["module"], *([NO_MODULE] if has_rest else [])]]
+
+
+def grouped_modules_frame(tables: Tables, column: str, per_step: bool = False) -> pd.DataFrame:
+    """`modules_frame` summed by `module_group` or `module_class`, with the number of `instances`."""
+    frame, paths = modules_frame(tables, per_step), tables.texts("module")
+    keys = [*of_modules(tables, column), NO_MODULE]
+    position = pd.Index([*paths, NO_MODULE], dtype="str").get_indexer(frame.index)
+    key = pd.Index([keys[module] for module in position], dtype="str", name=column)
+    # One Sequential may hold another, whose time is in the outer one's total already.
+    parent = module_parents(paths)
+    nests = [any(keys[up] == keys[at] for up in ancestors(parent, at)) for at in range(len(paths))]
+    is_inner = np.array([*nests, False], dtype=np.bool_)[position]
+    sums = frame.drop(columns="module_class")
+    totals = [name for name in sums.columns if name != "calls" and not name.startswith("self_")]
+    sums = sums.assign(**{name: sums[name].mask(is_inner, 0) for name in totals})
+    grouped = sums.groupby(key, sort=False).sum(min_count=1)
+    if column != "module_class":
+        grouped["module_class"] = frame["module_class"].groupby(key).first()
+    return grouped.assign(instances=pd.Series(frame.index != NO_MODULE).groupby(key).sum())

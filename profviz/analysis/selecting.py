@@ -1,10 +1,12 @@
 """Which events `Trace.select` keeps."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from profviz.tables.arrays import Mask, mask_of, take
 from profviz.tables.forest import nearest
@@ -19,9 +21,10 @@ def selected_rows(
     phase: str | Iterable[str] | None = None,
     category: str | Iterable[str] | None = None,
     module: str | Iterable[str] | None = None,
+    module_group: str | Iterable[str] | None = None,
     worker: str | int | Iterable[str | int] | None = None,
     between_ns: tuple[float | None, float | None] | None = None,
-    under: int | Iterable[int] | None = None,
+    under: int | Iterable[int] | Iterable[bool] | None = None,
 ) -> Mask:
     keep = np.ones(len(tables), dtype=bool)
     if steps is not None:
@@ -36,6 +39,8 @@ def selected_rows(
         keep &= tables.where("worker", set(workers).__contains__)
     if module is not None:
         keep &= np.logical_or.reduce([in_module(tables, one) for one in _listed(module)], initial=False)
+    if module_group is not None:
+        keep &= np.logical_or.reduce([_in_group(tables, one) for one in _listed(module_group)], initial=False)
     if between_ns is not None:
         first, last = between_ns
         first, last = -np.inf if first is None else first, np.inf if last is None else last
@@ -44,13 +49,24 @@ def selected_rows(
         start_ns = tables.column("start_ns")
         keep &= (start_ns < last) & ((tables.end_ns > first) | (start_ns >= first))
     if under is not None:
-        keep &= _under(tables, _listed(under))
+        keep &= _under(tables, _ids(tables, under))
     return keep
 
 
+def _ids(tables: Tables, under: Any) -> list[Any]:
+    """A mask over the events stands for the ids at which it is true. In a Series, its index says which."""
+    values = _listed(under)
+    if values and all(isinstance(one, bool | np.bool_) or one is pd.NA for one in values):
+        index = under.index if isinstance(under, pd.Series) else tables.events.index
+        if len(values) != len(index):
+            raise ValueError(f"under is a mask of {len(values):,} values, for {len(index):,} events.")
+        return [one for one, chosen in zip(index, values, strict=True) if chosen is not pd.NA and chosen]
+    if others := [one for one in values if not isinstance(one, Integral) or isinstance(one, bool)]:
+        raise TypeError(f"under takes event ids or a mask, not {others[0]!r}.")
+    return values
+
+
 def _under(tables: Tables, ids: list[Any]) -> Mask:
-    if others := [one for one in ids if not isinstance(one, Integral)]:
-        raise TypeError(f"under takes event ids, not {others[0]!r}.")
     # -1 is how the frames say "none", so a column of ids can be passed as it is.
     wanted = np.array([one for one in ids if one != -1], dtype=np.int64)
     rows = tables.rows_of(wanted)
@@ -65,11 +81,27 @@ def _under(tables: Tables, ids: list[Any]) -> Mask:
     return found
 
 
-def in_module(tables: Tables, module: str) -> Mask:
-    """A module and its submodules. A name that starts no path is looked for anywhere in them."""
-    rows = tables.where("module", lambda path: f"{path}.".startswith(f"{module}."))
+def _in_group(tables: Tables, group: str) -> Mask:
+    rows = tables.where("module_group", lambda path: f"{path}.".startswith(f"{group}."))
     if not rows.any():
-        rows = tables.where("module", lambda path: f".{module}." in f".{path}.")
+        raise ValueError(f'The trace has no module group {group!r}; trace.modules(by="group") lists them.')
+    return rows
+
+
+def in_module(tables: Tables, module: str) -> Mask:
+    """A module and its submodules. A name or glob that starts no path is looked for anywhere in them."""
+    if not isinstance(module, str):
+        raise TypeError(f"module takes a path or a glob, such as 'layers.*.mlp', not {module!r}.")
+    # A name may hold characters that mean something in a glob, so it is first taken as it is.
+    tests: list[Callable[[str], bool]] = [
+        lambda path: f"{path}.".startswith(f"{module}."),
+        lambda path: f".{module}." in f".{path}.",
+        lambda path: fnmatchcase(f"{path}.", f"{module}.*"),
+        lambda path: fnmatchcase(f".{path}.", f"*.{module}.*"),
+    ]
+    for test in tests:
+        if (rows := tables.where("module", test)).any():
+            break
     if not rows.any():
         hint = (
             "trace.modules() lists them" if tables.texts("module") else "it has none: record with_stack=True"
@@ -79,7 +111,7 @@ def in_module(tables: Tables, module: str) -> Mask:
 
 
 def _listed(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str | Integral) else list(value)
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def _known(what: str, wanted: list[Any], choices: list[Any]) -> list[Any]:

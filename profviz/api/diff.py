@@ -83,9 +83,9 @@ class Diff:
     def table(self, by: str = "op", metric: str | None = None) -> pd.DataFrame:
         """Self cost on each side with a verdict, largest change first. The deltas sum to the whole change.
 
-        `by` is "op", "module" (with phase), "phase", "category", "kernel", "shapes" or "path"; for
-        counts "op", "library" or "path". `metric` is "wall", "host", "device", "calls" or "bytes"; for
-        counts "instructions".
+        `by` is "op", "module" or "module_group" (both with phase), "phase", "category", "kernel", "shapes" or
+        "path"; for counts "op", "library" or "path". `metric` is "wall", "host", "device", "calls" or
+        "bytes"; for counts "instructions".
 
         >>> pv.diff(trace, trace).table("phase")["verdict"].unique().tolist()
         ['same']
@@ -220,7 +220,10 @@ class DiffPlot:
 
 def _grouping(comparison: Comparison, by: str | None) -> str:
     # Without modules, kernels or shapes these tables are still right: all is in one named remainder.
-    known = [*comparison.groupings, *(["module", "kernel", "shapes"] if "wall" in comparison.metrics else [])]
+    known = [
+        *comparison.groupings,
+        *(["module", "module_group", "kernel", "shapes"] if "wall" in comparison.metrics else []),
+    ]
     return comparison.groupings[0] if by is None else str(one_of("by", by, list(dict.fromkeys(known))))
 
 

@@ -36,14 +36,16 @@ class TracePlot:
 
         return ops_figure(self._tables, top, self._on_device(metric))
 
-    def modules(self, *, top: int = 15, metric: Literal["host", "device"] | None = None) -> "Figure":
-        """The modules with the most time of their own, forward beside backward.
+    def modules(
+        self, *, top: int = 15, metric: Literal["host", "device"] | None = None, fold: bool = True
+    ) -> "Figure":
+        """The modules with the most time of their own, forward beside backward. `fold` sums repeated layers.
 
         >>> figure = trace.plot.modules()
         """
         from profviz.views.plots.trace_plots import modules_figure
 
-        return modules_figure(self._tables, top, self._on_device(metric))
+        return modules_figure(self._tables, top, self._on_device(metric), fold)
 
     def links(self, *, metric: Literal["host", "device"] | None = None) -> "Figure":
         """Backward time against forward time, for each module and op.

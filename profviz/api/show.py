@@ -45,12 +45,13 @@ class TraceShow:
         python: bool | Literal["user"] = "user",
         step: int | None = None,
         thread: str | int | None = None,
+        fold: bool = True,
     ) -> "Explorer":
         """The flame graph. `metric` is what a frame's width stands for.
 
         `python` shows every Python frame (True), none (False), or those of your own code and the
         module calls. `thread` is a value of `events.thread` or `events.thread_name`. `by="cause"` puts
-        remote work and callbacks under the call that led to them.
+        remote work and callbacks under the call that led to them. `fold` draws repeated layers as one.
 
         >>> view = trace.show.flame(by="module", step=trace.steps().index[0])
         """
@@ -63,6 +64,7 @@ class TraceShow:
             "layout": "bottom-up" if bottom_up else layout,
             "metric": one_of("metric", metric, ["host", "device", "calls", "bytes"]),
             "python": _python_frames(python),
+            "fold": bool(fold),
             "step": self._step(step),
             "lane": None if thread is None else lane_of_thread(self._tables, str(thread)),
         }
@@ -78,16 +80,17 @@ class TraceShow:
         )
 
     def links(
-        self, *, metric: Literal["host", "device"] | None = None, step: int | None = None
+        self, *, metric: Literal["host", "device"] | None = None, step: int | None = None, fold: bool = True
     ) -> "Explorer":
         """One step's forward ops joined to their backward nodes, by module.
 
-        The defaults are the step of median length, and device time where there is some.
+        The defaults are the step of median length, and device time where there is some. `fold` draws
+        repeated layers as one.
 
         >>> view = trace.show.links()
         """
         options = {"metric": one_of("metric", metric, ["host", "device", None]), "step": self._step(step)}
-        return self._widget(["links"], links=options)
+        return self._widget(["links"], links=options | {"fold": bool(fold)})
 
     def ops(self) -> "Explorer":
         """`trace.ops()` and `trace.kernels()` as a sortable table, with the spread of one op's durations.
@@ -105,7 +108,7 @@ class TraceShow:
     def _widget(self, tabs: list[str] | None, **state: Any) -> "Explorer":
         from profviz.views.notebook.widget import Explorer
 
-        return Explorer(self._tables, tabs, state)
+        return Explorer(self._tables, tabs, ({"tab": tabs[0]} if tabs else {}) | state)
 
     def __repr__(self) -> str:
         calls = [f"trace.show.{tab}()" for tab in _tabs() if hasattr(self, tab)]

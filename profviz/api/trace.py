@@ -16,12 +16,13 @@ from profviz.analysis.gpu.efficiency import efficiency_frame
 from profviz.analysis.gpu.idle import idle_frame
 from profviz.analysis.gpu.kernels import kernels_with_launches
 from profviz.analysis.memory.lifetimes import memory_frame, memory_peak_frame
-from profviz.analysis.modules import modules_frame
+from profviz.analysis.modules import grouped_modules_frame, modules_frame
 from profviz.analysis.ops import ops_frame
 from profviz.analysis.rpc import rpc_frame
 from profviz.analysis.selecting import selected_rows
 from profviz.analysis.wall.ledger import selection
 from profviz.analysis.wall.step_frames import steps_frame, wall_frame
+from profviz.api.checks import one_of
 from profviz.api.plot import TracePlot
 from profviz.api.show import TraceShow
 from profviz.tables.columns import PUBLIC_COLUMNS
@@ -106,15 +107,18 @@ class Trace:
         phase: str | Iterable[str] | None = None,
         category: str | Iterable[str] | None = None,
         module: str | Iterable[str] | None = None,
+        module_group: str | Iterable[str] | None = None,
         worker: str | int | Iterable[str | int] | None = None,
         between_ns: tuple[float | None, float | None] | None = None,
-        under: int | Iterable[int] | None = None,
+        under: int | Iterable[int] | Iterable[bool] | None = None,
     ) -> "Trace":
         """The events that meet every condition, with their ids, times and attribution unchanged.
 
-        `module` includes submodules. `between_ns` keeps each event that overlaps the range, whole.
-        `under` takes event ids, and keeps those events, what ran inside them, and the kernels, remote
-        work and callbacks that they led to. Steps keep their wall time, and `wall()` names what was left out.
+        `module` may be a glob. It and `module_group` include submodules.
+        `between_ns` keeps each event that overlaps the range, whole.
+        `under` takes event ids or a mask, and keeps those events, what ran inside them, and the kernels,
+        remote work and callbacks that they led to. Steps keep their wall time, and `wall()` names what was
+        left out.
 
         >>> trace.select(phase="backward", module="MLP_1").events["phase"].unique().tolist()
         ['backward']
@@ -125,6 +129,7 @@ class Trace:
             phase=phase,
             category=category,
             module=module,
+            module_group=module_group,
             worker=worker,
             between_ns=between_ns,
             under=under,
@@ -183,13 +188,21 @@ class Trace:
         """
         return self._tables.links.copy(deep=False)
 
-    def modules(self, *, per_step: bool = False) -> pd.DataFrame:
+    def modules(
+        self, by: Literal["path", "group", "class"] = "path", *, per_step: bool = False
+    ) -> pd.DataFrame:
         """Forward and backward time of each module with its submodules, and in `self_` columns without.
+
+        `by="group"` sums repeated layers by `module_group`, and `by="class"` by class. Both add `instances`.
 
         >>> trace.modules()["self_backward_ns"].idxmax()
         'Net_0.Block_1.MLP_1'
+        >>> int(trace.modules(by="group").loc["Net_0.Block_*.MLP_*", "instances"])
+        3
         """
-        return modules_frame(self._tables, per_step)
+        if one_of("by", by, ["path", "group", "class"]) == "path":
+            return modules_frame(self._tables, per_step)
+        return grouped_modules_frame(self._tables, f"module_{by}", per_step)
 
     def rpc(self) -> pd.DataFrame:
         """Each RPC call, with the work that it caused on the callee and its callback.

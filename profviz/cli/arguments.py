@@ -85,7 +85,8 @@ def _diff(command: argparse.ArgumentParser) -> None:
     command.add_argument("--title", help="the report's heading")
     command.add_argument("--labels", nargs=2, metavar=("OLD", "NEW"), help="names for the two sides")
     command.add_argument(
-        "--by", help="the rows: module, op, phase, category, kernel, shapes, path; library for counts"
+        "--by",
+        help="the rows: module, module_group, op, phase, category, kernel, shapes, path; library for counts",
     )
     command.add_argument("--metric", help="wall (default), host, device, calls, bytes; an event for counts")
     _top(command, "rows of the table", default=10)

@@ -28,7 +28,7 @@ def diff(args: Namespace) -> Outcome:
         raise BadInput(f"Can't compare {mix}.")
     try:
         change = compare([opened[one] for one in before], [opened[one] for one in after], labels=args.labels)
-        by = args.by or change._comparison.groupings[0]
+        by = args.by or next(one for one in change._comparison.groupings if one != "module_group")
         table = change.table(by, args.metric)
     except ValueError as error:
         raise BadInput(str(error)) from None

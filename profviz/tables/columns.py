@@ -63,6 +63,7 @@ _PUBLIC = {
     "process_name": Column(TEXT),
     "thread_name": Column(TEXT),
     "category": Column(CATEGORY_DTYPE, default=None, fact=Fact("Category", "all")),
+    "module_group": Column(TEXT, default=None),
 }
 
 _PRIVATE = {

@@ -129,9 +129,17 @@ export class Shell {
     return this.tabs.filter((tab) => tab !== this.tab);
   }
 
-  /** @param {string} name */
-  matches(name) {
-    return name.toLowerCase().includes(this.search);
+  /**
+   * Whether the search is found in a thing's name, or in the label with which it is drawn.
+   * @param {string[]} texts
+   */
+  matches(...texts) {
+    return texts.some((text) => text.toLowerCase().includes(this.search));
+  }
+
+  /** @param {{ names: string[], labels: string[] }} texts */
+  matching({ names, labels }) {
+    return names.map((name, at) => this.matches(name, labels[at]));
   }
 
   /** @param {string} text */

@@ -47,7 +47,7 @@ def test_under_keeps_what_events_hold_and_what_they_led_to(trace):
 def test_under_refuses_what_is_not_an_id_of_the_trace(trace):
     with pytest.raises(ValueError, match="no event with id 0"):
         trace.select(steps=2).select(under=0)
-    with pytest.raises(TypeError, match="event ids, not 'aten::mm'"):
+    with pytest.raises(TypeError, match="event ids or a mask, not 'aten::mm'"):
         trace.select(under="aten::mm")
 
 

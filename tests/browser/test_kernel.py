@@ -103,7 +103,15 @@ def test_a_trace_too_large_to_hold_fetches_events_and_only_that_waits(notebook):
     view.settle()
     assert notebook.value("view.selection") == [notebook.value("wanted")]
 
-    view.hold()
+    # A selection that reaches over the whole trace is outlined in whichever part is held.
+    plain = view.press("Escape", "]", "]", "w", "w", "w", "w", "w", "w").picture()
+    notebook.run("view.selection = events.index[events.name.str.startswith('ProfilerStep')]")
+    expect(view.details).to_contain_text("of 3 selected")
+    assert view.settle().picture() != plain
+    notebook.run("view.selection = wanted")
+    expect(view.details).to_contain_text("aten::select")
+
+    view.settle().hold()
     notebook.start_cell("import time; time.sleep(60)", cell=1)
     view.tab("Flame").stage.get_by_label("Step", exact=True).select_option(label="Step 4")
     expect(view.root.locator(".pv-waiting")).to_have_text("Waiting for the kernel, which is busy…")

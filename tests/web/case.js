@@ -17,7 +17,15 @@ export const isNested = (event) => event.device === "cpu" && !event.is_async;
 /** About `count` of the rows, evenly spread. */
 export const some = (rows, count = 12) => rows.filter((_, at) => at % Math.ceil(rows.length / count) === 0);
 
-export const FLAME = { layout: "top-down", python: "all", metric: "host", step: null, lane: null };
+export const FLAME = {
+  layout: "top-down",
+  python: "all",
+  metric: "host",
+  step: null,
+  lane: null,
+  fold: false,
+  unfolded: [],
+};
 
 /** A new engine, whose store holds only the tables that Python listed. `held` has those that are in use. */
 export async function start() {

@@ -70,3 +70,11 @@ test("a frame of one step selects in that step, wherever the view was", async ()
     ok(ids.length > 0 && ids.every((id) => byId.get(id).step === step));
   }
 });
+
+test("a click that waits for its part is not lost to a pan that follows it", async () => {
+  const engine = await start();
+  const { id } = frames.events[0];
+  const click = selected(engine, { by: "events", ids: [id] });
+  await engine.parts.withRange([frames.events.at(-1).start_ns, frames.events.at(-1).start_ns + 1]);
+  deepEqual(await click, [id]);
+});

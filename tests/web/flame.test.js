@@ -86,3 +86,35 @@ test("in one step, a function's frame selects its calls of that step", async () 
     deepEqual(await selected(engine, { by: "frame", node, ...options }), sorted(idsOf(expected)));
   }
 });
+
+test("folded, each group is as wide as in modules(by='group'), and selects every instance", async () => {
+  const [metric, unit] = work.length ? ["device", "_device_ns"] : ["host", "_ns"];
+  const options = { ...FLAME, layout: "modules", metric, fold: true };
+  const { tree, repeats } = await engine.flame(options);
+  for (const row of frames.groups.filter(({ instances }) => instances > 1)) {
+    // An odd instance stands beside the rest of its group.
+    const nodes = [...tree.label.keys()].filter(
+      (node) => repeats.group[tree.label[node]] === row.module_group && tree.kinds[tree.label[node]] === -2,
+    );
+    const members = nodes.flatMap((node) => repeats.members[tree.label[node]]);
+    deepEqual(
+      [members.length, nodes.reduce((ns, node) => ns + tree.forward[node], 0)],
+      [row.instances, row[`forward${unit}`]],
+    );
+    const ids = await selected(engine, { by: "frame", node: nodes[0], ...options });
+    const modules = new Set(ids.map((id) => byId.get(id).module));
+    ok(repeats.members[tree.label[nodes[0]]].every((path) => modules.has(path)));
+  }
+});
+
+test("folding and unfolding lose no time, and a folded graph has fewer frames", async () => {
+  const unfolded = frames.groups.slice(0, 4).map((row) => row.module_group);
+  for (const layout of ["top-down", "bottom-up", "modules"]) {
+    const trees = [];
+    for (const more of [{}, { fold: true, unfolded }, { fold: true }])
+      trees.push((await flame({ layout, python: "user", ...more })).tree);
+    equal(new Set(trees.map(({ total }) => total.host[0])).size, 1);
+    const hasRepeats = frames.groups.some(({ instances }) => instances > 1);
+    equal(trees[2].parent.length < trees[0].parent.length, hasRepeats);
+  }
+});

@@ -131,7 +131,7 @@ test("the links of a step are its rows of links()", async () => {
 
 test("a module selects only its own work, and a later click overtakes one that is under way", async () => {
   for (const { module: path } of some(frames.modules)) {
-    const ids = await selected(engine, { by: "module", path });
+    const ids = await selected(engine, { by: "module", paths: [path] });
     ok(ids.length && ids.every((id) => `${byId.get(id).module}.`.startsWith(`${path}.`)));
   }
   const [first, last] = [frames.events[0].id, frames.events.at(-1).id];

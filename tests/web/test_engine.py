@@ -74,6 +74,7 @@ def write_case(folder, trace, more_names=()):
         "ops": records(trace.ops()),
         "kernels": records(trace.kernels()),
         "modules": records(trace.modules()),
+        "groups": records(trace.modules(by="group")),
         "steps": records(trace.steps()),
         "under": [[one, trace.select(under=one).events.index.tolist()] for one in ids],
         "arguments": [[one, {key: json.dumps(item) for key, item in trace.args(one).items()}] for one in ids],

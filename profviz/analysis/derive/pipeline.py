@@ -11,6 +11,7 @@ from profviz.analysis.derive.categories import with_categories
 from profviz.analysis.derive.crossing import with_adopters
 from profviz.analysis.derive.links import Links, find_links, links_frame
 from profviz.analysis.derive.marks import with_steps
+from profviz.analysis.derive.module_groups import with_module_groups
 from profviz.analysis.derive.phases import with_phases
 from profviz.analysis.derive.step_times import with_step_times
 from profviz.tables.arrays import Ints, Mask, group_numbers, mask_of, narrowed, sum_by
@@ -29,7 +30,7 @@ def derive(tables: Tables) -> Tables:
 
 def with_origins(tables: Tables, backward: Backward, links: Links) -> Tables:
     """Each event's module, source and phase, and the table of links."""
-    tables = with_phases(with_attribution(tables, backward, links), backward, links)
+    tables = with_module_groups(with_phases(with_attribution(tables, backward, links), backward, links))
     return replace(
         tables,
         links=links_frame(tables, backward, links),

@@ -9,6 +9,7 @@ from profviz.analysis.derive.calls import with_calls
 from profviz.analysis.derive.categories import with_categories
 from profviz.analysis.derive.crossing import crossings
 from profviz.analysis.derive.links import Links
+from profviz.analysis.derive.module_groups import with_module_groups
 from profviz.analysis.derive.pipeline import with_nesting, with_origins
 from profviz.analysis.derive.step_times import with_step_times
 from profviz.analysis.linking.launches import lost_launches
@@ -50,4 +51,6 @@ def with_new_columns(tables: Tables) -> Tables:
         origins += [meta["origin_ns"]] if isinstance(meta.get("origin_ns"), int) else []
     beginnings_ns = [origin - origins[0] for origin in origins[1:] if 0 < origin - origins[0] < 2**62]
     tables = replace(tables, steps=tables.steps.sort_values("start_ns", kind="stable", ignore_index=True))
-    return with_step_times(with_categories(tables), np.array(beginnings_ns, dtype=np.int64))
+    return with_step_times(
+        with_module_groups(with_categories(tables)), np.array(beginnings_ns, dtype=np.int64)
+    )

@@ -5,9 +5,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from profviz.analysis.derive.module_groups import module_groups
 from profviz.analysis.diff.places import Places
 from profviz.analysis.diff.step_costs import StepCosts
+from profviz.analysis.folds import names_of_groups
 from profviz.analysis.modules import NO_MODULE, compiled_modules
 from profviz.analysis.wall.step_frames import BETWEEN_OPS, NOT_SELECTED
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
@@ -15,7 +18,7 @@ from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import levels, nearest
 from profviz.tables.schema import CATEGORIES, PHASES, Kind
 
-GROUPINGS = ["module", "op", "phase", "category", "kernel", "shapes", "path"]
+GROUPINGS = ["module_group", "module", "op", "phase", "category", "kernel", "shapes", "path"]
 NO_OP, NO_CATEGORY, HOST = "(no op)", "(no category)", "(no kernel running)"
 # Codes below 0 count from the end of a list of labels.
 _LEFT_OUT = -2
@@ -69,6 +72,14 @@ class Groupings:
             )
         is_inlined = take(is_compiled, parent, False) & ~is_shared
         self._top = nearest(parent, take(is_shared, parent, True) & ~is_inlined)
+        paths, classes = self.places.paths, self.places.classes
+        groups = module_groups(paths, classes)
+        # A layer that only one side has is added or removed, which its group is not.
+        self.group_paths = [
+            group if shared else path for group, path, shared in zip(groups, paths, is_shared, strict=True)
+        ]
+        self.group_names = dict(zip(groups, names_of_groups(paths, groups, classes), strict=True))
+        self.has_repeats = len(set(self.group_paths)) < len(paths)
         nothing = np.empty(0, dtype=np.int64)
         self._place = {run: take(placed.get(run, nothing), run.tables.column("module")) for run in self.runs}
 
@@ -81,6 +92,23 @@ class Groupings:
         by_work = name == "kernel" or (name == "category" and self.has_work)
         counted = [run.tables.is_work & (run.window >= 0) if by_work else run.is_call for run in self.runs]
         return Grouping(list(numbers), groups, counted)
+
+    def by_module_group(self, modules: Grouping, apart: Mask) -> Grouping:
+        """`modules` with the rows of one group and phase as one, but for those that are `apart`.
+
+        A key is the group's path, the phase, and the places that it holds.
+        """
+        members: dict[Hashable, list[int]] = {}
+        kin = []
+        for (place, phase), is_apart in zip(modules.keys, apart.tolist(), strict=True):
+            kin.append((self.group_path(place), phase, place if is_apart else None))
+            members.setdefault(kin[-1], []).append(place)
+        number = pd.factorize(pd.Series(kin, dtype=object))[0]
+        keys = [(path, phase, members[path, phase, own]) for path, phase, own in dict.fromkeys(kin)]
+        return Grouping(keys, [number[group] for group in modules.group], modules.counted)
+
+    def group_path(self, place: int) -> str:
+        return self.group_paths[place] if place >= 0 else self.module_path(place)
 
     def module_path(self, place: int) -> str:
         return self.places.paths[place] if place >= 0 else NOT_SELECTED if place == _LEFT_OUT else NO_MODULE

@@ -42,6 +42,7 @@ class Places:
     def __init__(self) -> None:
         self.paths: list[str] = []
         """Each place's path in the first run that had it."""
+        self.classes: list[str] = []
         self.parents: list[int] = []
         self._roots: list[_Module] = []
 
@@ -58,6 +59,7 @@ class Places:
                     twin = _Module(-1, module.path, module.name, module.module_class, module.work)
                     twin.place = len(self.paths)
                     self.paths.append(module.path)
+                    self.classes.append(module.module_class)
                     self.parents.append(parent)
                     known.insert(position, twin)
                 position = known.index(twin) + 1

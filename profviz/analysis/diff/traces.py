@@ -19,11 +19,11 @@ from profviz.analysis.diff.comparison import (
     PairedTree,
 )
 from profviz.analysis.diff.evidence import Figures, figures_of
-from profviz.analysis.diff.groupings import GROUPINGS, Groupings
+from profviz.analysis.diff.groupings import GROUPINGS, Grouping, Groupings
 from profviz.analysis.diff.step_costs import METRICS, StepCosts
 from profviz.analysis.diff.verdict import Judgement, Noise, judge, measure_noise, run_interval, with_parts
 from profviz.analysis.memory.lifetimes import highest_peak
-from profviz.tables.arrays import Array, Ints
+from profviz.tables.arrays import Array, Ints, Mask
 from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
@@ -34,6 +34,7 @@ _EXACT = ("calls", "bytes")
 # Whole runs drift together, so their own interval must be clearer than a row's to decide alone.
 _WHOLE_ALPHA = 0.005
 _SAME_WHOLE = 0.02
+_MOST = 2 / 3
 # A GPU's own clock speed moves its time by a few percent from run to run.
 _DEVICE_APART = 1.1
 
@@ -56,12 +57,13 @@ class TraceComparison:
             "device": has_work and all(tables.device_measured for tables in every),
             "bytes": all(len(tables.memory) for tables in every),
             "module": groupings.has_modules,
+            "module_group": groupings.has_repeats,
             "kernel": has_work,
             "shapes": groupings.has_shapes,
         }
         self.metrics = [metric for metric in METRICS if offered.get(metric, True)]
         self.groupings = [by for by in GROUPINGS if offered.get(by, True)]
-        self._by, self._judged, self.noise = cache(groupings.by), cache(self._judge), cache(self._noise)
+        self._by, self._judged, self.noise = cache(self._grouping), cache(self._judge), cache(self._noise)
         self._figures_of = cache(self._figures)
         self._tables, self._pairs = cache(self._table), cache(self._groups_with_nodes)
 
@@ -129,14 +131,44 @@ class TraceComparison:
         share = change / (change.sum() or np.inf)
         return self._named(self._by("op").keys[share.argmax()]) if share.max() >= 0.5 else None
 
+    def group_name(self, path: str) -> str:
+        """A group's path with classes in place of its stars."""
+        return self._groupings.group_names.get(path, path)
+
+    def _grouping(self, by: str) -> Grouping:
+        if by != "module_group":
+            return self._groupings.by(by)
+        return self._groupings.by_module_group(self._by("module"), self._changed_alone())
+
+    def _changed_alone(self) -> Mask:
+        """The rows by module whose change is their own, and not their group's.
+
+        They have a verdict, are at most half of their group, and account for most of its change.
+        """
+        keys = self._by("module").keys
+        kin = [[self._groupings.group_path(place) for place, _ in keys], [phase for _, phase in keys]]
+        apart = np.zeros(len(keys), dtype=bool)
+        for metric in ("wall", "calls"):
+            before, after, judgement = self._judged("module", metric)
+            is_decided = ~np.isin(judgement.verdict, (SAME, UNCLEAR))
+            delta = after.mean.mean(axis=0) - before.mean.mean(axis=0)
+            rows = pd.DataFrame({"all": 1, "decided": is_decided, "change": delta, "own": delta * is_decided})
+            sums = rows.groupby([np.array(column) for column in kin]).transform("sum")
+            is_few, is_most = (
+                2 * sums["decided"] <= sums["all"],
+                sums["own"].abs() >= _MOST * sums["change"].abs(),
+            )
+            apart |= is_decided & (is_few & is_most).to_numpy()
+        return apart
+
     def _groups_with_nodes(self, by: str) -> tuple[Ints, Ints]:
         group, node = (np.concatenate(self._by(name).group) for name in (by, "path"))
         keys = self._by("path").keys
         size = len(keys)
-        if by in ("module", "phase"):
+        if by in ("module", "module_group", "phase"):
             # Such a row is one frame, not each of the calls in it.
             is_holder = np.array(
-                [label.kind == GROUP or (by == "module" and label.kind == MODULE) for _, label, _ in keys]
+                [label.kind == GROUP or (by != "phase" and label.kind == MODULE) for _, label, _ in keys]
             )
             node = nearest(np.array([key[0] for key in keys]), is_holder)[node]
         pairs = np.sort(pd.unique(group * size + node))
@@ -161,7 +193,7 @@ class TraceComparison:
     def _judge(self, by: str, metric: str) -> _Judged:
         before, after = self._figures_of(by, metric)
         judgement = judge(before, after, self.noise(metric), metric in _EXACT)
-        if by in ("module", "op", "phase") and metric not in _EXACT:
+        if by in ("module", "module_group", "op", "phase") and metric not in _EXACT:
             row_of_part = np.zeros(len(self._by("finest").keys), dtype=np.int64)
             for part, row in zip(self._by("finest").group, self._by(by).group, strict=True):
                 row_of_part[part] = row
@@ -180,7 +212,7 @@ class TraceComparison:
             return SAME
         interval = run_interval(before, after, _WHOLE_ALPHA)
         explained = 0.0
-        for by in ("module", "op"):
+        for by in ("module", "module_group", "op"):
             table = self._tables(by, metric)
             decided = ~table["verdict"].isin(["same", "unclear"])
             explained = max(explained, table["excess"][decided].sum() / delta)
@@ -222,6 +254,8 @@ class TraceComparison:
                 **{name: pd.array(texts, dtype="str") for name, texts in trailing.items()},
             }
         )
+        if by == "module_group":
+            frame["instances"] = [sum(place >= 0 for place in places) for *_, places in self._by(by).keys]
         frame = frame.loc[frame[["before", "after", "before_calls", "after_calls"]].ne(0).any(axis="columns")]
         frame = frame.iloc[np.lexsort((-frame["after"], -frame["delta"].abs()))]
         frame.attrs["metric"] = metric
@@ -235,6 +269,10 @@ class TraceComparison:
             return {"module": [*modules], "phase": [PHASES[phase] for _, phase in keys]}, {
                 "before_module": earlier
             }
+        if by == "module_group":
+            alone = [groupings.module_path(places[0]) if len(places) == 1 else None for *_, places in keys]
+            leading = {"module_group": [key[0] for key in keys], "phase": [PHASES[key[1]] for key in keys]}
+            return leading, {"module": alone}
         if by == "shapes":
             return {
                 "key": [self._named(name) for name, _ in keys],

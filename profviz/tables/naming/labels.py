@@ -46,6 +46,10 @@ def module_label(path: str, parts: int = 1) -> str:
     return ".".join(re.split(r"\.(?!\d+(?:\.|$))", path)[-parts:])
 
 
+def with_count(label: str, instances: int) -> str:
+    return f"{label} ×{instances:,}" if instances > 1 else label
+
+
 def module_among(path: str, paths: Iterable[str]) -> str:
     """A module's name in a sentence: three parts of its path, or as many as tell it from the others."""
     return short_label(distinct_module_labels([path, *paths], 3)[path])

@@ -1,4 +1,4 @@
-"""The category of an op, from its name. tests/analysis/derive/test_categories.py checks it against torch's tags."""
+"""The category of an op, from its name. A test checks it against torch's tags."""
 
 import re
 from functools import lru_cache

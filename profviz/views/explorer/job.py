@@ -8,6 +8,8 @@ import pandas as pd
 
 from profviz.analysis.ranks.job import JobTables
 from profviz.analysis.ranks.stragglers import stragglers_frame
+from profviz.analysis.steps import step_index
+from profviz.tables.arrays import take
 from profviz.tables.model import Tables
 from profviz.tables.units import format_ns
 from profviz.views.explorer import source
@@ -174,7 +176,12 @@ class JobSource(Source):
             }
         )
         calls = job.calls[job.calls["rank"] == rank]
-        calls = calls.assign(step=WHOLE) if WHOLE in own.index else calls
+        # As with the bars, a call of no step is shown in the step during which it starts.
+        marks = own.sort_values("start_ns")
+        during = take(marks.index.to_numpy(), step_index(marks, calls["start_ns"].to_numpy()))
+        calls = calls.assign(
+            step=WHOLE if WHOLE in own.index else calls["step"].where(calls["step"] >= 0, during)
+        )
         calls = calls[calls["step"].isin(own.index if only is None else [only])]
         return step_bars(tables, self._layout(rank), steps.reset_index(), only) | {
             "calls": {

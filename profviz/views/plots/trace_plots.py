@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 import plotly.io as pio
 
 from profviz.analysis.costly_links import COSTLY_RATIO, marked_links
+from profviz.analysis.folds import folds
 from profviz.analysis.modules import NO_MODULE, modules_frame
 from profviz.analysis.ops import ops_frame
 from profviz.analysis.steps import mean_step
@@ -55,7 +56,7 @@ def ops_figure(tables: Tables, top: int, device: bool) -> go.Figure:
     return _ranking(parts, top, short_label, f"Ops by their own {what}{_each(tables)}")
 
 
-def modules_figure(tables: Tables, top: int, device: bool) -> go.Figure:
+def modules_figure(tables: Tables, top: int, device: bool, fold: bool = True) -> go.Figure:
     modules = modules_frame(tables, per_step=True).drop(index=NO_MODULE, errors="ignore")
     if modules.empty:
         return sentence_figure(f"The trace has no modules. {NEEDS_STACKS}")
@@ -64,7 +65,12 @@ def modules_figure(tables: Tables, top: int, device: bool) -> go.Figure:
     if not parts.to_numpy(float).any():
         return sentence_figure("No module has time of this kind.")
     title = f"Modules by their own {'device' if device else 'host'} time{_each(tables)}"
-    return _ranking(parts, top, distinct_module_labels(modules.index, 2).get, title)
+    if not fold:
+        return _ranking(parts, top, distinct_module_labels(modules.index, 2).get, title)
+    folded = folds(tables)
+    node = folded.of_module[pd.Index(tables.texts("module"), dtype="str").get_indexer(parts.index)]
+    sums, labels = parts.groupby(node).sum(), folded.labels(distinct=True)
+    return _ranking(sums.set_axis([labels[one] for one in sums.index]), top, str, title)
 
 
 def links_figure(tables: Tables, device: bool) -> go.Figure:

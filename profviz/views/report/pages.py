@@ -68,7 +68,9 @@ def diff_page(comparison: Comparison, title: str, redact: bool) -> str:
     source, metric = DiffSource(comparison), comparison.metrics[0]
     state = {"shared": {"by": comparison.groupings[0], "metric": metric}}
     view = view_html(source, view_config(source), state, clean)
-    charts = [waterfall_figure(comparison, by, metric, 8) for by in comparison.groupings[:2]]
+    # By module where there are groups would say the same again.
+    charted = [comparison.groupings[0], *(by for by in comparison.groupings[1:] if by != "module")][:2]
+    charts = [waterfall_figure(comparison, by, metric, 8) for by in charted]
     frames = {f"by {by}": comparison.table(by, metric) for by in comparison.groupings if by != "path"}
     frames |= {"totals": comparison.totals(), "settings": comparison.settings().astype("str")}
     subtitle = " against ".join(comparison.labels)

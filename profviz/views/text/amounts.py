@@ -5,11 +5,12 @@ from functools import partial
 import pandas as pd
 
 from profviz.analysis.diff.comparison import Comparison, PairedTree
+from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.modules import NO_MODULE
 from profviz.analysis.wall.step_frames import NOT_SELECTED
 from profviz.tables.forest import ancestors
 from profviz.tables.naming.cpp_names import function_label
-from profviz.tables.naming.labels import distinct_module_labels, short_label
+from profviz.tables.naming.labels import distinct_module_labels, short_label, with_count
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_bytes, format_ns
 
@@ -28,16 +29,14 @@ def row_texts(
     comparison: Comparison, table: pd.DataFrame, by: str, metric: str
 ) -> tuple[list[str], list[str]]:
     """A short label and a full name for each row of `comparison.table(by, metric)`, or of a part of it."""
-    if by == "module":
-        rows = list(zip(table["module"], table["phase"], strict=True))
-        ends = distinct_module_labels(table["module"], 2)
+    if by in ("module", "module_group"):
+        paths = table["module"].fillna(table[by]).tolist()
+        rows = list(zip(paths, module_texts(comparison, table, by, 2), table["phase"], strict=True))
         labels = [
-            f"{phase}, {path.strip('()')}"
-            if path in (NO_MODULE, NOT_SELECTED)
-            else f"{short_label(ends[path])} {phase}"
-            for path, phase in rows
+            f"{phase}, {path.strip('()')}" if path in (NO_MODULE, NOT_SELECTED) else f"{label} {phase}"
+            for path, label, phase in rows
         ]
-        return labels, [f"{path} {phase}" for path, phase in rows]
+        return labels, [f"{path} {phase}" for path, _, phase in rows]
     names = table["key"].tolist()
     if by == "path":
         tree = comparison.tree(metric)
@@ -60,6 +59,21 @@ def row_texts(
         if isinstance(old, str) and isinstance(new, str) and set(old.split(", ")).isdisjoint(new.split(", ")):
             labels[row] = names[row] = f"{old} → {new}"
     return labels, names
+
+
+def module_texts(comparison: Comparison, table: pd.DataFrame, by: str, least_parts: int) -> list[str]:
+    """The label of each row's module, or of its group with the number of instances."""
+    counts = table["instances"].tolist() if by == "module_group" else [1] * len(table)
+    assert isinstance(comparison, TraceComparison)
+    names = [
+        comparison.group_name(group) if count > 1 else module
+        for module, group, count in zip(table["module"], table[by], counts, strict=True)
+    ]
+    short, longer = (distinct_module_labels(names, parts) for parts in (1, least_parts))
+    return [
+        with_count(short_label((short if count > 1 else longer)[name]), count)
+        for name, count in zip(names, counts, strict=True)
+    ]
 
 
 def _path_label(tree: PairedTree, node: int) -> str:

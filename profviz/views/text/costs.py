@@ -1,10 +1,12 @@
 """The summary's rankings: the costliest device work, ops, Python and module, and how much each covers."""
 
+import numpy as np
 import pandas as pd
 
 from profviz.analysis.event_words import event_label
+from profviz.analysis.folds import fold_costs, folds
 from profviz.analysis.modules import compiled_modules
-from profviz.analysis.wall.costs import device_costs, module_costs
+from profviz.analysis.wall.costs import device_costs
 from profviz.analysis.wall.host_costs import host_costs
 from profviz.analysis.wall.step_frames import wall_frame
 from profviz.tables.arrays import take
@@ -128,20 +130,26 @@ def _function(step: StepFigures, row: int) -> str:
 
 def _module(step: StepFigures) -> str:
     tables = step.tables
-    costs, on_device = module_costs(tables)
+    (costs, on_device), folded = fold_costs(tables), folds(tables)
     if costs.empty:
         return ""
-    path = str(costs.index[0])
-    times = " and ".join(f"{format_ns(ns)} {phase}" for phase, ns in costs.iloc[0].items() if ns)
+    node, own = int(costs.index[0]), costs.iloc[0]
     where, whole = ("device time", "the GPU's work") if on_device else ("time", f"the {step.noun}")
     covered_ns, whole_ns = costs.to_numpy().sum(), step.resources["device"] if on_device else step.wall_ns
-    remarks = [
-        " It is compiled, so that includes the modules in its graph."
-        if path in compiled_modules(tables)
-        else "",
-        f" Modules cover only {format_share(covered_ns, whole_ns)} of {whole}."
-        if covered_ns < _COVERS * whole_ns and not step.left_out_ns
-        else "",
-    ]
-    label = module_among(path, tables.texts("module"))
-    return f"The module with the most {where} of its own is {label}: {times}{step.each}.{''.join(remarks)}"
+    times = " and ".join(f"{format_ns(ns)} {phase}" for phase, ns in own.items() if ns) + step.each
+    members = {tables.texts("module")[module] for module in np.flatnonzero(folded.of_module == node)}
+    if len(members) > 1:
+        label = short_label(folded.labels(distinct=True)[node])
+        of_all = f"of {format_ns(whole_ns)} of {'device' if on_device else 'wall'} time"
+        sentences = [f"The modules with the most {where} of their own are {label}: {times}, {of_all}."]
+    else:
+        label = module_among(folded.paths[node], tables.texts("module"))
+        sentences = [f"The module with the most {where} of its own is {label}: {times}."]
+    if not np.isnan(ratio := folded.odd_ratio[node]):
+        sentences.append(f"That is {ratio:,.0f} times as much as the others like it.")
+    if members & compiled_modules(tables):
+        subject, owner = ("They are", "their") if len(members) > 1 else ("It is", "its")
+        sentences.append(f"{subject} compiled, so that includes the modules in {owner} graph.")
+    if covered_ns < _COVERS * whole_ns and not step.left_out_ns:
+        sentences.append(f"Modules cover only {format_share(covered_ns, whole_ns)} of {whole}.")
+    return " ".join(sentences)

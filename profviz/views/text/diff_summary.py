@@ -13,10 +13,11 @@ from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.diff.verdict import ALPHA, run_interval
 from profviz.analysis.modules import NO_MODULE
 from profviz.analysis.wall.step_frames import BETWEEN_OPS, NOT_SELECTED
-from profviz.tables.naming.labels import module_among, short_label
+from profviz.tables.naming.labels import short_label
 from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
 from profviz.tables.vocabulary.compiler import COMPILED_GRAPH
+from profviz.views.text.amounts import module_texts
 from profviz.views.text.counts_summary import counts_sentences
 from profviz.views.text.step import BOUNDS
 
@@ -122,7 +123,8 @@ def _causes(comparison: TraceComparison) -> list[str]:
     """By module where that explains most, else by phase or by op."""
     whole = float(np.diff([side.mean() for side in comparison.run_totals("wall")])[0])
     options = []
-    for by, preference in (("module", 1.0), ("phase", 0.8), ("op", 0.7)):
+    modules = "module_group" if "module_group" in comparison.groupings else "module"
+    for by, preference in ((modules, 1.0), ("phase", 0.8), ("op", 0.7)):
         # A phase also holds what a selection left out, which is no cause that the diff can speak for.
         if by in comparison.groupings and not (by == "phase" and _is_partial(comparison)):
             table = comparison.table(by, "wall")
@@ -140,11 +142,13 @@ def _cause(comparison: TraceComparison, by: str, row: Any, whole: float) -> str:
         swapped = swapped and row.before_names != row.after_names
         subject = f"{row.after_names} (it was {row.before_names})" if swapped else short_label(row.key)
         subject = "The time between ops" if row.key == BETWEEN_OPS else subject
-    elif by == "module" and row.module != NO_MODULE:
-        subject = f"The {row.phase} of {module_among(row.module, comparison.table(by, 'wall')['module'])}"
+    elif by.startswith("module") and getattr(row, by) != NO_MODULE:
+        subject = (
+            f"The {row.phase} of {module_texts(comparison, comparison.table(by, 'wall'), by, 3)[row.Index]}"
+        )
     else:
         phase = row.key if by == "phase" else row.phase
-        outside = " outside modules" if by == "module" and phase not in _PHASE_WORDS else ""
+        outside = " outside modules" if by != "phase" and phase not in _PHASE_WORDS else ""
         subject = (_PHASE_WORDS.get(phase, phase) + outside).capitalize()
     size = format_ns(abs(row.delta))
     effect = {"added": f"is new and takes {size}", "removed": f"is gone, which saves {size}"}.get(

@@ -39,7 +39,7 @@ class FunctionsView {
     const { metric } = choices;
     const data = await this.#data.get(metric, () => shell.table("functions", metric));
     const isShown = (/** @type {number} */ row) =>
-      shell.matches(data.names[row]) && choices.keeps(data.libraries[row]);
+      shell.matches(data.names[row], data.labels[row]) && choices.keeps(data.libraries[row]);
     const rows = [...data.names.keys()].filter(isShown);
     this.menus.sync();
     table.isMarked = (row) => row >= 0 && choices.isChosen(data, row);

@@ -55,8 +55,8 @@ export class Engine {
   }
 
   /** @param {FlameOptions} options */
-  async flame({ layout, python, metric, step, lane }) {
-    const options = { layout, python, metric, step, lane };
+  async flame({ layout, python, metric, step, lane, fold, unfolded }) {
+    const options = { layout, python, metric, step, lane, fold, unfolded };
     const [key, tree] = [JSON.stringify(options), this.#treeOf(options)];
     if (this.#lastFlame?.[0] === key) return this.#lastFlame[1];
     const table = await this.store.get("flame", ...tree);
@@ -165,7 +165,7 @@ export class Engine {
    * @param {Exclude<Pick, { by: "related" | "events" | "links" }>} pick
    */
   async #groupIn(events, pick) {
-    if (pick.by === "module") return events.ofModule(pick.path);
+    if (pick.by === "module") return events.ofModules(pick.paths);
     if (pick.by === "fallback") return events.named(FALLBACK, "key", (key) => key.endsWith(pick.key));
     if (pick.by === "op")
       return events.named(

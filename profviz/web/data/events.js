@@ -131,11 +131,11 @@ export class Events {
   }
 
   /**
-   * The outermost spans of a module's work: its calls, and its backward nodes.
-   * @param {string} path
+   * The outermost spans of some modules' work: their calls, and their backward nodes.
+   * @param {string[]} paths
    */
-  ofModule(path) {
-    const within = this.modulePaths.map((name) => `${name}.`.startsWith(`${path}.`));
+  ofModules(paths) {
+    const within = this.modulePaths.map((name) => paths.some((path) => `${name}.`.startsWith(`${path}.`)));
     const isWork = (/** @type {number} */ row) => this.is(row, MODULE_CALL) || this.phase[row] === BACKWARD;
     return this.outermost(
       this.where((row) => within[this.module[row]] && this.is(row, NESTED) && isWork(row)),

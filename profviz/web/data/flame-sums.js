@@ -1,6 +1,7 @@
 // A flame graph, summed from a tree's cells for one choice of step, thread and direction.
 
 import { BACKWARD, FORWARD, GROUP, MODULE, OTHER } from "../codes.js";
+import { foldRepeats } from "./repeats.js";
 import { rowsWhere } from "./rows.js";
 import { inverted, pruned, totals } from "./trees.js";
 
@@ -25,8 +26,9 @@ export class SummedFlame {
     this.options = options;
     this.isBottomUp = options.layout === "bottom-up";
     const chosen = rowsWhere(cells.node.length, (cell) => this.#isShown(cells.step[cell], cells.lane[cell]));
+    this.repeats = foldRepeats(table, (group) => options.fold && !options.unfolded.includes(group));
     /** @type {import("./trees.js").MovedTree} */
-    let tree = { parent: table.parent, label: table.label, moved: table.parent.map((_, node) => node) };
+    let tree = this.repeats;
     /** @type {(metric: Metric, phase?: number) => Float64Array} */
     const sum = (metric, phase) => {
       const [own, amounts] = [new Float64Array(tree.parent.length), cells[metric]];
@@ -36,7 +38,10 @@ export class SummedFlame {
       }
       return own;
     };
-    if (this.isBottomUp) tree = inverted(table, sum(options.metric));
+    if (this.isBottomUp) {
+      const turned = inverted(this.repeats, sum(options.metric));
+      tree = { ...turned, moved: tree.moved.map((node) => turned.moved[node]) };
+    }
     const size = tree.parent.length;
     if (size > MAX_NODES) tree = pruned(tree, totals(tree.parent, sum(options.metric)), MAX_NODES);
     /** Where each node of the table has its own cost in this tree. */
@@ -52,7 +57,7 @@ export class SummedFlame {
       const main = byPhase.findIndex((part) => part[node] >= MAINLY * Math.max(1, whole));
       return main < 0 ? OTHER : main;
     });
-    const { names, labels, kinds } = table;
+    const { names, labels, kinds } = this.repeats;
     this.tree = /** @type {FlameTree} */ ({
       ...{ parent, label, names, labels, kinds, phase, own, total },
       folded: table.folded + size - parent.length,
@@ -69,10 +74,10 @@ export class SummedFlame {
    * @returns {Rows}
    */
   rows(node, events, nodes) {
-    const { label, names, kinds } = this.tree;
+    const { label, kinds } = this.tree;
     if (kinds[label[node]] === MODULE) {
-      const { step } = this.options;
-      return events.ofModule(names[label[node]]).filter((row) => step === null || step === events.step[row]);
+      const rows = events.ofModules(this.repeats.members[label[node]]);
+      return rows.filter((row) => this.#isShown(events.step[row], nodes.laneOf[row]));
     }
     const under = this.#standsFor(node);
     return events.where((row) => under[this.#nodeOf(row, events, nodes)]);
@@ -112,8 +117,11 @@ export class SummedFlame {
   #standsFor(frame) {
     const { parent, label, kinds } = this.tree;
     const under = new Uint8Array(parent.length);
-    if (frame === 0 || (kinds[label[frame]] === GROUP && !this.isBottomUp)) return under;
+    if (frame === 0) return under;
     under[frame] = 1;
+    // A thread or a phase is no event, so it stands for its outermost ones.
+    if (kinds[label[frame]] === GROUP && !this.isBottomUp)
+      return under.map((_, node) => Number(parent[node] === frame));
     for (let node = frame + 1; this.isBottomUp && node < parent.length; node++)
       under[node] = under[parent[node]];
     return under;

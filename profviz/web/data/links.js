@@ -21,7 +21,7 @@ export function linksInStep(links, step) {
     if (Array.isArray(value)) return value;
     return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, cut(item)]));
   };
-  return { ...cut(links), moduleParents: links.moduleParents };
+  return cut(links);
 }
 
 /**

@@ -16,8 +16,7 @@ export class Parts {
   #events = new Map();
   /** @type {Promise<unknown>} */
   #fetching = Promise.resolve();
-  /** @type {number | null} */
-  #wanted = null;
+  #lastRange = 0;
   /** The part that the selection is in, which stays when another is fetched. */
   pinned = Number.NaN;
   /** Called when another part has become the current one. */
@@ -58,7 +57,7 @@ export class Parts {
     const isNear = block >= this.number && block < this.number + blocks.inPart;
     if (isNear || (this.#events.has(this.number) && (await this.current()).rowsOf([id]).length))
       return this.current();
-    return this.#moveTo(block, block);
+    return this.#moveTo(() => this.#around(block, block));
   }
 
   /**
@@ -77,7 +76,10 @@ export class Parts {
   withRange(range) {
     const [first, last] = this.#blocksOf(range);
     const isHeld = !this.blocks || (first >= this.number && last < this.number + this.blocks.inPart);
-    return isHeld ? this.current() : this.#moveTo(first, last);
+    if (isHeld) return this.current();
+    // Of the ranges that were looked at while the kernel was busy, only the last is fetched.
+    this.#lastRange = this.#around(first, last);
+    return this.#moveTo(() => this.#lastRange);
   }
 
   /** @param {number[]} range */
@@ -87,16 +89,23 @@ export class Parts {
   }
 
   /**
-   * One part is fetched at a time. So however much is panned while the kernel is busy, it then makes two.
+   * The number of the part that has these blocks in its middle.
    * @param {number} first
    * @param {number} last
+   */
+  #around(first, last) {
+    const { id, inPart } = /** @type {NonNullable<TraceInfo["blocks"]>} */ (this.blocks);
+    return Math.max(0, Math.min(Math.floor((first + last + 1 - inPart) / 2), id.length - inPart));
+  }
+
+  /**
+   * One part is fetched at a time.
+   * @param {() => number} wanted Asked when its turn has come.
    * @returns {Promise<Events>}
    */
-  #moveTo(first, last) {
-    const { id, inPart } = /** @type {NonNullable<TraceInfo["blocks"]>} */ (this.blocks);
-    this.#wanted = Math.max(0, Math.min(Math.floor((first + last + 1 - inPart) / 2), id.length - inPart));
+  #moveTo(wanted) {
     const moved = this.#fetching.then(async () => {
-      const number = this.#wanted ?? this.number;
+      const number = wanted();
       const events = await this.#load(number);
       this.number = number;
       this.#dropOthers();

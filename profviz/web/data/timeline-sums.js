@@ -23,10 +23,10 @@ export class PlacedEvents {
     this.rowCount = rowCount;
   }
 
-  /** @param {(name: string) => boolean} test */
+  /** @param {(name: string, label: string) => boolean} test */
   matches(test) {
-    const { index, names } = this.events.columns.name;
-    const matching = names.map(test);
+    const { index, names, labels } = this.events.columns.name;
+    const matching = names.map((name, at) => test(name, labels[at]));
     return this.events.where((row) => this.rowOf[row] >= 0 && matching[index[row]]);
   }
 

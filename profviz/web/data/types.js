@@ -29,6 +29,7 @@
  *   fetched: the first event of each block, and how many blocks a part has.
  * @property {boolean} hasPreview Whether the overview takes so long that one step is shown first.
  * @property {boolean} hasModules
+ * @property {boolean} hasRepeats Whether some modules are of one group.
  * @property {boolean} hasCauses Whether there is remote work, or a callback.
  * @property {boolean} hasPhases
  * @property {string | null} caveat What the times mean, where they don't mean the usual.
@@ -47,7 +48,7 @@
  * @property {{ step: number, wallNs: number, phaseNs: number[], resourceNs: number[],
  *   markId: number }[]} steps
  * @property {{ onDevice: boolean, paths: string[], labels: string[], forwardNs: Float64Array,
- *   backwardNs: Float64Array }} modules
+ *   backwardNs: Float64Array, members: string[][], oddRatio: Float64Array }} modules
  * @property {Costliest} ops
  * @property {Costliest | null} kernels
  * @property {{ key: string, module: string | null, source: string | null, calls: number, total_ns: number,
@@ -62,6 +63,8 @@
  * @property {Metric} metric
  * @property {number | null} step
  * @property {number | null} lane
+ * @property {boolean} fold Whether repeated layers are one frame.
+ * @property {string[]} unfolded The groups that are not, all the same.
  */
 
 /**
@@ -138,9 +141,9 @@
  * @property {Times} backwardOwnNs
  * @property {Int32Array} module
  * @property {string[]} modulePaths
- * @property {string[]} moduleLabels
  * @property {string[]} distinctLabels For where no bracket shows a module's parents.
- * @property {Int32Array} moduleParents
+ * @property {{ node: Int32Array, parent: Int32Array, paths: string[], labels: string[] }[]} trees Of the
+ *   modules, and of the same with repeats folded. `node` is by module.
  */
 
 /**
@@ -175,7 +178,7 @@
  *   | ({ by: "frame", node: number } & FlameOptions)
  *   | { by: "op", key: string, device: boolean }
  *   | { by: "fallback", key: string }
- *   | { by: "module", path: string }
+ *   | { by: "module", paths: string[] }
  *   | { by: "links", ids: number[] }
  *   | { by: "related", relation: string }} Pick
  */
@@ -222,7 +225,9 @@
  * The cost of each node, step, lane and phase that has any.
  * @typedef {Record<"node" | "step" | "lane" | "phase", Int32Array> & Record<Metric, Float64Array>} Cells
  *
- * @typedef {CallTree & { cells: Cells, exampleId: Int32Array | null }} FlameTable The table `flame`.
+ * @typedef {CallTree & { cells: Cells, exampleId: Int32Array | null, repeats: Repeats }} FlameTable The table `flame`.
+ * @typedef {{ group: Int32Array, oddRatio: Float64Array, paths: string[], labels: string[] }} Repeats By label,
+ *   the group of a module or its calls, and if it is odd, its time over its peers'. Then the groups' names.
  * @typedef {{ nodeOf: Int32Array, laneOf: Int32Array }} Nodes By row, its node and the lane that it counts for.
  * @typedef {{ lanes: Lane[], outline: Slices | null }} Lanes The outline is there where events are fetched.
  */

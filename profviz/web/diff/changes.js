@@ -30,7 +30,7 @@ export class ChangesTable {
       this.table.element.scrollTop = 0;
       this.diff.choose({ [name]: value, row: -1 });
     };
-    const titled = (/** @type {string} */ word) => word[0].toUpperCase() + word.slice(1);
+    const titled = (/** @type {string} */ word) => word[0].toUpperCase() + word.slice(1).replace("_", " ");
     /** @type {[string, string][]} */
     const groupings = info.groupings.map((by) => [by, titled(by)]);
     /** @type {[string, string][]} */
@@ -53,7 +53,7 @@ export class ChangesTable {
     const { shell } = this;
     const { options } = this.diff;
     const data = await this.diff.table();
-    const rows = [...data.names.keys()].filter((row) => shell.matches(data.names[row]));
+    const rows = [...data.names.keys()].filter((row) => shell.matches(data.names[row], data.labels[row]));
     this.table.show(this.#columns(data, options.metric), rows, "No name matches the search.");
     const rest = data.leftOut ? ` ${counted(data.leftOut, "smaller change")} left out.` : "";
     this.note.textContent = `Self cost. Click a row to mark it above.${rest}`;

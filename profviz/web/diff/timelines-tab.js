@@ -66,7 +66,7 @@ class DiffTimelines {
         if (!found) throw new Error(`${this.diff.info.labels[side]} has no step ${steps[side]}.`);
         this.tracks[side].setLanes(found.lanes, 260);
         this.tracks[side].all.whole = found.slices;
-        this.lengths[side].textContent = formatNs(found.durNs);
+        this.lengths[side].textContent = `${formatNs(found.durNs)} of wall time`;
         return found.slices;
       });
       this.stack.select(this.tracks[0], null);

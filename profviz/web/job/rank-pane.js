@@ -33,7 +33,12 @@ export class RankPane {
       hover: (point, event) => shell.tooltip.show(point && this.#tip(point.xPx), event),
     });
     const waitNs = data.calls.wait.reduce((sum, ns) => sum + (ns || 0), 0);
-    const facts = el("span", "pv-muted", formatNs(data.durNs), waitNs > 0 && ` · waits ${formatNs(waitNs)}`);
+    const facts = el(
+      "span",
+      "pv-muted",
+      `${formatNs(data.durNs)} of wall time`,
+      waitNs > 0 && ` · waits ${formatNs(waitNs)}`,
+    );
     const title = el("div", "pv-toolbar", el("h4", {}, `Rank ${rank}`), facts);
     this.elements = [title, this.strip.element, this.tracks.surface.element];
   }

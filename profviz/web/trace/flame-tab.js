@@ -5,9 +5,9 @@ import { BACKWARD, FORWARD, MODULE, OTHER } from "../codes.js";
 import { Memo } from "../shell.js";
 import { declareTab } from "../tabs.js";
 import { Colouring } from "../ui/colouring.js";
-import { dropdown, pythonMenu, segmented, stepMenu } from "../ui/controls.js";
+import { dropdown, foldMenu, pythonMenu, segmented, stepMenu } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
-import { counted, formatBytes, formatCount, formatNs, formatShare } from "../ui/format.js";
+import { counted, formatBytes, formatCount, formatNs, formatRatio, formatShare } from "../ui/format.js";
 import { TraceState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
@@ -15,9 +15,13 @@ import { TraceState } from "./state.js";
 /** @import { GraphState } from "../canvas/flame/flame-graph.js" */
 /** @import { SummedFlame } from "../data/flame-sums.js" */
 
+const MAX_ODD_NAMED = 3;
+
 /** The Flame tab. */
 class FlameView {
-  keys = FLAME_KEYS;
+  /** @type {[string, string][]} */
+  keys = [...FLAME_KEYS, ["U", "Unfold the repeated layers that are zoomed to, or fold them again"]];
+  unfold = el("button", { className: "pv-link", hidden: true, onclick: () => this.#toggleFocus() });
   note = el("p", "pv-note");
   /** @type {Memo<SummedFlame>} */
   #flame = new Memo();
@@ -36,10 +40,21 @@ class FlameView {
     this.shell = shell;
     this.trace = shell.shared(TraceState);
     /** @type {FlameOptions} */
-    this.options = { layout: "top-down", python: "user", metric: "host", step: null, lane: null, ...options };
+    this.options = {
+      layout: "top-down",
+      python: "user",
+      metric: "host",
+      step: null,
+      lane: null,
+      fold: true,
+      unfolded: [],
+      ...options,
+    };
+    // A page may hold fewer steps than the view that it was made from.
+    if (!shell.info.steps.some(({ step }) => step === this.options.step)) this.options.step = null;
     this.colouring = new Colouring(shell, byPhase);
     this.graph = new FlameGraph(shell, {
-      label: (node) => this.tree.labels[this.tree.label[node]],
+      label: (node) => (this.#oddRatio(node) ? "▲ " : "") + this.tree.labels[this.tree.label[node]],
       figure: (node) => this.#figure(node),
       colour: (node) => this.colouring.of(this.tree.phase[node], this.#kind(node)),
       parts: (node) => this.#parts(node),
@@ -47,8 +62,12 @@ class FlameView {
       pick: (node) => this.#pick(node),
     });
     const { graph } = this;
-    const footer = el("div", "pv-toolbar", graph.crumbs, this.colouring.element);
+    const footer = el("div", "pv-toolbar", graph.crumbs, this.unfold, this.colouring.element);
     this.element = el("div", "pv-view", this.#toolbar(), footer, graph.surface.element, this.note);
+    this.element.onkeydown = ({ key, ctrlKey, metaKey }) => {
+      if (key === "u" && !ctrlKey && !metaKey && !this.unfold.hidden) this.#toggleFocus();
+    };
+    graph.viewport.listeners.push(() => this.#offerUnfolding());
   }
 
   /** What is drawn, which lags behind `options` while a table is awaited. */
@@ -86,13 +105,41 @@ class FlameView {
   /** If the selection came from a frame of this graph, that frame alone is outlined. */
   #clickedFrame() {
     const pick = this.trace.engine.selection?.picks.at(-1);
-    const isOwn = Object.entries(this.flame.options).every(([name, value]) => Object(pick)[name] === value);
+    const isOwn = Object.entries(this.flame.options).every(
+      ([name, value]) => JSON.stringify(Object(pick)[name]) === JSON.stringify(value),
+    );
     return pick?.by === "frame" && isOwn ? [pick.node] : null;
   }
 
   /** @param {number} direction */
   nextMatch(direction) {
     this.#search.step(this.graph.focus, direction, (node) => this.#pick(node));
+  }
+
+  /** The group of the frame that is zoomed to, if that is folded or has been unfolded by hand. */
+  #focusedGroup() {
+    const [{ repeats, options }, label] = [this.flame, this.tree.label[this.graph.focus]];
+    const [group, count] = [repeats.group[label], repeats.members[label]?.length];
+    return group && (count > 1 || options.unfolded.includes(group)) ? { group, count } : null;
+  }
+
+  #offerUnfolding() {
+    const found = this.#focusedGroup();
+    const text = found && found.count > 1 ? `Unfold these ${found.count}` : "Fold";
+    if (this.unfold.textContent !== text) this.unfold.textContent = text;
+    this.unfold.hidden = found === null;
+  }
+
+  #toggleFocus() {
+    const { group, count } = this.#focusedGroup() ?? { group: "", count: 0 };
+    const others = this.options.unfolded.filter((one) => one !== group);
+    this.options = { ...this.options, unfolded: count > 1 ? [...others, group] : others };
+    this.shell.sync();
+  }
+
+  /** For an odd instance, how many times its peers' time it takes. @param {number} node */
+  #oddRatio(node) {
+    return this.flame.repeats.oddRatio[this.tree.label[node]] || 0;
   }
 
   #toolbar() {
@@ -134,6 +181,10 @@ class FlameView {
       stepMenu(info, step, set("step")),
       threads.length > 1 && dropdown("Thread", [[null, "All threads"], ...threads], lane, set("lane")),
       frames,
+      foldMenu(info, this.options.fold, (fold) => {
+        this.options = { ...this.options, unfolded: [] };
+        set("fold")(fold);
+      }),
     );
   }
 
@@ -175,9 +226,14 @@ class FlameView {
     if (metric === "bytes" && !info.hasMemory) return "To see allocations, record with profile_memory=True.";
     if (tree.total[metric][0] === 0) return "Nothing of this kind ran in the chosen step and thread.";
     if (layout === "modules" && !info.hasModules) return `Grouped by phase. ${info.needsStacks}`;
-    return tree.folded
-      ? `The ${formatCount(tree.folded)} narrowest frames are counted in their callers.`
-      : "";
+    const odd = this.flame.repeats.oddRatio.flatMap((ratio, label) =>
+      ratio ? [`${tree.labels[label]} takes ${formatRatio(ratio)} the time of the others like it`] : [],
+    );
+    const remarks = [
+      odd.length > 0 && `▲ ${odd.slice(0, MAX_ODD_NAMED).join("; ")}.`,
+      tree.folded > 0 && `The ${formatCount(tree.folded)} narrowest frames are counted in their callers.`,
+    ];
+    return remarks.filter(Boolean).join(" ");
   }
 
   /** @param {number} node */
@@ -202,7 +258,7 @@ class FlameView {
   #figure(node) {
     const [{ forward, backward, total }, { metric }] = [this.tree, this.flame.options];
     if (this.#kind(node) !== MODULE || backward[node] === 0) return this.#amount(total[metric][node]);
-    return `${this.#amount(forward[node])} → ${this.#amount(backward[node])}`;
+    return `${this.#amount(forward[node])} forward, ${this.#amount(backward[node])} backward`;
   }
 
   /**

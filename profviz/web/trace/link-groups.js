@@ -42,9 +42,12 @@ function split(links, keyOf) {
  * The top-level groups.
  * @param {Links} data
  * @param {"host" | "device"} metric
+ * @param {boolean} fold Whether repeated layers are one.
  */
-export function groupLinks(data, metric) {
-  const { forwardId, forwardName, backwardName, module, moduleParents } = data;
+export function groupLinks(data, metric, fold) {
+  const { forwardId, forwardName, backwardName } = data;
+  const tree = data.trees[Number(fold)];
+  const module = data.module.map((own) => tree.node[own] ?? -1);
   /** @type {(links: number[], times: Float64Array) => number} */
   const sum = (links, times) => links.reduce((ns, link) => ns + (times[link] || 0), 0);
 
@@ -91,14 +94,14 @@ export function groupLinks(data, metric) {
   const inside = (above, links) => {
     const childOf = (/** @type {number} */ link) => {
       let found = module[link];
-      while (found !== above && moduleParents[found] !== above) found = moduleParents[found];
+      while (found !== above && tree.parent[found] !== above) found = tree.parent[found];
       return found;
     };
     const parts = split(links, childOf).flatMap(([child, some]) => {
-      const path = data.modulePaths[child] ?? "";
+      const path = tree.paths[child] ?? "";
       if (child === above)
         return byOp(path, some, data.modulePaths.length ? MAX_OP_KINDS : FIRST_RIBBONS - 2);
-      return [{ ...group(path, data.moduleLabels[child], path, some, inside(child, some)), isModule: true }];
+      return [{ ...group(path, tree.labels[child], path, some, inside(child, some)), isModule: true }];
     });
     return parts.sort((one, other) => one.links[0] - other.links[0]);
   };

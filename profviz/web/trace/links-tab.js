@@ -2,7 +2,7 @@ import { BACKWARD, FORWARD } from "../codes.js";
 import { linkedNodes, linksInStep } from "../data/links.js";
 import { Memo } from "../shell.js";
 import { declareTab } from "../tabs.js";
-import { legend, segmented, stepMenu } from "../ui/controls.js";
+import { foldMenu, legend, segmented, stepMenu } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatCount, formatNs, formatRatio } from "../ui/format.js";
 import { Table, tableKeys } from "../ui/table.js";
@@ -43,7 +43,7 @@ class LinksView {
 
   /**
    * @param {Shell} shell
-   * @param {{ metric?: "host" | "device" | null, step?: number | "all" | null, unfolded?: string[],
+   * @param {{ metric?: "host" | "device" | null, step?: number | "all" | null, unfolded?: string[], fold?: boolean,
    *   listed?: string | null, scrollPx?: number, table?: TableState }} options
    */
   constructor(shell, options) {
@@ -54,7 +54,11 @@ class LinksView {
     this.#isUnfolded = options.unfolded !== undefined;
     this.#savedScrollPx = options.scrollPx;
     this.metric = options.metric ?? (info.hasDevice ? "device" : "host");
-    this.step = options.step === "all" ? null : (options.step ?? info.typicalStep);
+    this.fold = options.fold ?? true;
+    this.step =
+      options.step === "all"
+        ? null
+        : (info.steps.find(({ step }) => step === options.step)?.step ?? info.typicalStep);
     this.ribbons = new Ribbons(shell, {
       isMarked: (group) => group.links.some((link) => this.#isMarked(link)),
       isFaded: (group) => !group.links.some((link) => this.#isMatch[link]),
@@ -84,7 +88,11 @@ class LinksView {
       shell.sync();
     });
     const toolbar = el("div", "pv-toolbar", (info.hasDevice || this.metric === "device") && metricMenu);
-    toolbar.append(this.stepMenu, this.legend);
+    const repeats = foldMenu(info, this.fold, (fold) => {
+      [this.fold, this.#listed, this.#isUnfolded] = [fold, null, false];
+      shell.sync();
+    });
+    toolbar.append(this.stepMenu, repeats, this.legend);
     this.parts = [this.ribbons.surface.element, this.caption, this.table.element];
     this.element = el("div", "pv-view", toolbar, this.empty, ...this.parts);
   }
@@ -97,10 +105,10 @@ class LinksView {
     const { shell, ribbons, table } = this;
     const { theme, info } = shell;
     await this.#marked.get(shell.selectionVersion, () => this.#loadMarks());
-    const { step, metric } = this;
+    const { step, metric, fold } = this;
     const data = await this.#data.get(step, async () => linksInStep(await shell.table("links"), step));
-    const roots = await this.#groups.get([step, metric], () => {
-      const roots = groupLinks(data, metric);
+    const roots = await this.#groups.get([step, metric, fold], () => {
+      const roots = groupLinks(data, metric, fold);
       if (!this.#isUnfolded) ribbons.unfolded = firstUnfolded(roots);
       this.#isUnfolded ||= roots.length > 0;
       ribbons.show(roots);
@@ -110,8 +118,9 @@ class LinksView {
     });
 
     const { forwardName, backwardName, module, modulePaths } = data;
-    const texts = [forwardName.names, backwardName.names, modulePaths];
-    const [forward, backward, modules] = texts.map((names) => names.map((name) => shell.matches(name)));
+    const [forward, backward] = [forwardName, backwardName].map((texts) => shell.matching(texts));
+    const tree = data.trees[Number(fold)];
+    const modules = modulePaths.map((path, at) => shell.matches(path, tree.labels[tree.node[at]]));
     this.#isMatch = Array.from(
       module,
       (_, link) =>
@@ -145,6 +154,7 @@ class LinksView {
     const { unfolded, surface } = this.ribbons;
     return {
       metric: this.metric,
+      fold: this.fold,
       step: this.step ?? "all",
       unfolded: this.#isUnfolded ? [...unfolded] : undefined,
       listed: this.#listed,

@@ -63,7 +63,7 @@ class OpsView {
       engine.selectedOps(device),
     );
     const selected = new Set(names);
-    const rows = [...data.names.keys()].filter((row) => shell.matches(data.names[row]));
+    const rows = [...data.names.keys()].filter((row) => shell.matches(data.names[row], data.labels[row]));
     table.isMarked = (row) => selected.has(data.names[row]);
     table.show(
       this.#columns(data, device),

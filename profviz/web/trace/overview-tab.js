@@ -42,8 +42,9 @@ class OverviewView {
     if (!this.#hasAsked) shell.attempt(this.#loadRest(), "overview");
     this.#hasAsked = true;
     if (!shell.search) return;
-    const names = [...data.modules.paths, ...data.ops.names, ...(data.kernels?.names ?? [])];
-    shell.showMatches(`${names.filter((name) => shell.matches(name)).length} of the top entries`);
+    const lists = [{ ...data.modules, names: data.modules.paths }, data.ops, data.kernels];
+    const matches = lists.flatMap((list) => (list ? shell.matching(list) : []));
+    shell.showMatches(`${matches.filter(Boolean).length} of the top entries`);
   }
 
   /** @param {Overview} data */
@@ -162,16 +163,19 @@ class OverviewView {
    * @param {Overview["modules"]} modules
    * @param {string} each
    */
-  #modules({ onDevice, paths, labels, forwardNs, backwardNs }, each) {
+  #modules({ onDevice, paths, labels, forwardNs, backwardNs, members, oddRatio }, each) {
     if (paths.length === 0) return null;
     const entries = paths.map((path, row) => ({
-      ...this.#entry(labels[row], path, { by: "module", path }),
+      ...this.#entry((oddRatio[row] ? "▲ " : "") + labels[row], path, { by: "module", paths: members[row] }),
       parts: /** @type {[number, string][]} */ ([
         [forwardNs[row], this.#colour(FORWARD)],
         [backwardNs[row], this.#colour(BACKWARD)],
       ]),
     }));
-    return ranking(`Modules by their own ${onDevice ? "device " : ""}time${each}`, entries);
+    const card = ranking(`Modules by their own ${onDevice ? "device " : ""}time${each}`, entries);
+    if (oddRatio.some(Boolean))
+      card.append(el("p", "pv-note", "▲ takes at least twice the time of the others like it."));
+    return card;
   }
 
   /**
@@ -216,7 +220,7 @@ class OverviewView {
    * @param {Pick} pick
    */
   #entry(label, name, pick) {
-    return { label, name, isFaded: !this.shell.matches(name), onclick: () => this.trace.select(pick) };
+    return { label, name, isFaded: !this.shell.matches(name, label), onclick: () => this.trace.select(pick) };
   }
 
   /**

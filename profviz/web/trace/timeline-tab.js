@@ -28,10 +28,11 @@ class TimelineView {
   viewport = new Viewport();
   totals = el("div", { className: "pv-range", hidden: true });
   note = el("p", "pv-note");
-  /** @type {Record<"lanes" | "bars" | "selected" | "range" | "memory", Memo<void>>} */
+  /** @type {Record<"lanes" | "bars" | "held" | "selected" | "range" | "memory", Memo<void>>} */
   #memos = {
     lanes: new Memo(),
     bars: new Memo(),
+    held: new Memo(),
     selected: new Memo(),
     range: new Memo(),
     memory: new Memo(),
@@ -39,6 +40,8 @@ class TimelineView {
   /** The ids of the events that match the search, and their time. @type {Memo<{ ids: Int32Array, totalNs: number }>} */
   #matches = new Memo();
   #moves = 0;
+  /** Rises when the lanes change, which empties every layer. */
+  #layouts = 0;
 
   /**
    * @param {Shell} shell
@@ -103,11 +106,15 @@ class TimelineView {
       // Bars and arrows of the old rows must never be drawn on the new ones.
       tracks.all.near = tracks.selected.whole = tracks.matching.whole = tracks.arrows = tracks.place = null;
       tracks.all.whole = outline;
+      tracks.selected.near = null;
+      this.#layouts += 1;
       tracks.setLanes(lanes);
       tracks.surface.invalidate();
     });
     await this.#memos.memory.get(null, async () => this.memory.show((await shell.table("memory")).tracks));
-    await this.#memos.selected.get([python, shell.selectionVersion], () => this.#showSelection(python));
+    await this.#memos.selected.get([this.#layouts, shell.selectionVersion], () =>
+      this.#showSelection(python),
+    );
     // What is held is drawn before anything more is asked of the kernel.
     await this.#showHeld(python);
     if (this.#needsOtherPart()) {
@@ -154,10 +161,15 @@ class TimelineView {
     const { engine } = this.trace;
     const events = await shell.wait(engine.parts.current());
     const placed = await shell.wait(engine.placed(events, python));
-    await this.#memos.bars.get([python, events.part], () => {
+    await this.#memos.bars.get([this.#layouts, events.part], () => {
       tracks.all[shell.info.blocks ? "near" : "whole"] = placed.slices(events.where(() => true));
     });
-    await this.#showMatches(placed, python);
+    await this.#memos.held.get([this.#layouts, events.part, shell.selectionVersion], () => {
+      // A selection from Python may reach into every part.
+      const ids = shell.info.blocks && engine.selection?.ids;
+      tracks.selected.near = ids ? placed.slices(events.rowsOf(ids)) : null;
+    });
+    await this.#showMatches(placed);
     const { phase = [], kind = [] } = tracks.all.whole ?? {};
     this.colouring.update(phase, kind);
     this.ruler.surface.invalidate();
@@ -165,16 +177,13 @@ class TimelineView {
     await tracks.surface.drawn();
   }
 
-  /**
-   * @param {PlacedEvents} placed
-   * @param {PythonFrames} python
-   */
-  async #showMatches(placed, python) {
+  /** @param {PlacedEvents} placed */
+  async #showMatches(placed) {
     const { shell, tracks } = this;
     const { events } = placed;
     const { id, durNs, words } = events.columns;
-    const { ids, totalNs } = await this.#matches.get([python, events.part, shell.search], () => {
-      const rows = shell.search ? placed.matches((name) => shell.matches(name)) : new Int32Array();
+    const { ids, totalNs } = await this.#matches.get([this.#layouts, events.part, shell.search], () => {
+      const rows = shell.search ? placed.matches((...texts) => shell.matches(...texts)) : new Int32Array();
       tracks.matching.whole = shell.search ? placed.slices(rows) : null;
       return { ids: gather(id, rows), totalNs: sumOf(durNs, events.outermost(rows)) };
     });

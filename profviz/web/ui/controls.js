@@ -67,6 +67,22 @@ export function pythonMenu(info, python, onChange) {
 }
 
 /**
+ * @param {TraceInfo} info
+ * @param {boolean} fold
+ * @param {(fold: boolean) => void} onChange
+ */
+export function foldMenu(info, fold, onChange) {
+  /** @type {[boolean, string][]} */
+  const choices = [
+    [true, "Fold repeats"],
+    [false, "Each layer"],
+  ];
+  const menu = dropdown("Repeated layers", choices, fold, onChange);
+  menu.hidden = !info.hasRepeats;
+  return menu;
+}
+
+/**
  * @param {string} title
  * @param {string} path
  * @param {() => void} onclick

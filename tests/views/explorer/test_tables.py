@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+import profviz as pv
 from profviz.views.explorer import source
 from profviz.views.explorer.trace import parts
 from profviz.views.explorer.trace.source import TraceSource
@@ -68,3 +69,21 @@ def test_hidden_frames_dont_stretch_the_timeline():
     waiting = span("threading.py(9): run", 0, 900, "python_function", tid=2)
     extents = TraceSource(build([span("aten::mm", 5, 10), waiting])._tables).table("info")["extents"]
     assert (extents["user"], extents["all"]) == ([5000, 15_000], [0, 900_000])
+
+
+@pytest.mark.parametrize(
+    "state", [{"tab": "links", "links": {"step": 4}}, {"tab": "timeline", "timeline": {"zoom": [6e8, 7e8]}}]
+)
+def test_a_cut_page_holds_what_its_tab_shows(example, state):
+    page = TraceSource(example._tables).for_page(state, max_events=7000)
+    assert page.table("events", parts.ONLY)["words"] == "step 4"
+
+
+def test_a_jobs_step_has_the_collectives_of_no_step_that_ran_during_it(shared):
+    job = pv.load_ranks(shared / "traces/workloads/nanogpt_8_ranks", progress=False)
+    step, calls = job.steps().loc[0, 10], job.collectives().query("rank == 0")
+    during = calls["start_ns"].between(step["start_ns"], step["start_ns"] + step["dur_ns"], inclusive="left")
+
+    shown = job._source(None, None).table("steps", 0, 10)["calls"]
+
+    assert len(shown["names"]) == ((calls["step"] == 10) | (during & (calls["step"] < 0))).sum() == 28

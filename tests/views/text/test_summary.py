@@ -36,14 +36,14 @@ def test_a_summary_gives_the_step_the_costliest_call_and_a_modules_own_time():
 
 
 def test_a_module_is_named_by_enough_of_its_path_to_tell_it_from_its_twins():
-    def stage(number, at, length):
-        names = [f"Stage_{number}", "Layers_0", "Layer_0", "Conv_0"]
+    def stage(name, at, length):
+        names = [name, "Layers_0", "Layer_0", "Conv_0"]
         return [
             span(f"nn.Module: {name}", at + n, length - 2 * n, "python_function")
             for n, name in enumerate(names)
         ]
 
-    assert "own is Stage_1.Layers_0.Layer_0.Conv_0:" in build(stage(0, 0, 20) + stage(1, 30, 60)).summary()
+    assert "own is Up_0.Layers_0.Layer_0.Conv_0:" in build(stage("Down_0", 0, 20) + stage("Up_0", 30, 60)).summary()
 
 
 def test_a_helper_threads_library_frames_do_not_lengthen_the_trace():

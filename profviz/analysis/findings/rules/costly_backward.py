@@ -37,13 +37,14 @@ def _finding(inspection: Inspection, group: pd.DataFrame) -> Finding:
     exposed = min(1.0, inspection.under_ns[rows].sum() / max(1, back_ns.sum()))
     excess_ns = np.round(exposed * (back_ns - _USUAL_RATIO * ahead_ns)).astype(np.int64)
     cost_ns, rows = costliest_first(rows, excess_ns)
-    steps = max(1, inspection.steps)
+    steps, modules = max(1, inspection.steps), max(1, group["module"].nunique())
+    place = event_place(tables, rows[0], instances=modules)
     what = (
-        f"{short_label(node)}{event_place(tables, rows[0])} takes "
+        f"{short_label(node)}{place} takes "
         f"{inspection.cost(exposed * back_ns.sum())}, for {format_ns(exposed * ahead_ns.sum() / steps)} "
         f"of {event_label(tables, group['op'].iloc[0])} in the forward."
     )
-    return Finding(cost_ns, rows, what, _remedy(node, is_repeated=len(rows) > steps))
+    return Finding(cost_ns, rows, what, _remedy(node, is_repeated=len(rows) > steps * modules))
 
 
 def _remedy(node: str, is_repeated: bool) -> str:

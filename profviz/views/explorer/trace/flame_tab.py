@@ -4,8 +4,12 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.flames import METRICS, FlameCosts, Layout, flame_costs
+from profviz.analysis.folds import folds, group_names
+from profviz.analysis.modules import of_modules
 from profviz.analysis.visible import PythonFrames
-from profviz.tables.arrays import Ints
+from profviz.tables.arrays import Ints, group_numbers, take
+from profviz.tables.calltree import MODULE, Label
+from profviz.tables.model import Tables
 from profviz.tables.naming.labels import short_label
 from profviz.views.explorer.source import Name
 from profviz.views.explorer.trace.info import has_causes, python_choices
@@ -29,6 +33,7 @@ def tree(held: HeldTrace, layout: Layout, python: PythonFrames) -> Table:
         "names": [one.name for one in labels],
         "labels": [short_label(*one) for one in labels],
         "kinds": np.array([one.kind for one in labels], dtype=np.int8),
+        "repeats": _repeats(held.tables, labels),
         "folded": flame.folded,
         "cells": _columns(found),
         "exampleId": _examples(held, flame) if held.fetches else None,
@@ -48,6 +53,25 @@ def nodes(held: HeldTrace, layout: Layout, python: PythonFrames, part: int) -> T
 
 def _costs(held: HeldTrace, layout: Layout, python: PythonFrames) -> FlameCosts:
     return held.latest(flame_costs, layout, python)
+
+
+def _repeats(tables: Tables, labels: list[Label]) -> Table:
+    """For each label of a module or of its calls, its group. The browser merges siblings of one group."""
+    paths, folded = tables.texts("module"), folds(tables)
+    calls = np.flatnonzero(tables.column("is_module"))
+    calls = calls[group_numbers(tables.column("key")[calls])[1]]
+    keys, modules = tables.events["key"].iloc[calls], tables.column("module")[calls].tolist()
+    of_call, of_path = dict(zip(keys, modules, strict=True)), {path: code for code, path in enumerate(paths)}
+    module = np.array([(of_path if one.kind == MODULE else of_call).get(one.name, -1) for one in labels])
+    groups = of_modules(tables, "module_group")
+    group, first = group_numbers(pd.factorize(pd.Index(groups, dtype="str"))[0])
+    names = group_names(tables)
+    return {
+        "group": take(group, module).astype(np.int32),
+        "oddRatio": take(folded.odd_ratio[folded.of_module], module, np.nan),
+        "paths": [groups[one] for one in first],
+        "labels": [short_label(names[one], MODULE) for one in first],
+    }
 
 
 def _columns(found: pd.DataFrame) -> Table:

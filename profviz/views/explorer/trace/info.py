@@ -38,6 +38,7 @@ def info(held: HeldTrace) -> Table:
         "hasDevice": tables.is_work.any(),
         "hasMemory": len(tables.memory) > 0,
         "hasModules": bool(tables.texts("module")),
+        "hasRepeats": len(tables.texts("module_group")) < len(tables.texts("module")),
         "hasCauses": has_causes(tables),
         "hasPhases": (tables.column("phase") != Phase.OTHER).any(),
         "hasPreview": has_preview(held),

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.costly_links import marked_links
+from profviz.analysis.folds import folds
 from profviz.analysis.modules import module_parents
 from profviz.tables.arrays import Array, Ints, sum_by, take
 from profviz.tables.forest import nearest_above
@@ -24,7 +25,7 @@ def links(held: HeldTrace) -> Table:
     frame = frame.iloc[
         np.argsort(frame["forward_id"].where(frame["forward_id"] >= 0).to_numpy(), kind="stable")
     ]
-    paths = tables.texts("module")
+    paths, folded = whole.texts("module"), folds(whole)
     module = pd.Index(paths, dtype="str").get_indexer(pd.Index(frame["module"].astype("str")))
 
     def texts(column: str) -> Table:
@@ -53,9 +54,21 @@ def links(held: HeldTrace) -> Table:
         "backwardOwnNs": _own(tables, _outer_ids(frame), backward),
         "module": module.astype(np.int32),
         "modulePaths": paths,
-        "moduleLabels": [module_label(path) for path in paths],
         "distinctLabels": list(map(distinct_module_labels(paths).get, paths)),
-        "moduleParents": module_parents(paths).astype(np.int32),
+        "trees": [
+            {
+                "node": np.arange(len(paths), dtype=np.int32),
+                "parent": module_parents(paths).astype(np.int32),
+                "paths": paths,
+                "labels": [module_label(path) for path in paths],
+            },
+            {
+                "node": folded.of_module.astype(np.int32),
+                "parent": folded.parent.astype(np.int32),
+                "paths": folded.paths,
+                "labels": folded.labels(distinct=False),
+            },
+        ],
     }
 
 

@@ -4,14 +4,14 @@ import numpy as np
 
 from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.findings.listing import all_findings, evidence_ids
-from profviz.analysis.wall.costs import device_costs, module_costs
+from profviz.analysis.folds import fold_costs, folds
+from profviz.analysis.wall.costs import device_costs
 from profviz.analysis.wall.host_costs import WAITING, call_costs
 from profviz.analysis.wall.ledger import wall_windows
 from profviz.analysis.wall.step_frames import step_table
 from profviz.tables.arrays import mask_of
 from profviz.tables.combine import narrow
 from profviz.tables.model import Tables, remembered
-from profviz.tables.naming.labels import distinct_module_labels
 from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import PHASES, Kind, Resource
 from profviz.views.explorer.trace import info
@@ -116,12 +116,14 @@ def _costliest_work(tables: Tables) -> Table:
 
 def _top_modules(tables: Tables) -> Table:
     """By their own time: with submodules counted, the root and its containers would fill the list."""
-    costs, on_device = module_costs(tables)
-    top, labels = costs.head(_TOP), distinct_module_labels(tables.texts("module"), 2)
+    (costs, on_device), folded, paths = fold_costs(tables), folds(tables), tables.texts("module")
+    top, labels = costs.head(_TOP), folded.labels(distinct=True)
     return {
         "onDevice": on_device,
-        "paths": top.index.tolist(),
-        "labels": [labels[path] for path in top.index],
+        "paths": [folded.paths[node] for node in top.index],
+        "labels": [labels[node] for node in top.index],
+        "members": [[paths[one] for one in np.flatnonzero(folded.of_module == node)] for node in top.index],
+        "oddRatio": folded.odd_ratio[top.index],
         "forwardNs": floats(top["forward"]),
         "backwardNs": floats(top["backward"]),
     }

@@ -86,8 +86,10 @@ def _for_page(tables: Tables, max_events: int, wanted_row: int) -> Part:
     """The first steps that fit, or those from the wanted event's on. If none fits, consecutive events."""
     step, numbers = tables.column("step"), _steps(tables)
     sizes = pd.Series(step).value_counts().reindex(numbers, fill_value=0)
-    if sizes.loc[: step[wanted_row]].sum() > max_events:
-        sizes = sizes.loc[step[wanted_row] :]
+    # An event between two steps stands for the next one.
+    wanted = step[wanted_row + int((step[wanted_row:] >= 0).argmax())]
+    if sizes.loc[:wanted].sum() > max_events and wanted_row > 0:
+        sizes = sizes.loc[wanted:]
     fitting = sizes.index[sizes.cumsum() <= max_events].tolist()
     keep = np.isin(step, fitting)
     if not keep.any():

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
+import numpy as np
+
 from profviz.tables.model import Tables, remembered
 from profviz.views.explorer import trace
 from profviz.views.explorer.source import Name, Source, State
@@ -73,8 +75,7 @@ class TraceSource(Source):
         return known[name]
 
     def for_page(self, state: State, max_events: int = MAX_PAGE_EVENTS) -> "TraceSource":
-        selected = self.tables.rows_of(state.get("shared", {}).get("ids", [])[:1])
-        return TraceSource(self.tables, max_events, int(selected.max(initial=0)))
+        return TraceSource(self.tables, max_events, _row_on_show(self.tables, state))
 
     def still(self, state: State) -> tuple[str, str]:
         options = state.get("flame", {})
@@ -85,6 +86,19 @@ class TraceSource(Source):
             tables, lines = preview(self.tables)
             text, options = as_summary(lines), options | {"step": None, "lane": None}
         return text, flame_svg(tables, options, text.splitlines()[:2])
+
+
+def _row_on_show(tables: Tables, state: State) -> int:
+    """An event of the step or range that the open tab shows, else the first selected one, else the first."""
+    shown = state.get(state.get("tab", ""), {})
+    selected = tables.rows_of(np.array(state.get("shared", {}).get("ids", [])[:1], dtype=np.int64))
+    step, (low_ns, high_ns) = shown.get("step"), shown.get("zoom", (0, 0))
+    if isinstance(step, int):
+        return int((tables.column("step") == step).argmax())
+    is_in_view = (tables.column("start_ns")[selected] <= high_ns) & (tables.end_ns[selected] >= low_ns)
+    if low_ns > 0 and not is_in_view.any():
+        return min(int(np.searchsorted(tables.column("start_ns"), low_ns)), len(tables) - 1)
+    return int(selected.max(initial=0))
 
 
 @remembered

@@ -9,14 +9,14 @@ export class FlameSearch {
 
   /**
    * @param {Shell} shell
-   * @param {{ parent: Int32Array, label: Int32Array, names: string[] }} tree
+   * @param {{ parent: Int32Array, label: Int32Array, names: string[], labels: string[] }} tree
    * @param {Float64Array} total
    * @returns {((node: number) => boolean) | null} A graph's `isMatch`.
    */
-  update(shell, { parent, label, names }, total) {
+  update(shell, { parent, label, names, labels }, total) {
     this.nodes = [];
     if (!shell.search) return null;
-    const matching = names.map((name) => shell.matches(name));
+    const matching = shell.matching({ names, labels });
     const isMatch = (/** @type {number} */ node) => node > 0 && matching[label[node]];
     this.nodes = outermost({ parent, total }, isMatch);
     return isMatch;

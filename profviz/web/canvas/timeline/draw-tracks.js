@@ -91,7 +91,7 @@ function drawRow(pen, tracks, row, box) {
   );
   for (const slices of [all, matching]) {
     if (!slices) continue;
-    const { phase, kind, label, labels, start, end } = slices;
+    const { phase, kind, label, labels, start, end, count } = slices;
     const isFaded = matching !== null && slices === all;
     const colourOf = (/** @type {number} */ bar) =>
       isFaded ? colours.line : colouring.of(phase[bar], kind[bar]);
@@ -101,7 +101,7 @@ function drawRow(pen, tracks, row, box) {
       writeLabel(
         pen,
         labels[label[bar]],
-        () => formatNs(end[bar] - start[bar]),
+        () => (count[bar] > 1 ? `and ${count[bar] - 1} more` : formatNs(end[bar] - start[bar])),
         leftPx,
         box.topPx + ROW_PX / 2,
         barPx,

@@ -107,7 +107,7 @@ export class TrackStack {
     return this.tracks.map(({ all: { whole }, matching }, index) => {
       matching.whole = null;
       if (!whole || !(shell.search || test)) return 0;
-      const isMatch = whole.names.map((name) => shell.matches(name));
+      const isMatch = shell.matching(whole);
       matching.whole = filterSlices(
         whole,
         (bar) => isMatch[whole.label[bar]] && (test?.(index, bar) ?? true),

@@ -1,0 +1,64 @@
+// Repeated layers as one frame: `DecoderLayer ×24`.
+
+/** @import { CallTree, FlameTable } from "./types.js" */
+
+/**
+ * A call tree in which sibling modules of one group are one node. `moved` says where each old node went.
+ * By label, `members` are the old names that it stands for, `group` the path of their group, if any, and
+ * `oddRatio` how many times its peers' time an odd instance takes.
+ * @typedef {CallTree & { moved: Int32Array, members: string[][], group: (string | null)[], oddRatio: number[] }} FoldedTree
+ */
+
+/**
+ * An odd instance is never merged with the others.
+ * @param {FlameTable} table
+ * @param {(group: string) => boolean} folds Whether to fold a group, by its path.
+ * @returns {FoldedTree}
+ */
+export function foldRepeats(table, folds) {
+  const { group, oddRatio, paths, labels: groupLabels } = table.repeats;
+  const size = table.names.length;
+  // What siblings must share to be one node: their group, or else their label.
+  const kin = Int32Array.from(group, (own, label) =>
+    own >= 0 && Number.isNaN(oddRatio[label]) && folds(paths[own]) ? size + own : label,
+  );
+  const moved = new Int32Array(table.parent.length);
+  const [parent, sources] = [[-1], [new Set([table.label[0]])]];
+  /** @type {Map<number, number>} */
+  const known = new Map();
+  for (let node = 1; node < moved.length; node++) {
+    const above = moved[table.parent[node]];
+    const key = above * (size + paths.length) + kin[table.label[node]];
+    if (!known.has(key)) {
+      known.set(key, parent.push(above) - 1);
+      sources.push(new Set());
+    }
+    moved[node] = known.get(key) ?? 0;
+    sources[moved[node]].add(table.label[node]);
+  }
+
+  // Each distinct set of merged modules gets a label of its own, after the table's.
+  const [names, labels, kinds] = [[...table.names], [...table.labels], [...table.kinds]];
+  const members = table.names.map((name) => [name]);
+  const groups = Array.from(group, (own) => paths[own] ?? null);
+  /** @type {Map<string, number>} */
+  const added = new Map();
+  const label = Int32Array.from(sources, (set) => {
+    const merged = [...set].sort((one, other) => one - other);
+    if (merged.length === 1) return merged[0];
+    const [key, own] = [merged.join(), group[merged[0]]];
+    if (!added.has(key)) {
+      added.set(key, names.push(paths[own]) - 1);
+      labels.push(`${groupLabels[own]} ×${merged.length}`);
+      kinds.push(table.kinds[merged[0]]);
+      members.push(merged.map((one) => table.names[one]));
+      groups.push(paths[own]);
+    }
+    return added.get(key) ?? 0;
+  });
+  return {
+    ...{ label, names, labels, moved, members, group: groups, oddRatio: [...oddRatio], folded: table.folded },
+    parent: Int32Array.from(parent),
+    kinds: Int8Array.from(kinds),
+  };
+}
