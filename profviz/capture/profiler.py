@@ -14,6 +14,7 @@ from profviz.readers.live.profiler import add_results, collector_paused
 
 # How long a stop waits for ops on other threads.
 WAIT_S = 2.0
+_START_WAIT_S = 0.1
 _OVERLAP = (
     "Another pv.record or torch profiler is running in this process, and torch can crash if two "
     "overlap. Stop it first. pv.load(profiler) opens the result of a torch profiler."
@@ -48,6 +49,10 @@ class Profiler:
         if not _in_use.acquire(blocking=False):
             raise RuntimeError(_OVERLAP)
         try:
+            if self._profile.with_stack:
+                # torch's Python tracer walks the interpreter's threads without their lock, and crashes on
+                # one that is just entering Python, as RPC's do for a moment after each answer (Python 3.11).
+                threads.let_others_run(_START_WAIT_S)
             with private.kineto_quiet():
                 self._profile.__enter__()
         except BaseException:

@@ -91,17 +91,23 @@ def _native_ids() -> list[int]:
 def wait_for_ops(seconds: float) -> None:
     """Let the ops that other threads have begun end. The profiler must no longer take new ones."""
     deadline, me = time.monotonic() + seconds, threading.get_native_id()
-
-    def wait_while(is_pending: Callable[[], bool]) -> None:
-        while is_pending() and time.monotonic() < deadline:
-            time.sleep(_POLL_S)
-
     calls = [at for tid, at in positions().items() if tid != me and at.instruction is None]
     # On a busy machine, a thread may have lost its core in the middle of the profiler's own code.
-    for tid, used_ns in [(tid, cpu_ns(tid) or 0) for tid in _native_ids() if tid != me and is_runnable(tid)]:
-        wait_while(lambda: is_runnable(tid) and (cpu_ns(tid) or 0) - used_ns < 200_000)  # noqa: B023
-    wait_while(lambda: any(call.is_current() for call in calls))
+    let_others_run(seconds)
+    _wait_while(lambda: any(call.is_current() for call in calls), deadline)
     _wait_until_quiet(max(deadline - time.monotonic(), _WINDOW_S))
+
+
+def let_others_run(seconds: float) -> None:
+    """Wait until each other thread that is ready to run has had a core for a moment, or has gone to sleep."""
+    deadline, me = time.monotonic() + seconds, threading.get_native_id()
+    for tid, used_ns in [(tid, cpu_ns(tid) or 0) for tid in _native_ids() if tid != me and is_runnable(tid)]:
+        _wait_while(lambda: is_runnable(tid) and (cpu_ns(tid) or 0) - used_ns < 200_000, deadline)  # noqa: B023
+
+
+def _wait_while(is_pending: Callable[[], bool], deadline: float) -> None:
+    while is_pending() and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
 
 
 def _wait_until_quiet(seconds: float) -> None:
