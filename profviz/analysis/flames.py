@@ -1,4 +1,4 @@
-"""The call trees behind the flame graph, and what each node cost in each step, thread and phase."""
+"""The call trees behind the flame graph, and what each node cost in each step, thread, phase and category."""
 
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
@@ -10,16 +10,17 @@ from profviz.analysis.memory.allocators import allocating_rows
 from profviz.analysis.modules import module_parents
 from profviz.analysis.steps import step_index
 from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
+from profviz.analysis.wall.ledger import ledger_of, wall_windows
 from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, sum_by, take
 from profviz.tables.calltree import GROUP, MODULE, CallTree, Label, merge_paths, prune
-from profviz.tables.forest import nearest, subtree_sums
+from profviz.tables.forest import closest, nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments, cut_segments, nest
 from profviz.tables.schema import PHASES, Kind, Phase
 
 Layout: TypeAlias = Literal["top-down", "modules", "causes"]
-Metric: TypeAlias = Literal["host", "device", "calls", "bytes"]
-METRICS: list[Metric] = ["host", "device", "calls", "bytes"]
+Metric: TypeAlias = Literal["wall", "host", "device", "calls", "bytes"]
+METRICS: list[Metric] = ["wall", "host", "device", "calls", "bytes"]
 
 MAX_NODES = 50_000
 
@@ -45,15 +46,20 @@ class Cost(NamedTuple):
 
 
 class FlameCosts(NamedTuple):
-    """A tree, and its costs in cells: one for each node, step, lane and phase that has any."""
+    """A tree, and its costs in cells: one for each node, step, lane, phase and category that has any."""
 
     tree: CallTree
     lane: Ints
     """As in `Flame`."""
     cells: pd.DataFrame
-    """`node`, `step`, `lane`, `phase` and a column for each metric, without the node's children. By step."""
+    """Those five, and a column for each metric, without the node's children. Sorted by step."""
     folded: int
     """How many nodes were too narrow to keep, and went into their parents."""
+
+
+def usual_metric(tables: Tables) -> Metric:
+    """On a GPU the host only enqueues, so its time says little of what a step takes."""
+    return "wall" if tables.is_work.any() else "host"
 
 
 def build_flame(tables: Tables, layout: Layout, python: PythonFrames) -> Flame:
@@ -166,7 +172,12 @@ def _costs(tables: Tables, flame: Flame) -> dict[Metric, Cost]:
     size = tables.memory["bytes"].to_numpy()
     allocator = allocating_rows(tables)[size > 0]
     shown = take(nearest(tables.parent, in_tree), allocator) if len(allocator) else allocator
+    # The ledger may charge a frame that is hidden here. Its time goes to the closest caller that is shown.
+    ledger = ledger_of(tables, "stands")
+    ledger = ledger.only(~ledger.is_left_out)
+    charged = closest(tables.caller, in_tree, ledger.row)
     return {
+        "wall": Cost(charged, wall_windows(tables)["step"].to_numpy()[ledger.window], ledger.dur_ns),
         "host": Cost(flame.pieces.row, flame.piece_step, flame.pieces.dur_ns),
         "device": Cost(work, step[work], tables.column("dur_ns")[work]),
         "calls": Cost(calls, step[calls], np.ones(len(calls), dtype=np.int64)),
@@ -192,6 +203,7 @@ def flame_costs(tables: Tables, layout: Layout, python: PythonFrames) -> FlameCo
         "step": step,
         "lane": take(flame.lane, row),
         "phase": take(tables.column("phase"), row, Phase.OTHER),
+        "category": take(tables.column("category"), row),
     }
     cell, first = group_numbers(*places.values())
     columns = {name: values[first].astype(np.int32) for name, values in places.items()}

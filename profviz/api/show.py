@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Literal
 
+from profviz.analysis.flames import METRICS, usual_metric
 from profviz.analysis.selecting import selected_rows
 from profviz.analysis.visible import lane_of_thread
 from profviz.api.checks import one_of
@@ -27,7 +28,7 @@ class TraceShow:
 
         >>> explorer = trace.show("timeline")
         """
-        return self._widget(None, tab=one_of("tab", tab, _tabs()))
+        return self._widget(None, tab=one_of("tab", tab, self._tabs()))
 
     def overview(self) -> "Explorer":
         """Where a step's time goes, the top modules and ops, and the trace's notes.
@@ -39,7 +40,7 @@ class TraceShow:
     def flame(
         self,
         *,
-        metric: Literal["host", "device", "calls", "bytes"] = "host",
+        metric: Literal["wall", "host", "device", "calls", "bytes"] | None = None,
         by: Literal["stack", "module", "cause"] = "stack",
         bottom_up: bool = False,
         python: bool | Literal["user"] = "user",
@@ -47,7 +48,9 @@ class TraceShow:
         thread: str | int | None = None,
         fold: bool = True,
     ) -> "Explorer":
-        """The flame graph. `metric` is what a frame's width stands for.
+        """The flame graph.
+
+        `metric` is what a frame's width stands for: by default wall time where a GPU ran, and else host time.
 
         `python` shows every Python frame (True), none (False), or those of your own code and the
         module calls. `thread` is a value of `events.thread` or `events.thread_name`. `by="cause"` puts
@@ -62,7 +65,7 @@ class TraceShow:
             )
         options = {
             "layout": "bottom-up" if bottom_up else layout,
-            "metric": one_of("metric", metric, ["host", "device", "calls", "bytes"]),
+            "metric": one_of("metric", metric, [*METRICS, None]) or usual_metric(self._tables),
             "python": _python_frames(python),
             "fold": bool(fold),
             "step": self._step(step),
@@ -99,6 +102,29 @@ class TraceShow:
         """
         return self._widget(["ops"])
 
+    def gpu(self) -> "Explorer":
+        """When the GPU was busy and why it was idle, its work by category, and how fast that ran.
+
+        >>> trace.show.gpu()  # The example ran on a CPU.
+        Traceback (most recent call last):
+        ValueError: The trace has no tab 'gpu'. Its tabs: overview, flame, timeline, links, ops.
+        """
+        return self._widget(["gpu"])
+
+    def memory(self) -> "Explorer":
+        """What is alive when each device's memory is fullest. It needs a recording with `memory=True`.
+
+        >>> trace.show.memory()
+        Traceback (most recent call last):
+        ValueError: The trace has no tab 'memory'. Its tabs: overview, flame, timeline, links, ops.
+        """
+        return self._widget(["memory"])
+
+    def _tabs(self) -> list[str]:
+        from profviz.views.explorer.trace.source import TraceSource
+
+        return list(TraceSource(self._tables).titles)
+
     def _step(self, step: int | None) -> int | None:
         if step is None:
             return None
@@ -108,17 +134,13 @@ class TraceShow:
     def _widget(self, tabs: list[str] | None, **state: Any) -> "Explorer":
         from profviz.views.notebook.widget import Explorer
 
+        if tabs and tabs[0] not in (offered := self._tabs()):
+            raise ValueError(f"The trace has no tab {tabs[0]!r}. Its tabs: {', '.join(offered)}.")
         return Explorer(self._tables, tabs, ({"tab": tabs[0]} if tabs else {}) | state)
 
     def __repr__(self) -> str:
-        calls = [f"trace.show.{tab}()" for tab in _tabs() if hasattr(self, tab)]
+        calls = [f"trace.show.{tab}()" for tab in self._tabs() if hasattr(self, tab)]
         return f"Call trace.show(), or one of {', '.join(calls)}."
-
-
-def _tabs() -> list[str]:
-    from profviz.views.explorer.trace.source import TABS
-
-    return list(TABS)
 
 
 def _python_frames(python: bool | str) -> str:

@@ -316,10 +316,11 @@ class Trace:
         write_stored(self._tables, path)
 
     def to_html(
-        self, path: PathLike, *, title: str = "Profile", redact: bool = False, max_events: int | None = None
+        self, path: PathLike, *, title: str | None = None, redact: bool = False, max_events: int | None = None
     ) -> None:
         """Write one file with the explorer and the charts, which opens with no network and no Python.
 
+        By default it is titled after the model and the device.
         `redact` leaves out host names, user names and home directories. Past `max_events` (by default
         300,000, or fewer if the file would grow too large) the timeline holds only the first steps.
 

@@ -20,7 +20,7 @@ class Fact(NamedTuple):
     """A column in the details pane."""
 
     title: str
-    of_several: Literal["commonest", "all", "range"] = "commonest"
+    of_several: Literal["costliest", "all", "range"] = "costliest"
     """What stands there when the selected events differ."""
     is_long: bool = False
     """Whether it gets a line of its own."""

@@ -5,7 +5,7 @@ The dark theme's are dark enough for white labels: a contrast of 4.5 to 1.
 """
 
 from profviz.analysis.costly_links import COSTLY_RATIO
-from profviz.tables.schema import KINDS, PHASES, RESOURCES
+from profviz.tables.schema import CATEGORIES, KINDS, PHASES, RESOURCES
 
 _BLUE = ("#6cb4e8", "#2a76b6")
 _ORANGE = ("#f2a93f", "#ad630c")
@@ -46,6 +46,21 @@ KIND_COLOURS = {
     "other": ("#b9c4e6", "#55629a"),
 }
 
+# There are more categories than Okabe and Ito have hues, so the commonest get those.
+CATEGORY_COLOURS = {
+    "matmul": _BLUE,
+    "convolution": ("#99ddff", "#1c7791"),
+    "attention": _ORANGE,
+    "normalization": _GREEN,
+    "elementwise": _YELLOW,
+    "reduction": ("#bbcc33", "#5f7510"),
+    "indexing": ("#b9c4e6", "#55629a"),
+    "optimizer": ("#b8a98c", "#857656"),
+    "communication": _RED,
+    "copy": _PINK,
+    "other": _GREY,
+}
+
 COSTLY_COLOUR = ("#d6452b", "#f2694f")
 
 SLOWER_COLOUR = ("#f08070", "#bf4330")
@@ -57,6 +72,7 @@ def swatches() -> dict[str, object]:
     return {
         "phases": [{"name": name, "colours": PHASE_COLOURS[name]} for name in PHASES],
         "resources": [{"name": name, "colours": RESOURCE_COLOURS[name]} for name in RESOURCES],
+        "categories": [{"name": name, "colours": CATEGORY_COLOURS[name]} for name in CATEGORIES],
         "kinds": [{"name": name, "colours": KIND_COLOURS[name]} for name in KINDS],
         "costly": {"ratio": COSTLY_RATIO, "colours": COSTLY_COLOUR},
     }

@@ -2,4 +2,4 @@
 
 export const [FORWARD, BACKWARD, OTHER] = [1, 2, 5];
 export const [DEVICE, COMMUNICATION] = [0, 1];
-export const [MODULE, GROUP, OP, KERNEL] = [-2, -1, 0, 4];
+export const [MODULE, GROUP, OP, ANNOTATION, PYTHON, KERNEL] = [-2, -1, 0, 1, 2, 4];

@@ -226,7 +226,7 @@ class View:
     def __init__(self, root):
         self.root, self.page = root, root.page
         self.stage = root.locator(".pv-view:not([hidden])")
-        self.canvas = self.stage.locator("canvas[tabindex='0']")
+        self.canvas = self.stage.locator("canvas[tabindex='0']:not(.pv-sandwich *)")
         self.details, self.tooltip = root.locator(".pv-details"), root.locator(".pv-tooltip")
         self.focused = root.locator(":focus")
         self.matches, self.rows = root.locator(".pv-matches"), self.stage.locator(".pv-rows .pv-row")

@@ -29,7 +29,7 @@ def test_one_search_runs_through_the_tabs(notebook):
     view = notebook.show("gpu.show()").search("aten::addmm")
     found = [view.tab(tab).matches.text_content() for tab in TABS]
     assert [text.partition(" · ")[0] for text in found] == [
-        *("1 of the top entries", "400 µs", "2 matches", "1 pair", "1 row")
+        *("1 of the top entries", "420 µs", "2 matches", "1 pair", "1 row")
     ]
 
 
@@ -194,7 +194,7 @@ def test_a_label_loses_what_says_least_first(browser):
 
 def test_a_finding_heads_the_overview_and_opens_its_evidence(notebook):
     view = notebook.show("trace.show()")
-    expect(view.stage.locator("> *").first).to_contain_text("SelectBackward0 in Net_0.Block_1.MLP_1")
+    expect(view.stage.get_by_label("Findings")).to_contain_text("SelectBackward0 in Net_0.Block_1.MLP_1")
     expect(view.button("SelectBackward0 in").root).to_have_attribute("data-profviz-painted", "timeline")
     assert notebook.value("view.selection == sorted(trace.findings()['event_ids'][0])")
 

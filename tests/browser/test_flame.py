@@ -88,3 +88,23 @@ def test_the_arrow_keys_reach_a_frame(notebook):
     view.canvas.focus()
     view.press("ArrowDown", "ArrowDown", "ArrowDown", "Enter")
     assert notebook.value("view.selected['name'].tolist()") == ["AddmmBackward0"] * 2
+
+
+def test_repeated_layers_are_one_frame_until_they_are_unfolded(notebook):
+    view = notebook.show("pv.example('transformer_fixed').show.flame(by='module')").click("Block ×3")
+    assert notebook.value("sorted(view.selected['module'].str[:13].unique())") == [
+        f"Net_0.Block_{number}" for number in range(3)
+    ]
+
+    view.button("Unfold these 3").click("Block_1")
+    view.press("u").find("Block ×3")
+    view.choose("Repeated layers", "Each layer").find("Block_2")
+
+
+def test_callers_and_callees_gather_a_function_from_everywhere(notebook, example):
+    view = notebook.show("trace.show.flame()").click("aten::linear").button("Callers and callees")
+    callers, callees = (view.stage.get_by_label(name, exact=True) for name in ("Called from", "Calls"))
+
+    view.find("aten::linear", callers)
+    expect(view.tooltip).to_contain_text(format_ns(example.ops().loc["aten::linear", "total_ns"]))
+    view.find("aten::addmm", callees)

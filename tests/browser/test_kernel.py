@@ -119,7 +119,7 @@ def test_a_trace_too_large_to_hold_fetches_events_and_only_that_waits(notebook):
     expect(view.root.locator(".pv-waiting")).to_be_hidden()
     view.root.get_by_role("tab", name="Flame").click()
     assert notebook.interrupt() == "busy"
-    view.settle().find("ProfilerStep*")
+    view.settle().find("Net_0")
 
     notebook.restart_kernel()
     view.stage.get_by_label("Step", exact=True).select_option(label="Step 2")

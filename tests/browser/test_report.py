@@ -47,7 +47,7 @@ def test_the_address_keeps_tab_zoom_and_selection(browser, report):
         picture = view.picture()
     with opened(browser, report, f"#{fragment}", charts=False) as view:
         assert view.details.text_content() == details
-        expect(view.stage.locator(".pv-crumbs > *").last).to_have_text("MLP_1")
+        expect(view.stage.locator(".pv-crumbs > *").last).to_contain_text("MLP_1")
         assert abs(len(view.picture()) - len(picture)) < len(picture) / 10
     with opened(browser, report, f"#{fragment[:-9]}", charts=False) as view:
         expect(view.root).to_have_attribute("data-profviz-painted", "overview")
@@ -81,7 +81,7 @@ def test_a_diff_report_has_all_its_tabs(browser, example, tmp_path):
     with opened(browser, tmp_path / "diff.html", color_scheme="dark") as view:
         view.root.locator(".pv-rows .pv-row").first.click()
         for tab in ("Difference", "Side by side"):
-            expect(view.tab(tab).stage.locator(".pv-crumbs > *").last).to_have_text("MLP_1")
+            expect(view.tab(tab).stage.locator(".pv-crumbs > *").last).to_contain_text("MLP_1")
         view.tab("Timelines").find("SelectBackward0", view.canvas.last, step_px=(5, 8))
         view.root.get_by_label("Metric").select_option(label="Calls")
         expect(view.button("Path").root.locator(".pv-rows .pv-row").first).to_contain_text("added")

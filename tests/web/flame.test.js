@@ -118,3 +118,21 @@ test("folding and unfolding lose no time, and a folded graph has fewer frames", 
     equal(trees[2].parent.length < trees[0].parent.length, hasRepeats);
   }
 });
+
+test("by wall time, a step is as wide as in wall(), and so is each kernel", async () => {
+  const charged = frames.wall.filter(({ key }) => key !== "(not selected)");
+  for (const { step } of some(frames.steps, 2)) {
+    const own = charged.filter((row) => row.step === step);
+    for (const layout of ["top-down", "bottom-up", "modules"]) {
+      const { tree } = await flame({ layout, python: "user", metric: "wall", step, fold: true });
+      equal(tree.total.wall[0], sum(own, "wall_ns"));
+      for (const { key, wall_ns: ns } of some(own.filter((row) => work.some((one) => one.key === row.key)))) {
+        const nodes = [...tree.label.keys()].filter((node) => nameOf(tree, node) === key);
+        equal(
+          nodes.reduce((all, node) => all + tree.total.wall[node], 0),
+          ns,
+        );
+      }
+    }
+  }
+});

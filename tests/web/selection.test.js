@@ -21,7 +21,8 @@ test("the pane says of one event what its row says", async () => {
     const [times, facts] = [Object.fromEntries(details().times), factsOf()];
     equal(details().name, event.name);
     equal(times.Duration, formatNs(event.dur_ns));
-    if (event.device === "cpu") equal(times.Self, formatNs(event.self_ns));
+    // A call's self time is that of the op table, which has a test below.
+    if (event.kind === "python") equal(times.Self, formatNs(event.self_ns));
     if (event.device === "cpu" && engine.info.hasDevice) equal(times.Device, formatNs(event.device_ns));
     deepEqual(
       [facts.Module, facts.Shapes, facts.Category, facts.Phase, facts.Kind, facts.Step, facts["Event id"]],
@@ -58,9 +59,10 @@ test("the arguments are those of trace.args, to the last digit", async () => {
 });
 
 test("a row of ops() or kernels() selects its calls", async () => {
-  for (const { key, calls, total_ns: totalNs } of some(frames.ops)) {
+  for (const { key, calls, total_ns: totalNs, self_ns: selfNs } of some(frames.ops)) {
     const rows = (await selected(engine, { by: "op", key, device: false })).map((id) => byId.get(id));
     deepEqual([rows.length, sum(rows, "dur_ns"), engine.selectedOps(false)], [calls, totalNs, [key]]);
+    equal(Object.fromEntries(details().times).Self, formatNs(selfNs));
     equal(
       (await engine.histogram(key, false)).counts.reduce((all, count) => all + count),
       calls,

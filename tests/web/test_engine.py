@@ -76,6 +76,7 @@ def write_case(folder, trace, more_names=()):
         "modules": records(trace.modules()),
         "groups": records(trace.modules(by="group")),
         "steps": records(trace.steps()),
+        "wall": records(trace.wall(["step", "key"])),
         "under": [[one, trace.select(under=one).events.index.tolist()] for one in ids],
         "arguments": [[one, {key: json.dumps(item) for key, item in trace.args(one).items()}] for one in ids],
     }

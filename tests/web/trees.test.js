@@ -1,6 +1,8 @@
 import { deepEqual, equal, ok } from "node:assert/strict";
 import { test } from "node:test";
-import { inverted, pruned, totals } from "../../profviz/web/data/trees.js";
+import { OP, PYTHON } from "../../profviz/web/codes.js";
+import { around, inverted, pruned, totals } from "../../profviz/web/data/trees.js";
+import { collapseWrappers } from "../../profviz/web/data/wrappers.js";
 
 /** Trees of 40 nodes with three labels, from a seeded generator. */
 function* trees() {
@@ -44,4 +46,49 @@ test("pruning keeps the widest nodes as wide as they were", () => {
     const widths = totals(small.parent, own).sort();
     deepEqual(widths.slice(-5), total.toSorted().slice(-5));
   }
+});
+
+test("the callers and callees of a function have each path through it, and count recursion once", () => {
+  for (const tree of trees()) {
+    const paths = Array.from(tree.own, (_, node) => pathOf(tree, node));
+    const cuts = [
+      (path) => path.slice(0, path.indexOf(1)).reverse(),
+      (path) => path.slice(path.indexOf(1) + 1),
+    ];
+    for (const [side, found] of around(tree, tree.own, 1).entries()) {
+      for (const [node, total] of found.total.entries()) {
+        const wanted = pathOf(found, node);
+        const holds = (path) =>
+          path.includes(1) && wanted.every((label, at) => cuts[side](path)[at] === label);
+        equal(
+          total,
+          paths.reduce((sum, path, one) => sum + (holds(path) ? tree.own[one] : 0), 0),
+        );
+      }
+    }
+  }
+});
+
+test("a chain of wrappers is one frame, named for its innermost function or for its module", () => {
+  const names = ["all", "main", "run", "step", "Net", "forward", "aten::mm", "log"];
+  const tree = {
+    parent: Int32Array.of(-1, 0, 1, 2, 3, 4, 5, 3),
+    label: Int32Array.from(names.keys()),
+    kinds: Int8Array.from(names, (name) => (name === "all" ? -1 : name === "aten::mm" ? OP : PYTHON)),
+    moved: Int32Array.from(names.keys()),
+    names,
+    labels: names,
+  };
+  const total = totals(tree.parent, Float64Array.of(0, 0, 1, 0, 0, 0, 90, 10));
+  const found = collapseWrappers(
+    tree,
+    total,
+    Uint8Array.from(names, (name) => name === "Net"),
+  );
+  deepEqual(
+    Array.from(found.label, (label) => found.labels[label]),
+    ["all", "step +2", "Net", "aten::mm", "log"],
+  );
+  deepEqual([...found.parent], [-1, 0, 1, 2, 1]);
+  equal(found.names[found.label[1]], "main\nrun\nstep");
 });

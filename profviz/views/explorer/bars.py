@@ -49,7 +49,7 @@ def bars(tables: Tables, timeline: Timeline, events: Ints, step_ns: float) -> Ta
         "label": name["index"],
         "names": name["names"],
         "labels": name["labels"],
-        **{column: tables.column(column)[named] for column in ("kind", "phase")},
+        **{column: tables.column(column)[named] for column in ("kind", "phase", "category")},
     }
 
 

@@ -84,7 +84,7 @@ class DiffSource(Source):
         comparison = self._comparison
         settings = comparison.settings()
         return swatches() | {
-            "hasPhases": True,
+            "colourBy": "phase",
             "caveat": " ".join(comparison.cautions) or None,
             "labels": comparison.labels,
             "sentences": [one for one in diff_sentences(comparison) if one not in comparison.cautions],

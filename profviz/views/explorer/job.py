@@ -114,7 +114,7 @@ class JobSource(Source):
             if name in grid and (np.nan_to_num(values := floats(grid[name])).any() or name == "wall_ns")
         ]
         return swatches() | {
-            "hasPhases": True,
+            "colourBy": "phase",
             "caveat": " ".join(
                 one.message for one in job.notes if one.kind.startswith("rank_") and one.is_fault
             )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from profviz.analysis.flames import flame_costs
+from profviz.analysis.flames import flame_costs, usual_metric
 from profviz.tables.arrays import group_numbers, sum_by
 from profviz.tables.forest import depths, subtree_sums
 from profviz.tables.model import Tables
@@ -25,7 +25,7 @@ _FORBIDDEN = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 def flame_svg(tables: Tables, options: dict[str, Any], caption: list[str]) -> str:
     """`options` are those of the Flame tab. Of a bottom-up graph only the first row is drawn."""
-    layout, metric = options.get("layout", "top-down"), options.get("metric", "host")
+    layout, metric = options.get("layout", "top-down"), options.get("metric", usual_metric(tables))
     tree, _, cells, _ = flame_costs(
         tables, "top-down" if layout == "bottom-up" else layout, options.get("python", "user")
     )

@@ -29,14 +29,14 @@ from profviz.views.report.embedding import view_config, view_html
 from profviz.views.report.fragments import CONTENT_POLICY, figure_html, page_scripts, table_html
 from profviz.views.report.redaction import redactor
 from profviz.views.text.counts_summary import counts_headline
-from profviz.views.text.summary import headline, summarize
+from profviz.views.text.summary import headline, summarize, trace_title
 
 Clean = Callable[[str], str] | None
 
 _MAX_META_LENGTH = 2000
 
 
-def trace_page(tables: Tables, title: str, redact: bool, max_events: int | None) -> str:
+def trace_page(tables: Tables, title: str | None, redact: bool, max_events: int | None) -> str:
     source, clean = TraceSource(tables), redactor_of([tables]) if redact else None
     on_device = bool((tables.column("op_id") >= 0).any())
     charts = [
@@ -55,6 +55,7 @@ def trace_page(tables: Tables, title: str, redact: bool, max_events: int | None)
         "kernels": kernels_frame(tables),
     }
     view = view_html(source, view_config(source), {}, clean, max_events)
+    title = trace_title(tables) if title is None else title
     return page(title, headline(tables), summarize(tables), view, clean, charts, frames, tables.meta)
 
 

@@ -24,7 +24,7 @@ BOUNDS = {"device": "the GPU", "communication": "communication", "data": "data l
 # As shares of the step: what is listed beside others, and what is worth a sentence of its own.
 LISTED, NOTABLE = 0.005, 0.05
 _AHEAD = 0.9
-_IDLE_REASONS = {
+IDLE_REASONS = {
     "data_loading": "waiting for data",
     "host_busy": "waiting for the host",
     "blocking_sync": "in blocking syncs and copies",
@@ -166,7 +166,7 @@ def _idle(step: StepFigures) -> str:
         return ""
     whose = "GPUs'" if len(gpus(step.tables)) > 1 else "GPU's"
     main = step.idle_reasons[(step.idle_reasons >= 0.1)]
-    parts = (f"{format_share(share, 1)} is {_IDLE_REASONS[str(reason)]}" for reason, share in main.items())
+    parts = (f"{format_share(share, 1)} is {IDLE_REASONS[str(reason)]}" for reason, share in main.items())
     return f"Of the {whose} idle time, {listed(parts)}."
 
 

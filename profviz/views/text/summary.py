@@ -7,18 +7,23 @@ import pandas as pd
 
 from profviz.analysis.checkpoints import recomputed_ns
 from profviz.analysis.fallbacks import fallbacks_frame
+from profviz.analysis.gpu.streams import gpus
 from profviz.analysis.memory.lifetimes import EARLIER, highest_peak
+from profviz.analysis.modules import module_classes, module_parents
 from profviz.analysis.steps import steady_steps, working_steps
 from profviz.analysis.visible import visible_rows
 from profviz.analysis.wall.doubts import unplaced_share
 from profviz.analysis.wall.ledger import counted_events, step_count
 from profviz.analysis.wall.step_frames import step_table
 from profviz.tables.arrays import sum_by
+from profviz.tables.forest import subtree_sums
 from profviz.tables.model import Tables, remembered
 from profviz.tables.naming.labels import module_among, short_label
 from profviz.tables.notes import MESSAGES, describe_faults
 from profviz.tables.schema import Kind
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
+from profviz.tables.vocabulary.gpus import gpu_name
+from profviz.tables.vocabulary.loop import MODULE_WRAPPERS
 from profviz.tables.vocabulary.ops import MPS_OP
 from profviz.views.text.costs import cost_sentences
 from profviz.views.text.step import StepFigures, step_sentences
@@ -66,6 +71,17 @@ def headline(tables: Tables) -> str:
     return f"{counted(len(tables), 'event')} over {format_ns(span_ns)}" + (
         f", {counted(steps, 'step')}" if steps else ""
     )
+
+
+def trace_title(tables: Tables) -> str:
+    """Such as "Qwen2Model on NVIDIA H100": the outermost module with the most time, and what it ran on."""
+    paths, classes = tables.texts("module"), module_classes(tables)
+    parent = module_parents(paths)
+    total_ns = subtree_sums(parent, sum_by(tables.column("module"), tables.column("self_ns"), len(paths)))
+    models = [at for at in np.argsort(-total_ns, kind="stable") if classes[at] not in MODULE_WRAPPERS]
+    devices = sorted({gpu_name(tables.meta, gpu.device) or gpu.device for gpu in gpus(tables)})
+    device = ", ".join(devices) or ("the CPU" if tables.device_measured else "a GPU")
+    return f"{classes[models[0]] if models else 'A run'} on {device}"
 
 
 def sentences(tables: Tables) -> list[str]:

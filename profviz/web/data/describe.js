@@ -1,8 +1,8 @@
 // What the details pane says of some events.
 
 import { BACKWARD, FORWARD } from "../codes.js";
-import { counted, formatCount, formatNs } from "../ui/format.js";
-import { HOST, UNMEASURED, USER_VISIBLE } from "./events.js";
+import { counted, formatCount, formatNs, formatShare } from "../ui/format.js";
+import { CALL, HOST, UNMEASURED, USER_VISIBLE } from "./events.js";
 import { follow, onHost, RELATIONS } from "./relations.js";
 import { sumOf } from "./rows.js";
 
@@ -78,7 +78,10 @@ function timesOf(events, rows, hasDevice) {
   const isHost = (/** @type {number} */ row) => events.is(row, HOST);
   const hosts = outermost.filter(isHost);
   if (hosts.length) {
-    times.push(["Self", formatNs(sumOf(events.selfNs, rows.filter(isHost)))]);
+    // For calls it is as in the op table, where a call's self time includes the Python frames inside it.
+    const areCalls = rows.every((row) => events.is(row, CALL));
+    const restNs = areCalls ? sumOf(events.columns.callSelfRestNs, rows) : 0;
+    times.push(["Self", formatNs(sumOf(events.selfNs, rows.filter(isHost)) + restNs)]);
     if (hosts.every((row) => events.is(row, UNMEASURED))) times.push(["Device", "not measured"]);
     else if (hasDevice) times.push(["Device", formatNs(sumOf(deviceNs, hosts))]);
   }
@@ -95,9 +98,13 @@ function timesOf(events, rows, hasDevice) {
  * @returns {Details["facts"]}
  */
 function factsOf(events, rows) {
-  const { facts, links, id } = events.columns;
+  const [{ facts, links, id }, outermost] = [events.columns, events.outermost(rows)];
   const found = Object.values(facts).map((fact) => {
-    return { title: fact.title, text: factText(fact, rows), isLong: fact.isLong };
+    return {
+      title: fact.title,
+      text: factText(fact, rows, outermost, events.columns.durNs),
+      isLong: fact.isLong,
+    };
   });
   if (rows.length === 1) {
     const link = links.node.findIndex((node, at) => node === rows[0] || links.outer[at] === rows[0]);
@@ -108,20 +115,26 @@ function factsOf(events, rows) {
 }
 
 /**
+ * Where the events differ, the value with most of their time is named, even if that is no value.
  * @param {Fact} fact
  * @param {Rows} rows
+ * @param {Rows} outermost
+ * @param {Float64Array} durNs
  */
-function factText({ index, names, ofSeveral }, rows) {
+function factText({ index, names, ofSeveral }, rows, outermost, durNs) {
   /** @type {Map<number, number>} */
-  const counts = new Map();
-  for (const row of rows) if (index[row] >= 0) counts.set(index[row], (counts.get(index[row]) ?? 0) + 1);
-  const byCount = ofSeveral === "range" ? 0 : 1;
-  const texts = [...counts]
-    .sort(([one, ones], [other, others]) => byCount * (others - ones) || one - other)
-    .map(([code]) => names?.[code] ?? String(code));
-  if (texts.length < 2 || ofSeveral === "all") return texts.join(", ");
-  if (ofSeveral === "range") return `${texts[0]} to ${texts.at(-1)}`;
-  return `${texts[0]} and ${counted(texts.length - 1, "other")}`;
+  const costs = new Map();
+  for (const row of rows) costs.set(index[row], 0);
+  for (const row of outermost) costs.set(index[row], (costs.get(index[row]) ?? 0) + durNs[row]);
+  const byCost = ofSeveral === "range" ? 0 : 1;
+  const sorted = [...costs].sort(([one, ones], [other, others]) => byCost * (others - ones) || one - other);
+  const texts = sorted.filter(([code]) => code >= 0).map(([code]) => names?.[code] ?? String(code));
+  if (texts.length === 0 || sorted.length === 1 || ofSeveral === "all") return texts.join(", ");
+  if (ofSeveral === "range") return texts.length > 1 ? `${texts[0]} to ${texts.at(-1)}` : texts[0];
+  const [code, ns] = sorted[0];
+  const share = formatShare(ns, sumOf(durNs, outermost));
+  const others = texts.length - Number(code >= 0);
+  return `${code < 0 ? "none" : texts[0]} for ${share} of the time; ${others ? counted(others, "other") : "else none"}`;
 }
 
 /**

@@ -1,7 +1,7 @@
 // The one engine: all that follows a click on a trace, in a notebook and in a page. It knows no DOM.
 
 import { argumentsAt } from "./arguments.js";
-import { CALL, FALLBACK, OP_LIKE, WORK } from "./events.js";
+import { CALL, FALLBACK, HOST, OP_LIKE, WORK } from "./events.js";
 import { SummedFlame } from "./flame-sums.js";
 import { linkEnds } from "./links.js";
 import { Parts } from "./parts.js";
@@ -166,6 +166,7 @@ export class Engine {
    */
   async #groupIn(events, pick) {
     if (pick.by === "module") return events.ofModules(pick.paths);
+    if (pick.by === "key") return events.named(HOST | WORK, "key", (key) => key === pick.key);
     if (pick.by === "fallback") return events.named(FALLBACK, "key", (key) => key.endsWith(pick.key));
     if (pick.by === "op")
       return events.named(

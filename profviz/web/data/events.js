@@ -22,6 +22,7 @@ export class Events {
     this.size = columns.id.length;
     this.phase = /** @type {Int8Array} */ (facts.phase.index);
     this.kind = /** @type {Int8Array} */ (facts.kind.index);
+    this.category = /** @type {Int8Array} */ (facts.category.index);
     this.step = facts.step.index;
     this.module = facts.module.index;
     this.modulePaths = facts.module.names ?? [];

@@ -4,16 +4,19 @@ import { BACKWARD, FORWARD, GROUP, MODULE, OTHER } from "../codes.js";
 import { foldRepeats } from "./repeats.js";
 import { rowsWhere } from "./rows.js";
 import { inverted, pruned, totals } from "./trees.js";
+import { collapseWrappers } from "./wrappers.js";
 
 /** @import { Events } from "./events.js" */
 /** @import { Rows } from "./rows.js" */
 /** @import { Cells, FlameOptions, FlameTable, FlameTree, Metric, Nodes } from "./types.js" */
 
 /** @type {Metric[]} */
-const METRICS = ["host", "device", "calls", "bytes"];
+const METRICS = ["wall", "host", "device", "calls", "bytes"];
 const MAX_NODES = 50_000;
 // A frame takes a phase's colour when this much of it is in that phase.
 const MAINLY = 0.9;
+// Work of several categories is usual, so half is enough for those.
+const MOSTLY = 0.5;
 
 export class SummedFlame {
   /**
@@ -26,21 +29,30 @@ export class SummedFlame {
     this.options = options;
     this.isBottomUp = options.layout === "bottom-up";
     const chosen = rowsWhere(cells.node.length, (cell) => this.#isShown(cells.step[cell], cells.lane[cell]));
-    this.repeats = foldRepeats(table, (group) => options.fold && !options.unfolded.includes(group));
+    const folded = foldRepeats(table, (group) => options.fold && !options.unfolded.includes(group));
     /** @type {import("./trees.js").MovedTree} */
-    let tree = this.repeats;
-    /** @type {(metric: Metric, phase?: number) => Float64Array} */
-    const sum = (metric, phase) => {
+    let tree = folded;
+    /** The table's nodes that were collapsed into a frame of another name. @type {Uint8Array} */
+    this.isHidden = new Uint8Array(table.parent.length);
+    /** @type {(metric: Metric, by?: "phase" | "category", code?: number) => Float64Array} */
+    const sum = (metric, by, code) => {
       const [own, amounts] = [new Float64Array(tree.parent.length), cells[metric]];
+      const counts = (/** @type {number} */ node) => metric !== "calls" || !this.isHidden[node];
       for (const cell of chosen) {
         const node = tree.moved[cells.node[cell]];
-        if (node >= 0 && (phase === undefined || phase === cells.phase[cell])) own[node] += amounts[cell];
+        if (node >= 0 && (!by || code === cells[by][cell]) && counts(cells.node[cell]))
+          own[node] += amounts[cell];
       }
       return own;
     };
+    this.repeats = folded;
     if (this.isBottomUp) {
-      const turned = inverted(this.repeats, sum(options.metric));
-      tree = { ...turned, moved: tree.moved.map((node) => turned.moved[node]) };
+      const turned = inverted(folded, sum(options.metric));
+      tree = { ...turned, moved: folded.moved.map((node) => turned.moved[node]) };
+    } else if (options.python === "user" && options.metric !== "calls") {
+      const isModule = Uint8Array.from(folded.group, (group) => Number(group !== null));
+      const collapsed = collapseWrappers(folded, totals(folded.parent, sum(options.metric)), isModule);
+      [tree, this.repeats, this.isHidden] = [collapsed, collapsed, collapsed.isHidden];
     }
     const size = tree.parent.length;
     if (size > MAX_NODES) tree = pruned(tree, totals(tree.parent, sum(options.metric)), MAX_NODES);
@@ -49,7 +61,7 @@ export class SummedFlame {
 
     const { parent, label } = tree;
     const byPhase = Array.from({ length: OTHER + 1 }, (_, phase) =>
-      totals(parent, sum(options.metric, phase)),
+      totals(parent, sum(options.metric, "phase", phase)),
     );
     const own = Object.fromEntries(METRICS.map((metric) => [metric, sum(metric)]));
     const total = Object.fromEntries(METRICS.map((metric) => [metric, totals(parent, own[metric])]));
@@ -57,9 +69,15 @@ export class SummedFlame {
       const main = byPhase.findIndex((part) => part[node] >= MAINLY * Math.max(1, whole));
       return main < 0 ? OTHER : main;
     });
+    const category = new Int8Array(parent.length).fill(-1);
+    for (const code of new Set(cells.category)) {
+      const part = totals(parent, sum(options.metric, "category", code));
+      for (const [node, whole] of total[options.metric].entries())
+        if (part[node] > MOSTLY * whole) category[node] = code;
+    }
     const { names, labels, kinds } = this.repeats;
     this.tree = /** @type {FlameTree} */ ({
-      ...{ parent, label, names, labels, kinds, phase, own, total },
+      ...{ parent, label, names, labels, kinds, phase, category, own, total },
       folded: table.folded + size - parent.length,
       forward: byPhase[FORWARD],
       backward: byPhase[BACKWARD],
@@ -80,7 +98,9 @@ export class SummedFlame {
       return rows.filter((row) => this.#isShown(events.step[row], nodes.laneOf[row]));
     }
     const under = this.#standsFor(node);
-    return events.where((row) => under[this.#nodeOf(row, events, nodes)]);
+    return events.where(
+      (row) => under[this.#nodeOf(row, events, nodes)] && !this.isHidden[nodes.nodeOf[row]],
+    );
   }
 
   /**

@@ -19,8 +19,10 @@ export function filterSlices(slices, test) {
   });
   const [start, end] = [slices.start, slices.end].map((column) => gather(column, source));
   const [id, merged, label] = [slices.id, slices.count, slices.label].map((column) => gather(column, source));
-  const [kind, phase] = [slices.kind, slices.phase].map((column) => gather(column, source));
-  return { ...slices, rowStarts, start, end, id, count: merged, label, kind, phase, source };
+  const [kind, phase, category] = [slices.kind, slices.phase, slices.category].map((column) =>
+    gather(column, source),
+  );
+  return { ...slices, rowStarts, start, end, id, count: merged, label, kind, phase, category, source };
 }
 
 /**

@@ -50,6 +50,7 @@ export class PlacedEvents {
       end: gather(events.endNs, order),
       count: new Int32Array(order.length).fill(1),
       label: gather(name.index, order),
+      category: gather(events.category, order),
       kind: gather(events.kind, order),
       phase: gather(events.phase, order),
     };

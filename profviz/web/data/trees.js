@@ -64,3 +64,42 @@ export function pruned({ parent, label, moved }, total, most) {
     moved: moved.map((node) => number[node] ?? -1),
   };
 }
+
+/**
+ * All nodes of one label as the root of two trees: that of their callers, and that of what they call.
+ * A recursive call counts once. `source` gives, for each new node, an old one that it stands for.
+ * @param {{ parent: Int32Array, label: Int32Array }} tree
+ * @param {Float64Array} own
+ * @param {number} wanted
+ */
+export function around({ parent, label }, own, wanted) {
+  const whole = totals(parent, own);
+  const [callers, callees] = [0, 1].map(() => ({ parent: [-1], source: [0], total: [0], known: new Map() }));
+  /** Adds to the child of `above` that has a node's label. @type {(side: typeof callers, above: number, node: number, amount: number) => number} */
+  const add = (side, above, node, amount) => {
+    const key = `${above} ${label[node]}`;
+    if (!side.known.has(key)) {
+      side.known.set(key, side.parent.push(above) - 1);
+      side.source.push(node);
+      side.total.push(0);
+    }
+    side.total[side.known.get(key)] += amount;
+    return side.known.get(key);
+  };
+  const below = new Int32Array(parent.length).fill(-1);
+  for (let node = 1; node < parent.length; node++) {
+    if (below[parent[node]] >= 0) below[node] = add(callees, below[parent[node]], node, whole[node]);
+    else if (label[node] === wanted) {
+      below[node] = 0;
+      for (const side of [callers, callees])
+        [side.source[0], side.total[0]] = [node, side.total[0] + whole[node]];
+      for (let at = parent[node], end = 0; at > 0; at = parent[at]) end = add(callers, end, at, whole[node]);
+    }
+  }
+  return [callers, callees].map((side) => ({
+    parent: Int32Array.from(side.parent),
+    label: Int32Array.from(side.source, (node) => label[node]),
+    source: side.source,
+    total: Float64Array.from(side.total),
+  }));
+}

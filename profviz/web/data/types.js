@@ -7,7 +7,7 @@
  * @typedef {[kind: string, ...parameters: (string | number | boolean | null)[]]} Name Of a table.
  * @typedef {{ get: (...name: Name) => Promise<any>, drop: (test: (name: Name) => boolean) => void }} Store
  *
- * @typedef {"host" | "device" | "calls" | "bytes"} Metric
+ * @typedef {"wall" | "host" | "device" | "calls" | "bytes"} Metric
  * @typedef {"all" | "user" | "none"} PythonFrames
  * @typedef {[light: string, dark: string]} Colours
  * @typedef {{ name: string, colours: Colours }} Swatch
@@ -31,21 +31,26 @@
  * @property {boolean} hasModules
  * @property {boolean} hasRepeats Whether some modules are of one group.
  * @property {boolean} hasCauses Whether there is remote work, or a callback.
- * @property {boolean} hasPhases
+ * @property {"phase" | "kind" | "category"} colourBy What pictures start with, as does the next.
+ * @property {Metric} flameMetric
  * @property {string | null} caveat What the times mean, where they don't mean the usual.
  * @property {string} needsStacks
  * @property {Swatch[]} phases By phase code.
  * @property {Swatch[]} resources By resource code.
+ * @property {Swatch[]} categories By category code.
  * @property {Swatch[]} kinds By kind code.
  * @property {{ ratio: number, colours: Colours }} costly
  */
 
 /**
- * @typedef {{ names: string[], labels: string[], phaseNs: number[][] }} Costliest
+ * @typedef {{ names: string[], labels: string[], phaseNs: number[][], category: number[] }} Costliest
  *
  * @typedef {object} Overview
- * @property {string[]} sentences
- * @property {{ step: number, wallNs: number, phaseNs: number[], resourceNs: number[],
+ * @property {string} headline
+ * @property {{ value: string, label: string }[]} figures
+ * @property {{ wallNs: number, resourceNs: number[], phaseNs: number[], categoryNs: number[] }} shares Of the mean step.
+ * @property {string[]} sentences The rest of the summary.
+ * @property {{ step: number, wallNs: number, phaseNs: number[],
  *   markId: number }[]} steps
  * @property {{ onDevice: boolean, paths: string[], labels: string[], forwardNs: Float64Array,
  *   backwardNs: Float64Array, members: string[][], oddRatio: Float64Array }} modules
@@ -79,6 +84,7 @@
  *
  * @typedef {object} Widths
  * @property {Int8Array} phase
+ * @property {Int8Array} category That of most of its width, or -1.
  * @property {Record<Metric, Float64Array>} own Without the node's children.
  * @property {Record<Metric, Float64Array>} total
  * @property {Float64Array} forward The part of the node's width that is forward work.
@@ -99,6 +105,7 @@
  * @property {Int32Array} label
  * @property {string[]} names
  * @property {string[]} labels
+ * @property {Int8Array} category
  * @property {Int8Array} kind
  * @property {Int8Array} phase
  *
@@ -177,6 +184,7 @@
  * @typedef {{ by: "events", ids: number[] }
  *   | ({ by: "frame", node: number } & FlameOptions)
  *   | { by: "op", key: string, device: boolean }
+ *   | { by: "key", key: string }
  *   | { by: "fallback", key: string }
  *   | { by: "module", paths: string[] }
  *   | { by: "links", ids: number[] }
@@ -193,7 +201,7 @@
 
 /**
  * A column that the details pane lists. Without `names`, `index` holds the numbers themselves.
- * @typedef {{ title: string, ofSeveral: "commonest" | "all" | "range", isLong: boolean,
+ * @typedef {{ title: string, ofSeveral: "costliest" | "all" | "range", isLong: boolean,
  *   index: Int8Array | Int32Array, names: string[] | null }} Fact
  */
 
@@ -205,6 +213,7 @@
  * @property {Float64Array} startNs
  * @property {Float64Array} durNs
  * @property {Float64Array} selfRestNs Self time, less the duration, plus the children's durations.
+ * @property {Float64Array} callSelfRestNs Of a call in `ops()`, its self time there less its own.
  * @property {Float64Array} deviceNs
  * @property {Texts} name
  * @property {Texts} key Its `index` is by name, not by row.
@@ -222,8 +231,8 @@
  */
 
 /**
- * The cost of each node, step, lane and phase that has any.
- * @typedef {Record<"node" | "step" | "lane" | "phase", Int32Array> & Record<Metric, Float64Array>} Cells
+ * The cost of each node, step, lane, phase and category that has any.
+ * @typedef {Record<"node" | "step" | "lane" | "phase" | "category", Int32Array> & Record<Metric, Float64Array>} Cells
  *
  * @typedef {CallTree & { cells: Cells, exampleId: Int32Array | null, repeats: Repeats }} FlameTable The table `flame`.
  * @typedef {{ group: Int32Array, oddRatio: Float64Array, paths: string[], labels: string[] }} Repeats By label,

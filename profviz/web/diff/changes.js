@@ -73,10 +73,12 @@ export class ChangesTable {
   #columns({ names, labels, columns, verdict }, metric) {
     const { diff } = this;
     const { before_calls: beforeCalls, after_calls: afterCalls, delta, ratio } = columns;
+    const unit = diff.info.metrics.find(({ name }) => name === metric)?.isTime ? "ns" : metric;
     /** @type {(side: number) => Column} */
     const cost = (side) => ({
       // Two sides may be given one label, and a table sorts by title.
       title: diff.info.labels[side] + " ".repeat(side),
+      unit,
       leastPx: 70,
       grows: 1,
       value: (row) => columns[side ? "after" : "before"][row],
@@ -88,6 +90,7 @@ export class ChangesTable {
       cost(1),
       {
         title: "Change",
+        unit,
         leastPx: 96,
         grows: 1.6,
         value: (row) => delta[row],
@@ -97,6 +100,7 @@ export class ChangesTable {
       { title: "Ratio", leastPx: 66, value: (row) => ratio[row], format: formatRatio },
       {
         title: "Calls",
+        unit: "change",
         leastPx: 92,
         grows: 1.4,
         value: (row) => afterCalls[row] - beforeCalls[row],

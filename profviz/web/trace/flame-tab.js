@@ -8,6 +8,7 @@ import { Colouring } from "../ui/colouring.js";
 import { dropdown, foldMenu, pythonMenu, segmented, stepMenu } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { counted, formatBytes, formatCount, formatNs, formatRatio, formatShare } from "../ui/format.js";
+import { Sandwich } from "./sandwich.js";
 import { TraceState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
@@ -23,6 +24,14 @@ class FlameView {
   keys = [...FLAME_KEYS, ["U", "Unfold the repeated layers that are zoomed to, or fold them again"]];
   unfold = el("button", { className: "pv-link", hidden: true, onclick: () => this.#toggleFocus() });
   note = el("p", "pv-note");
+  hint = el("p", "pv-note");
+  callers = el(
+    "button",
+    { className: "pv-link", hidden: true, onclick: () => this.#toggleSandwich() },
+    "Callers and callees",
+  );
+  /** @type {Memo<void>} */
+  #sandwiched = new Memo();
   /** @type {Memo<SummedFlame>} */
   #flame = new Memo();
   /** @type {Memo<void>} */
@@ -33,9 +42,10 @@ class FlameView {
 
   /**
    * @param {Shell} shell
-   * @param {Partial<FlameOptions> & { graph?: GraphState, byPhase?: boolean }} saved
+   * @param {Partial<FlameOptions> & { graph?: GraphState, colourBy?: import("../ui/colouring.js").ColourBy,
+   *   hasSandwich?: boolean }} saved
    */
-  constructor(shell, { graph: savedGraph, byPhase, ...options }) {
+  constructor(shell, { graph: savedGraph, colourBy, hasSandwich = false, ...options }) {
     this.#savedGraph = savedGraph;
     this.shell = shell;
     this.trace = shell.shared(TraceState);
@@ -43,7 +53,7 @@ class FlameView {
     this.options = {
       layout: "top-down",
       python: "user",
-      metric: "host",
+      metric: shell.info.flameMetric,
       step: null,
       lane: null,
       fold: true,
@@ -52,18 +62,32 @@ class FlameView {
     };
     // A page may hold fewer steps than the view that it was made from.
     if (!shell.info.steps.some(({ step }) => step === this.options.step)) this.options.step = null;
-    this.colouring = new Colouring(shell, byPhase);
+    this.colouring = new Colouring(shell, colourBy);
     this.graph = new FlameGraph(shell, {
       label: (node) => (this.#oddRatio(node) ? "▲ " : "") + this.tree.labels[this.tree.label[node]],
       figure: (node) => this.#figure(node),
-      colour: (node) => this.colouring.of(this.tree.phase[node], this.#kind(node)),
+      colour: (node) => this.#colour(node),
       parts: (node) => this.#parts(node),
       tip: (node) => this.#tip(node),
       pick: (node) => this.#pick(node),
     });
+    this.hasSandwich = hasSandwich;
+    this.sandwich = new Sandwich(shell, {
+      colour: (node) => this.#colour(node),
+      amount: (value) => this.#amount(value),
+    });
     const { graph } = this;
-    const footer = el("div", "pv-toolbar", graph.crumbs, this.unfold, this.colouring.element);
-    this.element = el("div", "pv-view", this.#toolbar(), footer, graph.surface.element, this.note);
+    const footer = el("div", "pv-toolbar", graph.crumbs, this.unfold, this.callers, this.colouring.element);
+    this.element = el(
+      "div",
+      "pv-view",
+      this.#toolbar(),
+      footer,
+      graph.surface.element,
+      this.note,
+      this.hint,
+      this.sandwich.element,
+    );
     this.element.onkeydown = ({ key, ctrlKey, metaKey }) => {
       if (key === "u" && !ctrlKey && !metaKey && !this.unfold.hidden) this.#toggleFocus();
     };
@@ -85,21 +109,62 @@ class FlameView {
     const { tree } = flame;
     const hasParts = options.layout === "modules" && tree.kinds.includes(MODULE);
     const parts = hasParts ? [FORWARD, ...(tree.backward[0] > 0 ? [BACKWARD] : [])] : [];
-    this.colouring.update([...tree.phase, ...parts], tree.kinds);
+    // The legend lists only what is wide enough to be seen.
+    const widths = tree.total[options.metric];
+    const seen = [...widths.keys()].filter((node) => widths[node] > 0.001 * widths[0]);
+    this.colouring.update((by) => {
+      const codes = seen.map((node) => (by === "kind" ? this.#kind(node) : tree[by][node]));
+      return by === "phase" ? [...codes, ...parts] : codes;
+    });
     const total = tree.total[options.metric];
     graph.isMatch = this.#search.update(shell, tree, total);
     const sum = this.#search.sum(total);
     if (shell.search)
       shell.showMatches(sum ? `${this.#amount(sum)} · ${formatShare(sum, total[0])}` : "No match");
     await this.#marks.get([options, shell.selectionVersion], async () => {
-      graph.marked = this.#clickedFrame() ?? (await shell.wait(this.trace.engine.selectedFrames(flame)));
+      const frames = this.#clickedFrame() ?? (await shell.wait(this.trace.engine.selectedFrames(flame)));
+      graph.marked = frames.filter((node) => tree.total[options.metric][node] > 0);
       if (shell.shouldReveal) graph.revealMarked();
     });
+    const isLost = this.trace.engine.selection !== null && graph.marked.length === 0;
+    this.hint.textContent = isLost
+      ? "The selection has no frame with this width, step, thread and Python."
+      : "";
+    await this.#showSandwich();
     await graph.surface.drawn();
   }
 
+  /** It is of the frame that is zoomed to. A bottom-up graph has the callers already. */
+  async #showSandwich() {
+    const { sandwich, graph, flame } = this;
+    this.callers.hidden = graph.focus === 0 || flame.isBottomUp;
+    this.callers.ariaPressed = String(this.hasSandwich);
+    sandwich.element.hidden = this.callers.hidden || !this.hasSandwich;
+    if (sandwich.element.hidden) return;
+    const label = flame.tree.label[graph.focus];
+    await this.#sandwiched.get([flame.options, label], () =>
+      sandwich.show(flame.tree, flame.options.metric, label),
+    );
+    await Promise.all(sandwich.graphs.map(({ surface }) => surface.drawn()));
+  }
+
+  #toggleSandwich() {
+    this.hasSandwich = !this.hasSandwich;
+    this.shell.sync();
+  }
+
+  /** @param {number} node */
+  #colour(node) {
+    return this.colouring.of(this.tree.phase[node], this.#kind(node), this.tree.category[node]);
+  }
+
   state() {
-    return { ...this.flame.options, byPhase: this.colouring.byPhase, graph: this.graph.state() };
+    return {
+      ...this.flame.options,
+      colourBy: this.colouring.by,
+      hasSandwich: this.hasSandwich,
+      graph: this.graph.state(),
+    };
   }
 
   /** If the selection came from a frame of this graph, that frame alone is outlined. */
@@ -128,6 +193,8 @@ class FlameView {
     const text = found && found.count > 1 ? `Unfold these ${found.count}` : "Fold";
     if (this.unfold.textContent !== text) this.unfold.textContent = text;
     this.unfold.hidden = found === null;
+    // The key 0 zooms out without an update.
+    if (this.graph.focus === 0) this.callers.hidden = this.sandwich.element.hidden = true;
   }
 
   #toggleFocus() {
@@ -164,6 +231,7 @@ class FlameView {
     }
     /** @type {[Metric, string][]} */
     const metrics = [
+      ["wall", "Wall time"],
       ["host", "Host time"],
       ["device", "Device time"],
       ["calls", "Calls"],
@@ -171,7 +239,7 @@ class FlameView {
     ];
     /** @type {[number | null, string][]} */
     const threads = info.threads.map((thread) => [thread.lane, thread.name]);
-    const has = { host: true, device: info.hasDevice, calls: true, bytes: info.hasMemory };
+    const has = { wall: true, host: true, device: info.hasDevice, calls: true, bytes: info.hasMemory };
     const offered = metrics.filter(([one]) => has[one] || metric === one);
     return el(
       "div",
@@ -266,11 +334,11 @@ class FlameView {
    * @returns {[number, string][] | null}
    */
   #parts(node) {
-    if (this.#kind(node) !== MODULE || !this.colouring.byPhase) return null;
+    if (this.#kind(node) !== MODULE || this.colouring.by !== "phase") return null;
     const [{ forward, backward, total }, { metric }] = [this.tree, this.flame.options];
     return [
-      [forward[node] / total[metric][node], this.colouring.of(FORWARD, 0)],
-      [backward[node] / total[metric][node], this.colouring.of(BACKWARD, 0)],
+      [forward[node] / total[metric][node], this.colouring.of(FORWARD, 0, -1)],
+      [backward[node] / total[metric][node], this.colouring.of(BACKWARD, 0, -1)],
     ];
   }
 
@@ -293,6 +361,7 @@ class FlameView {
         isTopDown && own[metric][node] > 0 && ["Self", share(own[metric][node])],
         isMixed && ["Forward", this.#amount(forward[node])],
         isMixed && ["Backward", this.#amount(backward[node])],
+        metric !== "wall" && total.wall[node] > 0 && ["Wall time", formatNs(total.wall[node])],
         metric !== "host" && total.host[node] > 0 && ["Host time", formatNs(total.host[node])],
         metric !== "device" && total.device[node] > 0 && ["Device time", formatNs(total.device[node])],
         isTopDown && own.calls[node] > 0 && ["Calls", formatCount(own.calls[node])],

@@ -12,6 +12,9 @@ import { TraceState } from "./state.js";
 /** @import { Shell } from "../shell.js" */
 /** @import { Costliest, Overview, Pick, Swatch } from "../data/types.js" */
 
+// A smaller share of the step is not listed.
+const LISTED = 0.005;
+
 /** The Overview tab. */
 class OverviewView {
   /** @type {[string, string][]} */
@@ -38,7 +41,7 @@ class OverviewView {
     const data = await this.#data.get(null, () =>
       shell.table(shell.info.hasPreview ? "preview" : "overview"),
     );
-    await this.#drawing.get([shell.search, shell.theme.isDark, data.sentences], () => this.#draw(data));
+    await this.#drawing.get([shell.search, shell.theme.isDark, data.headline], () => this.#draw(data));
     if (!this.#hasAsked) shell.attempt(this.#loadRest(), "overview");
     this.#hasAsked = true;
     if (!shell.search) return;
@@ -48,7 +51,7 @@ class OverviewView {
   }
 
   /** @param {Overview} data */
-  #draw({ sentences, steps, modules, ops, kernels, fallbacks, notes }) {
+  #draw({ headline, figures, shares, sentences, steps, modules, ops, kernels, fallbacks, notes }) {
     const each = steps.length ? ", per step" : "";
     const remarks = notes.map(({ count, message, isFault }) =>
       el(
@@ -60,18 +63,29 @@ class OverviewView {
     );
     fill(
       this.element,
+      el("p", "pv-headline", unbroken(headline)),
+      figures.length > 0 && this.#figures(figures, steps),
+      this.#shares(shares),
       this.findings,
-      steps.length > 0 && this.#steps(steps),
-      sentenceList(sentences),
       fallbacks.length > 0 && this.#fallbacks(fallbacks, each),
       el(
         "div",
         "pv-cards",
         this.#modules(modules, each),
-        this.#ops(`Ops by self time${each}`, ops, false),
+        this.#ops(`Ops by their own ${kernels ? "host " : ""}time${each}`, ops, false),
         kernels && this.#ops(`Device work by wall time${each}`, kernels, true),
       ),
-      remarks.length > 0 && el("section", "pv-card", el("h4", {}, "Notes"), el("ul", {}, ...remarks)),
+      // A fault can make the figures wrong, so it is not folded away.
+      notes.some(({ isFault }) => isFault) &&
+        el("ul", "pv-sentences", ...remarks.filter((_, at) => notes[at].isFault)),
+      sentences.length > 0 &&
+        el(
+          "details",
+          {},
+          el("summary", {}, "The summary in words"),
+          sentenceList(sentences),
+          el("ul", "pv-sentences", ...remarks.filter((_, at) => !notes[at].isFault)),
+        ),
     );
   }
 
@@ -98,64 +112,102 @@ class OverviewView {
     this.findings.hidden = buttons.length === 0;
   }
 
-  /** @param {number} phase */
-  #colour(phase) {
-    return this.shell.theme.pick(this.shell.info.phases[phase].colours);
+  /**
+   * With one phase there is no legend of phases, and its blue would read as that of products.
+   * @param {number} phase
+   */
+  #colour(phase, category = -1) {
+    const { info, theme } = this.shell;
+    if (info.colourBy !== "category") return theme.pick(info.phases[phase].colours);
+    return category < 0 ? theme.colours.muted : theme.pick(info.categories[category].colours);
   }
 
-  /** @param {Overview["steps"]} steps */
-  #steps(steps) {
-    const { shell } = this;
-    const wallNs = steps.reduce((sum, step) => sum + step.wallNs, 0) / steps.length;
-    /** @param {number[]} times @param {Swatch[]} parts */
-    const stack = (times, parts) =>
-      times.map((ns, part) =>
-        styled(el("i"), { flex: `${ns} 0 0`, background: shell.theme.pick(parts[part].colours) }),
-      );
-    /** The mean step as a bar and its legend. @param {"phaseNs" | "resourceNs"} field @param {Swatch[]} parts */
-    const divided = (field, parts) => {
-      const meanNs = parts.map(
-        (_, part) => steps.reduce((sum, step) => sum + step[field][part], 0) / steps.length,
-      );
-      const keys = meanNs.flatMap((ns, part) => {
-        const text = `${parts[part].name} ${formatNs(ns)} (${formatShare(ns, wallNs)})`;
-        return ns > 0 ? legend([[text, shell.theme.pick(parts[part].colours)]]) : [];
-      });
-      return [el("div", "pv-phases", ...stack(meanNs, parts)), el("div", "pv-legend", ...keys)];
-    };
-    const { phases, resources } = shell.info;
-    // On a CPU the resources say nothing that the phases don't, unless ranks wait for each other.
-    const hasResources = steps.some(({ resourceNs }) => resourceNs[DEVICE] + resourceNs[COMMUNICATION] > 0);
+  /**
+   * @param {number[]} times
+   * @param {Swatch[]} parts
+   */
+  #stack(times, parts) {
+    return times.map((ns, part) =>
+      styled(el("i"), { flex: `${ns} 0 0`, background: this.shell.theme.pick(parts[part].colours) }),
+    );
+  }
+
+  /**
+   * @param {Overview["figures"]} figures
+   * @param {Overview["steps"]} steps
+   */
+  #figures(figures, steps) {
     const longestNs = steps.reduce((most, step) => Math.max(most, step.wallNs), 0);
     const columns = steps.map((step) => {
       const title = `Step ${step.step}: ${formatNs(step.wallNs)}`;
       const onclick = () => this.#open({ by: "events", ids: [step.markId] }, "timeline");
       const height = `${(100 * step.wallNs) / longestNs}%`;
-      const bar = styled(el("span", {}, ...stack(step.phaseNs, phases)), { height });
+      const bar = styled(
+        el(
+          "span",
+          {},
+          ...step.phaseNs.map((ns, phase) =>
+            styled(el("i"), { flex: `${ns} 0 0`, background: this.#colour(phase) }),
+          ),
+        ),
+        { height },
+      );
       return el("button", { title, ariaLabel: title, onclick }, bar);
     });
+    const caption = `${counted(steps.length, "step")}, up to ${formatNs(longestNs)}`;
     return el(
       "div",
-      "pv-steps",
-      el(
-        "section",
-        "pv-card",
-        el("h4", {}, `Where ${steps.length > 1 ? "the mean" : "the"} step's ${formatNs(wallNs)} go`),
-        ...(hasResources ? divided("resourceNs", resources) : []),
-        ...divided("phaseNs", phases),
+      "pv-figures",
+      ...figures.map(({ value, label }) =>
+        el("div", {}, el("strong", {}, unbroken(value)), el("span", "pv-muted", label)),
       ),
       steps.length > 1 &&
         el(
-          "section",
-          "pv-card",
-          el(
-            "h4",
-            {},
-            counted(steps.length, "step"),
-            el("span", "pv-muted", ` up to ${formatNs(longestNs)}`),
-          ),
+          "div",
+          "pv-steps",
           roving(el("div", "pv-step-columns", ...columns)),
+          el("span", "pv-muted", caption),
         ),
+    );
+  }
+
+  /**
+   * The mean step's wall time, divided in each way that says something.
+   * @param {Overview["shares"]} shares
+   */
+  #shares({ wallNs, resourceNs, phaseNs, categoryNs }) {
+    const { info, theme } = this.shell;
+    /** @type {(title: string, times: number[], parts: Swatch[]) => HTMLElement[]} */
+    const bar = (title, times, parts) => {
+      const order = [...times.keys()].filter((part) => times[part] >= LISTED * wallNs);
+      // Phases and resources have an order of their own.
+      if (parts === info.categories) order.sort((one, other) => times[other] - times[one]);
+      const restNs = wallNs - order.reduce((sum, part) => sum + times[part], 0);
+      /** @type {[string, string][]} */
+      const keys = order.map((part) => [
+        `${parts[part].name} ${formatShare(times[part], wallNs)}`,
+        theme.pick(parts[part].colours),
+      ]);
+      if (restNs >= 4 * LISTED * wallNs)
+        keys.push([`no op or kernel ${formatShare(restNs, wallNs)}`, theme.colours.line]);
+      const stack = this.#stack(
+        order.map((part) => times[part]),
+        order.map((part) => parts[part]),
+      );
+      const strip = el("div", "pv-phases", ...stack, styled(el("i"), { flex: `${Math.max(0, restNs)} 0 0` }));
+      return [el("h4", {}, title), el("div", {}, strip, el("div", "pv-legend", ...legend(keys)))];
+    };
+    // On a CPU the resources say nothing that the phases don't, unless ranks wait for each other.
+    const hasResources = resourceNs[DEVICE] + resourceNs[COMMUNICATION] > 0;
+    const bars = [
+      ...(hasResources ? bar("Resource", resourceNs, info.resources) : []),
+      ...(categoryNs.some(Boolean) ? bar("Category", categoryNs, info.categories) : []),
+      ...(phaseNs.filter((ns) => ns >= LISTED * wallNs).length > 1 ? bar("Phase", phaseNs, info.phases) : []),
+    ];
+    return (
+      wallNs > 0 &&
+      bars.length > 0 &&
+      el("section", { className: "pv-shares", ariaLabel: "Shares of the wall time" }, ...bars)
     );
   }
 
@@ -206,10 +258,12 @@ class OverviewView {
    * @param {Costliest} table
    * @param {boolean} device
    */
-  #ops(title, { names, labels, phaseNs }, device) {
+  #ops(title, { names, labels, phaseNs, category }, device) {
     const entries = names.map((key, row) => ({
       ...this.#entry(labels[row], key, { by: "op", key, device }),
-      parts: phaseNs[row].map((ns, phase) => /** @type {[number, string]} */ ([ns, this.#colour(phase)])),
+      parts: phaseNs[row].map(
+        (ns, phase) => /** @type {[number, string]} */ ([ns, this.#colour(phase, category[row])]),
+      ),
     }));
     return entries.length ? ranking(title, entries) : null;
   }

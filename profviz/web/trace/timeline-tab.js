@@ -45,15 +45,18 @@ class TimelineView {
 
   /**
    * @param {Shell} shell
-   * @param {{ python?: PythonFrames, step?: number | null, zoom?: [number, number], byPhase?: boolean,
+   * @param {{ python?: PythonFrames, step?: number | null, zoom?: [number, number], colourBy?: import("../ui/colouring.js").ColourBy,
    *   measures?: boolean, tracks?: TracksState }} saved
    */
-  constructor(shell, { python = "user", step = null, zoom, byPhase, measures = false, tracks: savedTracks }) {
+  constructor(
+    shell,
+    { python = "user", step = null, zoom, colourBy, measures = false, tracks: savedTracks },
+  ) {
     const { info } = shell;
     this.shell = shell;
     this.trace = shell.shared(TraceState);
     this.python = python;
-    this.colouring = new Colouring(shell, byPhase);
+    this.colouring = new Colouring(shell, colourBy);
     const tracks = new Tracks(shell, this.viewport, this.colouring, info.steps);
     if (savedTracks) tracks.restore(savedTracks);
     tracks.dragMeasures = measures;
@@ -126,8 +129,8 @@ class TimelineView {
 
   state() {
     const { python, tracks, viewport, colouring } = this;
-    const { byPhase } = colouring;
-    return { python, zoom: viewport.range, byPhase, measures: tracks.dragMeasures, tracks: tracks.state() };
+    const colourBy = colouring.by;
+    return { python, zoom: viewport.range, colourBy, measures: tracks.dragMeasures, tracks: tracks.state() };
   }
 
   /**
@@ -170,8 +173,7 @@ class TimelineView {
       tracks.selected.near = ids ? placed.slices(events.rowsOf(ids)) : null;
     });
     await this.#showMatches(placed);
-    const { phase = [], kind = [] } = tracks.all.whole ?? {};
-    this.colouring.update(phase, kind);
+    this.colouring.update((by) => tracks.all.whole?.[by] ?? []);
     this.ruler.surface.invalidate();
     this.memory.surface.invalidate();
     await tracks.surface.drawn();
@@ -210,7 +212,15 @@ class TimelineView {
       arrows && drawn < arrows.total
         ? `Of ${counted(arrows.total, "arrow")}, those to the ${drawn} longest events are drawn.`
         : "";
-    if (shell.shouldReveal) tracks.revealSelection();
+    if (selection && !tracks.place)
+      this.note.textContent = "The selection is of Python frames that are hidden here.";
+    if (!shell.shouldReveal) return;
+    const { place } = tracks;
+    const isStep = shell.info.steps.some(
+      ({ startNs, endNs }) => startNs === place?.startNs && endNs === place.endNs,
+    );
+    if (place && isStep) tracks.zoomTo(place.startNs, place.endNs);
+    else tracks.revealSelection();
   }
 
   /** @param {PythonFrames} python */

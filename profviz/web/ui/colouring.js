@@ -2,8 +2,9 @@ import { dropdown, legend } from "./controls.js";
 import { el, fill } from "./dom.js";
 
 /** @import { Shell } from "../shell.js" */
+/** @typedef {"phase" | "kind" | "category"} ColourBy */
 
-/** Colour by phase or by kind, with its legend and its menu. */
+/** Colour by phase, kind or category, with its legend and its menu. */
 export class Colouring {
   #legend = el("div", "pv-legend");
   /** Changes when the colours do. */
@@ -16,24 +17,22 @@ export class Colouring {
 
   /**
    * @param {Shell} shell
-   * @param {boolean} [byPhase]
+   * @param {ColourBy} [by]
    */
-  constructor(shell, byPhase = shell.info.hasPhases) {
+  constructor(shell, by = shell.info.colourBy) {
     this.shell = shell;
-    this.byPhase = byPhase;
-    const menu = dropdown(
-      "Colour",
-      [
-        [true, "Phase"],
-        [false, "Kind"],
-      ],
-      this.byPhase,
-      (byPhase) => {
-        this.byPhase = byPhase;
-        this.#mix();
-        shell.sync();
-      },
-    );
+    this.by = by;
+    /** @type {[ColourBy, string][]} */
+    const choices = [
+      ["phase", "Phase"],
+      ["category", "Category"],
+      ["kind", "Kind"],
+    ];
+    const menu = dropdown("Colour", choices, by, (chosen) => {
+      this.by = chosen;
+      this.#mix();
+      shell.sync();
+    });
     this.element = el("div", "pv-colouring", this.#legend, menu);
     this.#isWrapper = shell.info.kinds.map(({ name }) => /python|annotation/.test(name));
     this.#mix();
@@ -41,12 +40,11 @@ export class Colouring {
 
   /**
    * Take up the theme, and list the colours that are in use.
-   * @param {Iterable<number>} phases
-   * @param {Iterable<number>} kinds
+   * @param {(by: ColourBy) => Iterable<number>} codes
    */
-  update(phases, kinds) {
+  update(codes) {
     const swatches = this.#mix();
-    const used = new Set(this.byPhase ? phases : kinds);
+    const used = new Set(codes(this.by));
     const entries = swatches.flatMap(({ name }, code) =>
       used.has(code) ? [/** @type {[string, string]} */ ([name.replace("_", " "), this.#solid[code]])] : [],
     );
@@ -54,18 +52,20 @@ export class Colouring {
   }
 
   /**
-   * By phase, Python frames and annotations are paler, so that the work stands out from what wraps it.
+   * But by kind, Python frames and annotations are paler, so that the work stands out from what wraps it.
    * @param {number} phase
    * @param {number} kind Negative for a group.
+   * @param {number} category -1 for none.
    */
-  of(phase, kind) {
-    if (this.byPhase) return kind < 0 || this.#isWrapper[kind] ? this.#pale[phase] : this.#solid[phase];
-    return kind < 0 ? this.shell.theme.colours.line : this.#solid[kind];
+  of(phase, kind, category) {
+    const code = this.by === "phase" ? phase : this.by === "kind" ? kind : category;
+    if (code < 0) return this.shell.theme.colours.line;
+    return this.by !== "kind" && (kind < 0 || this.#isWrapper[kind]) ? this.#pale[code] : this.#solid[code];
   }
 
   #mix() {
     const { info, theme } = this.shell;
-    const swatches = this.byPhase ? info.phases : info.kinds;
+    const swatches = { phase: info.phases, kind: info.kinds, category: info.categories }[this.by];
     this.#solid = swatches.map(({ colours }) => theme.pick(colours));
     this.#pale = swatches.map(({ colours }) => theme.pick(colours, 0.55));
     this.key = this.#solid.join();

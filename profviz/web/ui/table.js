@@ -2,6 +2,7 @@ import { textWidth } from "../canvas/text.js";
 import { downloadCsv } from "./csv.js";
 import { el, fill, styled } from "./dom.js";
 import { roving } from "./focus.js";
+import { formatBytes, formatNs } from "./format.js";
 import { HEADING_FONT } from "./theme.js";
 
 const ROW_PX = 23;
@@ -34,6 +35,7 @@ export function tableKeys(action, waitsForEnter = false) {
  * @property {(row: number) => string} [tip]
  * @property {(row: number) => string} [bar] The colour of a bar under the number.
  * @property {(row: number) => boolean} [isAlarming]
+ * @property {string} [unit] Of its raw values, where `format` does not tell.
  * @property {string} [help]
  */
 
@@ -82,7 +84,7 @@ export class Table {
       const rows = this.rows.map((row) =>
         this.columns.map(({ value, tip, format }) => (format ? value : (tip ?? value))(row)),
       );
-      downloadCsv(label, [this.columns.map(({ title }) => title.trim()), ...rows]);
+      downloadCsv(label, [this.columns.map(csvHeading), ...rows]);
     });
     this.element.onkeydown = (event) => {
       if (!event.defaultPrevented && this.#onKey(event)) event.preventDefault();
@@ -265,6 +267,15 @@ export class Table {
     const lowestPx = (position + 2) * ROW_PX + 2 - clientHeight;
     this.element.scrollTop = Math.min(position * ROW_PX, Math.max(scrollTop, lowestPx));
   }
+}
+
+/** @param {Column} column */
+function csvHeading({
+  title,
+  format,
+  unit = format === formatNs ? "ns" : format === formatBytes ? "bytes" : "",
+}) {
+  return title.trim() + (unit && ` (${unit})`);
 }
 
 /** @param {Column} column */

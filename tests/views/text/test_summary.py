@@ -43,7 +43,10 @@ def test_a_module_is_named_by_enough_of_its_path_to_tell_it_from_its_twins():
             for n, name in enumerate(names)
         ]
 
-    assert "own is Up_0.Layers_0.Layer_0.Conv_0:" in build(stage("Down_0", 0, 20) + stage("Up_0", 30, 60)).summary()
+    assert (
+        "own is Up_0.Layers_0.Layer_0.Conv_0:"
+        in build(stage("Down_0", 0, 20) + stage("Up_0", 30, 60)).summary()
+    )
 
 
 def test_a_helper_threads_library_frames_do_not_lengthen_the_trace():

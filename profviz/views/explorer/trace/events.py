@@ -43,6 +43,8 @@ def events(held: HeldTrace, number: int) -> Table:
         "key": key,
         # Self time is nearly always the duration less the children's, so only the rest is sent.
         "selfRestNs": tables.column("self_ns") - tables.column("dur_ns") + children_ns,
+        "callSelfRestNs": (tables.column("call_self_ns") - tables.column("self_ns"))
+        * tables.column("is_call"),
         "deviceNs": np.where(tables.is_host, tables.column("device_ns"), 0),
         "parent": distances(tables.parent),
         "cause": distances(tables.cause),

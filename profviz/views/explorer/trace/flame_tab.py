@@ -17,7 +17,7 @@ from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.trace.tab import Tab
 from profviz.views.explorer.wire import Table
 
-_PLACES = ["node", "step", "lane", "phase"]
+_PLACES = ["node", "step", "lane", "phase", "category"]
 
 
 def tree(held: HeldTrace, layout: Layout, python: PythonFrames) -> Table:

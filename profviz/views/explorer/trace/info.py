@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from profviz.analysis.flames import usual_metric
 from profviz.analysis.steps import steady_steps
 from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
 from profviz.tables.model import Tables
@@ -40,7 +41,8 @@ def info(held: HeldTrace) -> Table:
         "hasModules": bool(tables.texts("module")),
         "hasRepeats": len(tables.texts("module_group")) < len(tables.texts("module")),
         "hasCauses": has_causes(tables),
-        "hasPhases": (tables.column("phase") != Phase.OTHER).any(),
+        "colourBy": _colour_by(tables),
+        "flameMetric": usual_metric(tables),
         "hasPreview": has_preview(held),
         "isCut": held.is_cut,
         "firstPart": held.first_part(typical),
@@ -72,6 +74,17 @@ def typical_step(tables: Tables) -> int | None:
     """The step of median length: the first is often a warm-up."""
     steps = tables.steps[tables.steps["step"].isin(steady_steps(tables))].sort_values("wall_ns")
     return int(steps["step"].iloc[(len(steps) - 1) // 2]) if len(steps) else None
+
+
+def _colour_by(tables: Tables) -> str:
+    """A run that only infers has one phase, and its picture would have one colour."""
+    has_category = tables.column("category") >= 0
+    phases = np.count_nonzero(
+        np.bincount(tables.column("phase")[has_category], minlength=len(Phase))[: Phase.OTHER]
+    )
+    if phases <= 1 and has_category.any():
+        return "category"
+    return "phase" if (tables.column("phase") != Phase.OTHER).any() else "kind"
 
 
 def _limit(held: HeldTrace) -> str | None:

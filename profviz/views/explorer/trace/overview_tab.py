@@ -5,15 +5,18 @@ import numpy as np
 from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.findings.listing import all_findings, evidence_ids
 from profviz.analysis.folds import fold_costs, folds
+from profviz.analysis.memory.lifetimes import highest_peak
+from profviz.analysis.steps import mean_step
 from profviz.analysis.wall.costs import device_costs
 from profviz.analysis.wall.host_costs import WAITING, call_costs
 from profviz.analysis.wall.ledger import wall_windows
-from profviz.analysis.wall.step_frames import step_table
+from profviz.analysis.wall.step_frames import mean_resources, step_table, wall_frame
 from profviz.tables.arrays import mask_of
 from profviz.tables.combine import narrow
 from profviz.tables.model import Tables, remembered
 from profviz.tables.notes import FAULTS, notes_frame
-from profviz.tables.schema import PHASES, Kind, Resource
+from profviz.tables.schema import CATEGORIES, PHASES, RESOURCES, Kind, Resource
+from profviz.tables.units import format_bytes, format_ns, format_share
 from profviz.views.explorer.trace import info
 from profviz.views.explorer.trace.ops_tab import numbered_labels
 from profviz.views.explorer.trace.parts import HeldTrace
@@ -21,28 +24,29 @@ from profviz.views.explorer.trace.tab import Tab
 from profviz.views.explorer.wire import Table, floats
 from profviz.views.text import summary
 
-_TOP = 8
+_TOP = 6
 _PREVIEW_EVENTS = 50_000
 
 
 def overview(tables: Tables) -> Table:
     notes, windows = notes_frame(tables.notes), wall_windows(tables)
     steps = windows[windows["counted"] & (windows["step"] >= 0)].sort_values("step")
-    by_phase, by_resource = (
-        step_table(tables, by).loc[steps["step"]].to_numpy() for by in ("phase", "resource")
-    )
+    by_phase = step_table(tables, "phase").loc[steps["step"]].to_numpy()
+    first, *rest = (one for one in summary.sentences(tables) if one != summary.caveat(tables))
     return {
-        "sentences": [one for one in summary.sentences(tables) if one != summary.caveat(tables)],
+        "headline": first,
+        "sentences": rest,
+        "figures": _figures(tables),
+        "shares": _shares(tables),
         "steps": [
             {
                 "step": step,
                 "wallNs": ns,
                 "phaseNs": phases.tolist(),
-                "resourceNs": resources.tolist(),
                 "markId": mark,
             }
-            for step, ns, mark, phases, resources in zip(
-                steps["step"], steps["dur_ns"], steps["mark_id"], by_phase, by_resource, strict=True
+            for step, ns, mark, phases in zip(
+                steps["step"], steps["dur_ns"], steps["mark_id"], by_phase, strict=True
             )
         ],
         "modules": _top_modules(tables),
@@ -55,6 +59,41 @@ def overview(tables: Tables) -> Table:
             if kind not in summary.CAVEAT_NOTES
         ],
     }
+
+
+def _shares(tables: Tables) -> Table:
+    shares: Table = {"wallNs": mean_resources(tables).sum()}
+    for by, names in (("resource", RESOURCES), ("phase", PHASES), ("category", CATEGORIES)):
+        shares[f"{by}Ns"] = (
+            wall_frame(tables, [by], per_step=True)["wall_ns"].reindex(names, fill_value=0).tolist()
+        )
+    return shares
+
+
+def _figures(tables: Tables) -> list[Table]:
+    """The few numbers to read first."""
+    resources = mean_resources(tables)
+    wall_ns, on_gpu = resources.sum(), bool(resources["device"])
+    if not wall_ns:
+        return []
+    found = [(format_ns(wall_ns), "a step" if len(tables.steps) else "the run")]
+    shares = {
+        "device": "the GPU computes or copies",
+        "communication": "communication",
+        "data": "data loading",
+    }
+    found += [
+        (format_share(resources[name], wall_ns), label)
+        for name, label in shares.items()
+        if resources[name] >= 0.01 * wall_ns
+    ]
+    if on_gpu:
+        counted, steps = mean_step(tables, tables.of_kind(Kind.KERNEL), per_step=True)
+        found.append((f"{counted.sum() / (steps or 1):,.0f}", "kernels a step" if steps else "kernels"))
+    if (tables.memory["bytes"] > 0).any():
+        peak = highest_peak(tables)
+        found.append((format_bytes(peak["bytes"].sum()), f"at the peak of {peak['device'].iloc[0]}"))
+    return [{"value": value, "label": label} for value, label in found]
 
 
 @remembered
@@ -76,8 +115,8 @@ def first_look(held: HeldTrace) -> Table:
     is_cut = len(part) < np.count_nonzero(np.isin(tables.column("step"), part.steps["step"]))
     return (
         overview(part)
-        | {"sentences": [lines[0], "The whole is being summed."]}
-        | ({"steps": []} if is_cut else {})
+        | {"headline": f"{lines[0]} The whole is being summed.", "sentences": []}
+        | ({"steps": [], "figures": [], "shares": _shares(part) | {"wallNs": 0}} if is_cut else {})
     )
 
 
@@ -95,8 +134,10 @@ def _costliest_calls(tables: Tables) -> Table:
     """The host's calls with the most time of their own in the mean step, and that time by phase."""
     # An annotation's self time is the Python between its ops, which is no op to look into.
     costs, waited_in = call_costs(tables, tables.column("is_call") & ~tables.of_kind(Kind.ANNOTATION))
-    costs = costs.head(_TOP)
+    costs, keys = costs.head(_TOP), tables.events["key"]
+    category = tables.column("category")
     return {
+        "category": [-1 if key == WAITING else category[(keys == key).argmax()] for key in costs.index],
         "names": [waited_in if key == WAITING else key for key in costs.index],
         "labels": numbered_labels(costs.index.tolist(), device=False),
         "phaseNs": costs.to_numpy().tolist(),
@@ -109,6 +150,7 @@ def _costliest_work(tables: Tables) -> Table:
     names = tables.events["name"].iloc[costs["row"].to_numpy()].tolist()
     return {
         "names": names,
+        "category": tables.column("category")[costs["row"].to_numpy()].tolist(),
         "labels": numbered_labels(names, device=True),
         "phaseNs": costs[PHASES].to_numpy().tolist(),
     }

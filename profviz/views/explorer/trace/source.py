@@ -43,7 +43,7 @@ class TraceSource(Source):
 
     def __init__(self, tables: Tables, max_events: int | None = None, wanted_row: int = 0) -> None:
         self.tables, self.max_events, self.wanted_row = tables, max_events, wanted_row
-        self.titles = {name: tab.title for name, tab in TABS.items()}
+        self.titles = {name: tab.title for name, tab in TABS.items() if tab.has_data(tables)}
         self.forget()
 
     def forget(self) -> None:

@@ -91,10 +91,10 @@ function drawRow(pen, tracks, row, box) {
   );
   for (const slices of [all, matching]) {
     if (!slices) continue;
-    const { phase, kind, label, labels, start, end, count } = slices;
+    const { phase, kind, category, label, labels, start, end, count } = slices;
     const isFaded = matching !== null && slices === all;
     const colourOf = (/** @type {number} */ bar) =>
-      isFaded ? colours.line : colouring.of(phase[bar], kind[bar]);
+      isFaded ? colours.line : colouring.of(phase[bar], kind[bar], category[bar]);
     paintRow(pen, slices, row, viewport, box, colourOf, (bar, leftPx, barPx) => {
       if (box.heightPx < ROW_PX - 1) return;
       pen.fillStyle = isFaded ? colours.muted : colours.onBar;

@@ -124,7 +124,9 @@ export class Ruler {
     const rowPx = Math.min(4, (MINIMAP_PX - 2) / rows);
     for (let row = 0; row < rows; row++) {
       const box = { widthPx, topPx: 1 + row * rowPx, heightPx: Math.max(1, rowPx) };
-      paintRow(pen, slices, row, everything, box, (bar) => colouring.of(slices.phase[bar], slices.kind[bar]));
+      paintRow(pen, slices, row, everything, box, (bar) =>
+        colouring.of(slices.phase[bar], slices.kind[bar], slices.category[bar]),
+      );
     }
   }
 }

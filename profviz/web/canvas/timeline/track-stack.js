@@ -8,7 +8,7 @@ import { Tracks } from "./tracks.js";
 /** @import { Shell } from "../../shell.js" */
 
 /**
- * @typedef {{ byPhase: boolean, zoom: [number, number], tracks: import("./tracks.js").TracksState[],
+ * @typedef {{ colourBy: import("../../ui/colouring.js").ColourBy, zoom: [number, number], tracks: import("./tracks.js").TracksState[],
  *   selectedId: (number | null)[] }} StackState
  */
 
@@ -30,14 +30,14 @@ export class TrackStack {
   constructor(shell, saved) {
     this.shell = shell;
     this.saved = saved;
-    this.colouring = new Colouring(shell, saved.byPhase);
+    this.colouring = new Colouring(shell, saved.colourBy);
   }
 
   /** @returns {StackState} */
   state() {
     const selectedId = this.tracks.map(({ selected }) => selected.whole?.id[0] ?? null);
     const tracks = this.tracks.map((one) => one.state());
-    return { byPhase: this.colouring.byPhase, zoom: this.viewport.range, tracks, selectedId };
+    return { colourBy: this.colouring.by, zoom: this.viewport.range, tracks, selectedId };
   }
 
   /** Once the first timelines have their bars, zoom and select as was saved. */
@@ -117,10 +117,7 @@ export class TrackStack {
   }
 
   async draw() {
-    const [phases, kinds] = /** @type {const} */ (["phase", "kind"]).map((name) =>
-      this.tracks.flatMap(({ all }) => [...new Set(all.whole?.[name])]),
-    );
-    this.colouring.update(phases, kinds);
+    this.colouring.update((by) => this.tracks.flatMap(({ all }) => [...new Set(all.whole?.[by])]));
     this.ruler?.surface.invalidate();
     await Promise.all(this.tracks.map(({ surface }) => surface.drawn()));
   }

@@ -1,0 +1,94 @@
+"""The GPU tab's table: when the GPU was busy, with what, and how fast it worked."""
+
+import pandas as pd
+
+from profviz.analysis.gpu.bandwidth import bandwidth_frame
+from profviz.analysis.gpu.devices import devices_frame
+from profviz.analysis.gpu.efficiency import efficiency_frame
+from profviz.analysis.gpu.idle import idle_frame
+from profviz.analysis.gpu.kernels import kernels_frame
+from profviz.tables.model import Tables
+from profviz.tables.naming.labels import distinct_module_labels
+from profviz.tables.schema import CATEGORIES
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.trace.sheets import Field, sheet, with_rows
+from profviz.views.explorer.trace.tab import Tab
+from profviz.views.explorer.wire import Table
+from profviz.views.text.step import IDLE_REASONS
+
+
+def gpu(held: HeldTrace) -> Table:
+    tables = held.tables
+    devices, idle = devices_frame(tables, per_step=True), idle_frame(tables, per_step=True)
+    kernels = kernels_frame(tables, per_step=True)
+    each = ", per step" if len(tables.steps) else ""
+    over = f", summed over {len(devices)} GPUs" if len(devices) > 1 else ""
+    reasons = idle.groupby("reason")["idle_ns"].sum().sort_values(ascending=False)
+    categories = kernels.groupby("category", observed=True)["total_ns"].sum().sort_values(ascending=False)
+    busy = [{"label": "busy", "ns": devices["busy_ns"].sum(), "category": None}]
+    busy += [
+        {"label": f"idle: {IDLE_REASONS[str(why)]}", "ns": ns, "category": -1} for why, ns in reasons.items()
+    ]
+    work = [
+        {"label": name, "ns": ns, "category": CATEGORIES.index(str(name))} for name, ns in categories.items()
+    ]
+    rankings = [
+        {"title": f"Busy and idle{each}{over}", "entries": busy},
+        {"title": f"Device work by category{each}{over}", "entries": work},
+    ]
+    return {"rankings": rankings} | with_rows([_idle(tables, idle), _efficiency(tables), _bandwidth(tables)])
+
+
+def _idle(tables: Tables, idle: pd.DataFrame) -> Table:
+    kinds = tables.events[["key", "kind"]].drop_duplicates("key")
+    kind_of = dict(zip(kinds["key"], kinds["kind"].cat.codes, strict=True))
+    frame = idle.assign(
+        reason=idle["reason"].map(IDLE_REASONS),
+        module=idle["module"].map(distinct_module_labels(tables.texts("module"), 2)),
+        label_kind=[kind_of.get(key, 0) for key in idle["key"]],
+        device=idle["device"] if idle["device"].nunique() > 1 else None,
+    )
+    fields = [
+        Field("While the host was in", "key", "name"),
+        Field("Reason", "reason", "text"),
+        Field("Module", "module", "text"),
+        Field("GPU", "device", "text"),
+        Field("Idle", "idle_ns", "ns", has_bar=True),
+        Field("Gaps", "gaps", "count"),
+        Field("Longest", "max_ns", "ns"),
+    ]
+    picks = [{"by": "key", "key": key} if isinstance(key, str) else None for key in idle["key"]]
+    return sheet("Idle time", "As in trace.idle(per_step=True).", frame, fields, picks)
+
+
+def _efficiency(tables: Tables) -> Table:
+    frame = efficiency_frame(tables, "op", per_step=True).reset_index()
+    fields = [
+        Field("Op", "key", "name"),
+        Field("Calls", "calls", "count"),
+        Field("Time", "time_ns", "ns", has_bar=True),
+        Field("TFLOP/s", "tflops_per_s", "rate"),
+        Field("Forward TFLOP/s", "forward_tflops_per_s", "rate"),
+        Field("Backward TFLOP/s", "backward_tflops_per_s", "rate"),
+    ]
+    note = "As in trace.efficiency(per_step=True). Rates need recorded shapes."
+    return sheet("Efficiency", note, frame, fields, [{"by": "key", "key": key} for key in frame["key"]])
+
+
+def _bandwidth(tables: Tables) -> Table:
+    frame = bandwidth_frame(tables, per_step=True)
+    fields = [
+        Field("Copy or collective", "name", "name"),
+        Field("GPU", "device", "text"),
+        Field("Calls", "calls", "count"),
+        Field("Time", "time_ns", "ns", has_bar=True),
+        Field("Size", "bytes", "bytes"),
+        Field("GB/s", "gb_per_s", "rate"),
+        Field("Bus GB/s", "bus_gb_per_s", "rate"),
+    ]
+    rows = zip(frame["name"], frame["kind"], strict=True)
+    picks = [{"by": "op", "key": name, "device": True} if kind == "copy" else None for name, kind in rows]
+    return sheet("Bandwidth", "As in trace.bandwidth(per_step=True).", frame, fields, picks)
+
+
+TAB = Tab("GPU", 60, {"gpu": gpu}, lambda _held, _part: [("gpu",)], lambda tables: bool(tables.is_work.any()))

@@ -1,0 +1,50 @@
+"""The Memory tab's table: what is alive when a device's memory is fullest."""
+
+from profviz.analysis.folds import folds
+from profviz.analysis.memory.lifetimes import memory_peak_frame
+from profviz.tables.units import format_bytes, format_ns
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.trace.sheets import Field, sheet, with_rows
+from profviz.views.explorer.trace.tab import Tab
+from profviz.views.explorer.wire import Table
+
+_FIELDS = [
+    Field("Allocated by", "owner", "text"),
+    Field("Phase", "phase", "text"),
+    Field("Alive", "bytes", "bytes", has_bar=True),
+    Field("Share", "share", "share"),
+    Field("Allocations", "allocations", "count"),
+]
+
+
+def peaks(held: HeldTrace) -> Table:
+    """One table for each device, the fullest GPU first, with repeated layers as one row."""
+    tables = held.tables
+    frame, folded, paths = memory_peak_frame(tables), folds(tables), tables.texts("module")
+    labels = folded.labels(distinct=True)
+    owner = {path: labels[node] for path, node in zip(paths, folded.of_module, strict=True)}
+    frame = frame.assign(owner=[owner.get(path, path) for path in frame["module"]])
+    devices = [rows for _, rows in frame.groupby(["worker", "device"])]
+    sheets = []
+    for rows in sorted(devices, key=lambda rows: (rows["device"].iloc[0] == "cpu", -rows["bytes"].sum())):
+        first, whole = rows.iloc[0], rows["bytes"].sum()
+        sums = rows.groupby(["owner", "phase"], dropna=False, as_index=False)[["bytes", "allocations"]].sum(
+            min_count=1
+        )
+        members = [[path for path in paths if owner[path] == label] for label in sums["owner"]]
+        title = first["device"] + (f" of worker {first['worker']}" if frame["worker"].nunique() > 1 else "")
+        note = (
+            f"{title} holds most at {format_ns(first['peak_ns'])}: {format_bytes(whole)}. This is alive then."
+        )
+        picks = [{"by": "module", "paths": own} if own else None for own in members]
+        sheets.append(sheet(title, note, sums.assign(share=sums["bytes"] / max(1, whole)), _FIELDS, picks))
+    return with_rows(sheets)
+
+
+TAB = Tab(
+    "Memory",
+    70,
+    {"peaks": peaks},
+    lambda _held, _part: [("peaks",)],
+    lambda tables: bool((tables.memory["bytes"] > 0).any()),
+)

@@ -1,0 +1,33 @@
+"""The RPC tab's table: one row for each call."""
+
+from profviz.analysis.rpc import rpc_frame
+from profviz.tables.model import Tables
+from profviz.tables.vocabulary.rpc_names import parse_call
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.trace.sheets import Field, sheet, with_rows
+from profviz.views.explorer.trace.tab import Tab
+from profviz.views.explorer.wire import Table
+
+_FIELDS = [
+    Field("Function", "function", "name"),
+    Field("From", "caller", "text"),
+    Field("To", "callee", "text"),
+    Field("Mode", "mode", "text"),
+    Field("Status", "status", "text"),
+    Field("Round trip", "round_trip_ns", "ns", has_bar=True),
+    Field("Remote work", "remote_ns", "ns"),
+    Field("Callback", "callback_ns", "ns"),
+]
+
+
+def calls(held: HeldTrace) -> Table:
+    frame = rpc_frame(held.tables)
+    picks = [{"by": "events", "ids": [one]} for one in frame["call_id"]]
+    return with_rows([sheet("RPC calls", "As in trace.rpc().", frame, _FIELDS, picks)])
+
+
+def _has_calls(tables: Tables) -> bool:
+    return any(map(parse_call, tables.texts("name")))
+
+
+TAB = Tab("RPC", 80, {"rpc": calls}, lambda _held, _part: [("rpc",)], _has_calls)

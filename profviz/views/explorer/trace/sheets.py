@@ -1,0 +1,49 @@
+"""Frames as sortable tables, for the tabs that web/trace/sheets.js draws."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+import pandas as pd
+
+from profviz.tables.naming.labels import short_label
+from profviz.views.explorer.wire import Table, floats
+
+
+class Field(NamedTuple):
+    """A column of a frame, as a column of a table."""
+
+    title: str
+    column: str
+    unit: Literal["text", "name", "ns", "bytes", "count", "share", "rate"]
+    """A name is drawn with its short label."""
+    has_bar: bool = False
+
+
+def sheet(
+    title: str, note: str, frame: pd.DataFrame, fields: list[Field], picks: Iterable[Any] = ()
+) -> Table:
+    """It starts sorted by the column with a bar. `picks` say what a click on each row selects.
+
+    Columns in which nothing is known are left out.
+    """
+    known = [field for field in fields if frame[field.column].notna().any()]
+    return {
+        "title": title,
+        "note": note,
+        "columns": [_column(frame, one) for one in known],
+        "picks": list(picks),
+    }
+
+
+def with_rows(sheets: list[Table]) -> Table:
+    return {"sheets": [one for one in sheets if one["columns"]]}
+
+
+def _column(frame: pd.DataFrame, field: Field) -> Table:
+    found = {"title": field.title, "unit": field.unit, "hasBar": field.has_bar}
+    if field.unit not in ("text", "name"):
+        return found | {"values": floats(frame[field.column])}
+    names = [text if isinstance(text, str) else "" for text in frame[field.column].astype(object)]
+    kinds = frame["label_kind"].tolist() if "label_kind" in frame else [0] * len(frame)
+    labels = [name and short_label(name, kind) for name, kind in zip(names, kinds, strict=True)]
+    return found | {"names": names, "labels": labels if field.unit == "name" else names}

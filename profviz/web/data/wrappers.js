@@ -1,0 +1,51 @@
+// Chains of frames that only pass a call on, as one frame.
+
+import { ANNOTATION, PYTHON } from "../codes.js";
+
+/** @import { FoldedTree } from "./repeats.js" */
+
+// A frame is a wrapper if one callee has this much of its time.
+const NEARLY_ALL = 0.98;
+
+/**
+ * A module's `forward` becomes part of the module's frame. A chain of functions is named after its innermost,
+ * as in `train_step +3`. `isHidden` marks the table's nodes that no longer name a frame.
+ * @param {FoldedTree} tree
+ * @param {Float64Array} total
+ * @param {Uint8Array} isModule By label.
+ * @returns {FoldedTree & { isHidden: Uint8Array }}
+ */
+export function collapseWrappers(tree, total, isModule) {
+  const isFunction = (/** @type {number} */ node) =>
+    [PYTHON, ANNOTATION].includes(tree.kinds[tree.label[node]]) && !isModule[tree.label[node]];
+  const into = new Int32Array(tree.parent.length);
+  const [parent, chains] = [[-1], [[0]]];
+  for (let node = 1; node < into.length; node++) {
+    const above = tree.parent[node];
+    const passesOn = total[node] > 0 && total[node] >= NEARLY_ALL * total[above];
+    if (passesOn && isFunction(node) && (isFunction(above) || isModule[tree.label[above]])) {
+      into[node] = into[above];
+      chains[into[node]].push(node);
+    } else {
+      into[node] = parent.push(into[above]) - 1;
+      chains.push([node]);
+    }
+  }
+  const heads = chains.map((chain) => (isModule[tree.label[chain[0]]] ? chain[0] : chain[chain.length - 1]));
+  const [names, labels, kinds] = [[...tree.names], [...tree.labels], [...tree.kinds]];
+  const label = Int32Array.from(chains, (chain, node) => {
+    const own = tree.label[heads[node]];
+    if (chain.length === 1 || isModule[own]) return own;
+    // The name lists the whole chain, for the tooltip and the search.
+    names.push(chain.map((one) => tree.names[tree.label[one]]).join("\n"));
+    labels.push(`${tree.labels[own]} +${chain.length - 1}`);
+    return kinds.push(tree.kinds[own]) - 1;
+  });
+  return {
+    ...{ ...tree, label, names, labels },
+    parent: Int32Array.from(parent),
+    kinds: Int8Array.from(kinds),
+    moved: tree.moved.map((node) => into[node]),
+    isHidden: Uint8Array.from(tree.moved, (node) => Number(heads[into[node]] !== node)),
+  };
+}

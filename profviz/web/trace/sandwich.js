@@ -1,0 +1,69 @@
+import { FlameGraph, ROW_PX } from "../canvas/flame/flame-graph.js";
+import { layOut } from "../canvas/flame/flame-layout.js";
+import { around } from "../data/trees.js";
+import { el } from "../ui/dom.js";
+import { formatShare } from "../ui/format.js";
+
+/** @import { Shell } from "../shell.js" */
+/** @import { FlameTree, Metric } from "../data/types.js" */
+
+const TITLES = ["Called from", "Calls"];
+
+/** Two small flame graphs of one function, wherever it stands: under it its callers, and what it calls. */
+export class Sandwich {
+  titles = TITLES.map(() => el("h4"));
+  /** @type {ReturnType<typeof around>} */
+  #sides = [];
+  /** @type {string[][]} */
+  #texts = [];
+
+  /**
+   * @param {Shell} shell
+   * @param {{ colour: (node: number) => string, amount: (value: number) => string }} style Of the main graph.
+   */
+  constructor(shell, style) {
+    this.graphs = TITLES.map((title, side) => {
+      const total = (/** @type {number} */ node) => this.#sides[side].total[node];
+      const text = (/** @type {number} */ node, which = 0) =>
+        this.#texts[which][this.#sides[side].label[node]];
+      /** @type {FlameGraph} */
+      const graph = new FlameGraph(
+        shell,
+        {
+          label: text,
+          figure: (node) => style.amount(total(node)),
+          colour: (node) => style.colour(this.#sides[side].source[node]),
+          tip: (node) => {
+            const share = `${style.amount(total(node))} · ${formatShare(total(node), total(0))}`;
+            return { title: text(node), name: text(node, 1), rows: [["Total", share]] };
+          },
+          pick: (node) => graph.zoomTo(node),
+        },
+        title,
+      );
+      return graph;
+    });
+    const panes = this.graphs.map(({ surface }, side) =>
+      el("div", "pv-pane", this.titles[side], surface.element),
+    );
+    this.element = el("div", { className: "pv-panes pv-sandwich", hidden: true }, ...panes);
+  }
+
+  /**
+   * @param {FlameTree} tree From the root down.
+   * @param {Metric} metric
+   * @param {number} label
+   */
+  show(tree, metric, label) {
+    this.#sides = around(tree, tree.own[metric], label);
+    this.#texts = [tree.labels, tree.names];
+    for (const [side, { parent, total }] of this.#sides.entries()) {
+      const layout = layOut(parent, total, (one, other) => total[other] - total[one]);
+      this.graphs[side].show(layout, 0);
+      this.graphs[side].surface.fit(layout.rows * ROW_PX, 60, 180);
+      this.titles[side].textContent = side
+        ? `What ${tree.labels[label]} calls`
+        : `What calls ${tree.labels[label]}`;
+    }
+  }
+}

@@ -1,0 +1,162 @@
+// The tabs that show frames as tables. views/explorer/trace/sheets.py makes those.
+
+import { DEVICE, OP } from "../codes.js";
+import { declareTab } from "../tabs.js";
+import { segmented } from "../ui/controls.js";
+import { el, fill } from "../ui/dom.js";
+import { counted, formatBytes, formatCount, formatNs, formatShare } from "../ui/format.js";
+import { ranking } from "../ui/ranking.js";
+import { Table, tableKeys } from "../ui/table.js";
+import { TraceState } from "./state.js";
+
+/** @import { Pick } from "../data/types.js" */
+/** @import { Shell } from "../shell.js" */
+/** @import { Column, TableState } from "../ui/table.js" */
+
+/**
+ * @typedef {{ title: string, unit: string, hasBar: boolean, values?: Float64Array, names?: string[], labels?: string[] }} Field
+ * @typedef {{ title: string, note: string, columns: Field[], picks: (Pick | null)[] }} Sheet
+ * @typedef {{ title: string, entries: { label: string, ns: number, category: number | null }[] }} Ranking
+ *   A category of null is the device's busy time, and -1 its idle time.
+ */
+
+/** @type {Record<string, (value: number) => string>} */
+const FORMATS = {
+  ns: formatNs,
+  bytes: formatBytes,
+  count: formatCount,
+  share: (share) => formatShare(share, 1),
+  rate: (rate) => (Number.isNaN(rate) ? "–" : rate.toLocaleString("en-US", { maximumSignificantDigits: 3 })),
+};
+
+class SheetsView {
+  keys = tableKeys("select a row's events");
+  cards = el("div", "pv-cards");
+  toolbar = el("div", "pv-toolbar");
+  element = el("div", "pv-view", this.cards, this.toolbar);
+  /** @type {Table | null} */
+  #table = null;
+
+  /**
+   * @param {Shell} shell
+   * @param {string} tableName
+   * @param {{ sheet?: number, table?: TableState }} saved
+   */
+  constructor(shell, tableName, saved) {
+    this.shell = shell;
+    this.trace = shell.shared(TraceState);
+    this.tableName = tableName;
+    this.saved = saved;
+    this.sheet = saved.sheet ?? 0;
+  }
+
+  state() {
+    return { sheet: this.sheet, table: this.#table?.state() };
+  }
+
+  async sync() {
+    const { shell } = this;
+    /** @type {{ sheets: Sheet[], rankings?: Ranking[] }} */
+    const { sheets, rankings = [] } = await shell.table(this.tableName);
+    fill(this.cards, ...rankings.map((one) => this.#card(one)));
+    const sheet = sheets[this.sheet];
+    if (!sheet) return;
+    const table = this.#table ?? this.#open(sheets);
+    const [first] = sheet.columns;
+    const texts = sheet.columns.filter((column) => column.names);
+    const rows = [...(first.values ?? first.names ?? []).keys()].filter(
+      (row) =>
+        !shell.search || texts.some(({ names = [], labels = [] }) => shell.matches(names[row], labels[row])),
+    );
+    const picked = JSON.stringify(this.trace.engine.selection?.picks.at(-1));
+    table.isMarked = (row) => row >= 0 && picked !== undefined && JSON.stringify(sheet.picks[row]) === picked;
+    table.show(
+      sheet.columns.map((field) => this.#column(field)),
+      rows,
+      "No row matches the search.",
+    );
+    if (shell.search) shell.showMatches(rows.length ? counted(rows.length, "row") : "No match");
+  }
+
+  /** @param {number} direction */
+  nextMatch(direction) {
+    this.#table?.step(direction);
+  }
+
+  /** @param {Sheet[]} sheets */
+  #open(sheets) {
+    const { title, note, columns, picks } = sheets[this.sheet];
+    const pick = (/** @type {number} */ row) =>
+      this.trace.select(picks[row] ?? { by: "events", ids: [] }, true);
+    const table = new Table(title, columns.find(({ hasBar }) => hasBar)?.title ?? "", pick, this.saved.table);
+    this.saved = {};
+    this.element.querySelector(".pv-table")?.remove();
+    this.element.append(table.element);
+    table.element.classList.toggle("pv-short", this.cards.childElementCount > 0);
+    /** @type {[number, string][]} */
+    const choices = sheets.map((one, index) => [index, one.title]);
+    const choose = (/** @type {number} */ index) => {
+      [this.sheet, this.#table] = [index, null];
+      this.shell.sync();
+    };
+    fill(
+      this.toolbar,
+      sheets.length > 1 && segmented("Table", choices, this.sheet, choose),
+      el("span", "pv-muted", note),
+    );
+    this.#table = table;
+    return table;
+  }
+
+  /** @param {Ranking} card */
+  #card({ title, entries }) {
+    const { theme, info } = this.shell;
+    const colour = (/** @type {number | null} */ category) => {
+      if (category === -1) return theme.colours.muted;
+      return theme.pick((category === null ? info.resources[DEVICE] : info.categories[category]).colours);
+    };
+    return ranking(
+      title,
+      entries.map(({ label, ns, category }) => {
+        return { label, name: label, isFaded: !this.shell.matches(label), parts: [[ns, colour(category)]] };
+      }),
+    );
+  }
+
+  /**
+   * @param {Field} field
+   * @returns {Column}
+   */
+  #column({ title, unit, hasBar, values, names = [], labels = [] }) {
+    if (!values) {
+      const grows =
+        unit === "name" ? 4 : Math.min(3, labels.reduce((most, text) => Math.max(most, text.length), 0) / 12);
+      return {
+        title,
+        keepsEnd: unit === "name",
+        leastPx: 64,
+        grows,
+        value: (row) => labels[row],
+        tip: (row) => names[row],
+      };
+    }
+    const colour = this.shell.theme.pick(this.shell.info.kinds[OP].colours);
+    const bar = hasBar ? () => colour : undefined;
+    return {
+      title,
+      leastPx: hasBar ? 84 : 64,
+      grows: hasBar ? 1.5 : 0,
+      value: (row) => values[row],
+      format: FORMATS[unit],
+      bar,
+    };
+  }
+}
+
+for (const [tab, table] of Object.entries({
+  gpu: "gpu",
+  memory: "peaks",
+  rpc: "rpc",
+  compilations: "compilations",
+}))
+  declareTab("trace", tab, (shell, saved) => new SheetsView(shell, table, saved));
