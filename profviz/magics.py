@@ -27,6 +27,7 @@ def _parser() -> Any:
     add("--memory", action="store_true", help="Record allocations.")
     add("--sync", action="store_true", help="Make each op wait for an MPS GPU.")
     add("--workers", default="", metavar="A,B", help="RPC workers to record too.")
+    add("--user-code", action="append", metavar="NAME", help="Count this package or folder as yours.")
     return parser
 
 
@@ -62,8 +63,9 @@ def register(shell: Any) -> None:
 
 def _compiled(shell: Any, cell: str) -> Any:
     """The cell's code, under a file name that tracebacks can show and `source` counts as the user's."""
-    source = shell.transform_cell(cell)
-    name = shell.compile.cache(source, shell.execution_count)
+    # The magic's own line is the cell's first, so that the numbers are those of the editor.
+    source = "# %%profviz\n" + "\n" * (len(cell) - len(cell.lstrip("\n"))) + shell.transform_cell(cell)
+    name = shell.compile.cache(source, shell.displayhook.prompt_count)
     return shell.compile(shell.transform_ast(ast.parse(source, name)), name, "exec")
 
 

@@ -24,14 +24,14 @@ def shell(monkeypatch, tmp_path):
 
 
 def test_the_cell_runs_in_the_users_namespace_and_its_trace_is_shown_and_stored(shell):
-    shell.run_cell("%%profviz net -o trace\nresult = net(torch.ones(2))").raise_error()
+    shell.run_cell("%%profviz net -o trace\nresult = net(torch.ones(2))", store_history=True).raise_error()
 
     trace = shell.user_ns["trace"]
     linear = trace.events.query("name == 'aten::linear'").iloc[0]
     assert shell.shown == [trace]
     assert shell.user_ns["result"].shape == (2,)
     assert linear["module"] == "model"
-    assert linear["source"].startswith("<ipython-input")
+    assert (linear["source"], linear["line"]) == ("Cell 1(0): <module>", 2)
     assert not trace.events["name"].str.contains("profviz/").any()
 
 

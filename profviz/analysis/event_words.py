@@ -2,13 +2,19 @@
 
 from profviz.analysis.folds import group_names
 from profviz.tables.model import Tables
-from profviz.tables.naming.labels import distinct_module_labels, module_among, short_label, with_count
-from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.python_frames import at_line
+from profviz.tables.naming.labels import (
+    call_label,
+    distinct_module_labels,
+    module_among,
+    short_label,
+    with_count,
+)
+from profviz.tables.vocabulary.python_frames import is_cell_frame
 
 
 def event_label(tables: Tables, row: int) -> str:
-    return short_label(tables.events["key"].iloc[row], int(tables.column("kind")[row]))
+    name, key = (tables.events[column].iloc[row] for column in ("name", "key"))
+    return short_label(name if is_cell_frame(name) else key, int(tables.column("kind")[row]))
 
 
 def event_place(tables: Tables, row: int, ends_sentence: bool = False, instances: int = 1) -> str:
@@ -17,7 +23,7 @@ def event_place(tables: Tables, row: int, ends_sentence: bool = False, instances
     With several `instances`, the event stands for those of as many modules of its group.
     """
     module, source = (tables.events[column].iloc[row] for column in ("module", "source"))
-    source = at_line(source, tables.column("line")[row]) if isinstance(source, str) else None
+    line = tables.column("line")[row]
     inside = ""
     if isinstance(module, str) and instances > 1:
         names = group_names(tables)
@@ -25,5 +31,7 @@ def event_place(tables: Tables, row: int, ends_sentence: bool = False, instances
         inside = f" in {with_count(short_label(name), instances)}"
     elif isinstance(module, str):
         inside = f" in {module_among(module, tables.texts('module'))}"
-    origin = f", from {short_label(source, Kind.PYTHON)}{'' if ends_sentence else ','}" if source else ""
-    return inside + origin
+    if not isinstance(source, str):
+        return inside
+    origin = call_label(source, line) if line >= 0 else f"a line in {call_label(source, line)}"
+    return f"{inside}, from {origin}{'' if ends_sentence else ','}"

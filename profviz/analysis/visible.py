@@ -7,7 +7,7 @@ import numpy as np
 from profviz.tables.arrays import Ints, Mask
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.python_frames import is_module_frame, is_user_frame
+from profviz.tables.vocabulary.python_frames import is_module_frame
 
 PythonFrames: TypeAlias = Literal["all", "user", "modules", "none"]
 
@@ -20,7 +20,7 @@ def visible_rows(tables: Tables, python: PythonFrames) -> Mask:
     if python == "none":
         return ~is_python
     shown = tables.where(
-        "name", lambda name: is_module_frame(name) or (python == "user" and is_user_frame(name))
+        "name", lambda name: is_module_frame(name) or (python == "user" and tables.is_user_frame(name))
     )
     return ~is_python | shown
 

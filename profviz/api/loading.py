@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from typing import IO, Any
 
+from profviz.analysis.derive.again import with_user_code
 from profviz.api.checks import one_of
 from profviz.api.sources import read_source
 from profviz.api.trace import Trace
 from profviz.tables.combine import join, rename_worker
 from profviz.tables.errors import TraceWarning, strict_error
+from profviz.tables.naming.user_code import UserCode, user_code_entries
 from profviz.tables.notes import describe_faults
 
 _EXAMPLES = ["transformer", "transformer_fixed"]
@@ -22,6 +24,7 @@ def load(
     strict: bool = False,
     progress: bool = True,
     process: int | str | None = None,
+    user_code: UserCode = None,
 ) -> Trace:
     """Read a trace. The format is told by content.
 
@@ -29,7 +32,8 @@ def load(
     worker's `tensorboard_trace_handler` folder. Damage is repaired, counted in `trace.notes` and
     announced by one `TraceWarning`; with `strict` it raises `TraceError`. A load that takes over a
     second shows a progress bar, unless `progress` is False. `process` chooses the pid or name
-    to read from an Instruments export that holds several.
+    to read from an Instruments export that holds several. `user_code` names packages, folders or files that
+    count as your own code, for `source` and the views. No file that the trace names is ever read.
 
     >>> import torch
     >>> with torch.profiler.profile() as profiler:
@@ -37,6 +41,7 @@ def load(
     >>> int(pv.load(profiler).ops().loc["aten::sum", "calls"])
     1
     """
+    entries = user_code_entries(user_code)
     name, tables, is_saved = read_source(source, strict=strict, progress=progress, process=process)
     # Whoever saved a trace has been warned of its faults, and its notes still list them.
     if (faults := describe_faults(tables.notes)) and (strict or not is_saved):
@@ -45,6 +50,13 @@ def load(
         warnings.warn(
             f"{name} needed repair or has gaps: {faults}. See trace.notes.", TraceWarning, stacklevel=2
         )
+    if entries:
+        if not tables.is_whole:
+            raise ValueError(f"user_code= needs a whole trace, and {name} is a selection.")
+        tables, unused = with_user_code(tables, entries)
+        if unused:
+            message = f"user_code={unused[0]!r} names no file of the Python frames in {name}."
+            warnings.warn(message, TraceWarning, stacklevel=2)
     return Trace(tables)
 
 

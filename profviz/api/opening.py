@@ -10,9 +10,12 @@ from profviz.readers.callgrind import is_callgrind
 from profviz.readers.callgrind_stats import is_callgrind_stats
 from profviz.readers.files.folder import trace_files
 from profviz.readers.files.stream import open_stream
+from profviz.tables.naming.user_code import UserCode
 
 
-def open_any(source: Any, *, strict: bool = False, progress: bool = True) -> Trace | Counts:
+def open_any(
+    source: Any, *, strict: bool = False, progress: bool = True, user_code: UserCode = None
+) -> Trace | Counts:
     holds_counts = is_callgrind_stats(source)
     if isinstance(source, str | os.PathLike):
         source = os.path.expanduser(os.fsdecode(source))
@@ -20,4 +23,6 @@ def open_any(source: Any, *, strict: bool = False, progress: bool = True) -> Tra
         if "://" in source or os.path.isfile(source) or not os.path.exists(source):
             with open_stream(trace_files(source)[0], progress=False) as stream:
                 holds_counts = is_callgrind(stream.peek())
-    return (load_callgrind if holds_counts else load)(source, strict=strict, progress=progress)
+    if holds_counts:
+        return load_callgrind(source, strict=strict, progress=progress)
+    return load(source, strict=strict, progress=progress, user_code=user_code)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from profviz.api.trace import Trace
 from profviz.tables.errors import TraceError, TraceWarning
+from profviz.tables.naming.user_code import UserCode, user_code_entries
 from profviz.tables.notes import FAULTS
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def record(
     all_threads: bool = True,
     workers: Sequence[str] = (),
     sync: bool = False,
+    user_code: UserCode = None,
 ) -> "Recording":
     """Record a `with` block, on every thread and on the devices that it uses.
 
@@ -34,7 +36,8 @@ def record(
     `warmup` steps are not recorded, and after `steps` more the recording stops by itself. `stacks`
     records Python frames, `shapes` input shapes, and `memory` allocations, which torch can do for the
     calling thread only. `workers` names RPC workers to record too. `sync` makes each op wait for an
-    MPS GPU, so that its time includes the GPU's work.
+    MPS GPU, so that its time includes the GPU's work. `user_code` names installed packages, folders or files
+    that count as your own code. With `stacks`, the trace keeps the text of your functions and cells that ran.
 
     >>> import torch
     >>> model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
@@ -56,7 +59,9 @@ def record(
             raise
         raise ModuleNotFoundError("pv.record needs torch: pip install torch", name="torch") from None
     named_roots(model)
-    options = Options(steps, warmup, *map(bool, (stacks, shapes, memory, all_threads, sync)))
+    flags = {"stacks": stacks, "shapes": shapes, "memory": memory, "all_threads": all_threads, "sync": sync}
+    entries = user_code_entries(user_code)
+    options = Options(steps, warmup, user_code=entries, **{name: bool(on) for name, on in flags.items()})
     # The group is started once the warm-up is over.
     group = Group(replace(options, warmup=0), model, [workers] if isinstance(workers, str) else workers)
     return Recording(group, options)

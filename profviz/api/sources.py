@@ -4,10 +4,10 @@ import os
 import traceback
 from typing import IO, Any, NamedTuple
 
+from profviz.analysis.derive.again import attributed_again
 from profviz.analysis.derive.pipeline import derive
 from profviz.analysis.derive.upgrade import (
-    attributed_again,
-    has_crossings,
+    needs_attribution,
     with_drawn_arrows,
     with_new_columns,
 )
@@ -70,13 +70,14 @@ def _read_stream(stream: ByteStream, strict: bool, process: int | str | None) ->
 
 def _upgraded(tables: Tables) -> Tables:
     """A trace of format version 1, with all that loading its source would give today."""
+    tables = tables.with_columns(call_line=tables.column("line"))
     # A selection lacks the spans that would say who called whom, so it keeps its attribution.
     if tables.is_whole:
         tables = with_recorded_numbers(tables)
         if (ranks := split_ranks(tables)) is not tables:
             return derive(relink_launches(with_drawn_arrows(ranks)))
         tables = with_drawn_arrows(tables)
-        tables = attributed_again(tables) if has_crossings(tables) else tables
+        tables = attributed_again(tables) if needs_attribution(tables) else tables
     return with_new_columns(tables)
 
 

@@ -7,6 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.code.functions import functions_frame
+from profviz.analysis.code.lines import lines_frame
 from profviz.analysis.compilations import compilations_frame
 from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.findings.listing import findings_frame
@@ -204,6 +206,25 @@ class Trace:
             return modules_frame(self._tables, per_step)
         return grouped_modules_frame(self._tables, f"module_{by}", per_step)
 
+    def functions(self, *, per_step: bool = False) -> pd.DataFrame:
+        """Python functions and built-ins, with their `calls` and the host's `self_ns` and `total_ns`.
+
+        >>> own = trace.functions().query("is_users")
+        >>> own["self_ns"].idxmax().endswith(": forward")
+        True
+        """
+        return functions_frame(self._tables, per_step)
+
+    def lines(self, *, per_step: bool = False) -> pd.DataFrame:
+        """The wall time of each line of your code, with its backward and its kernels, costliest first.
+
+        Lines and their `text` come from `pv.record`. Other traces have a row for each function.
+
+        >>> trace.lines().columns[:6].tolist()
+        ['source', 'line', 'text', 'wall_ns', 'forward_ns', 'backward_ns']
+        """
+        return lines_frame(self._tables, per_step)
+
     def rpc(self) -> pd.DataFrame:
         """Each RPC call, with the work that it caused on the callee and its callback.
 
@@ -321,7 +342,8 @@ class Trace:
         """Write one file with the explorer and the charts, which opens with no network and no Python.
 
         By default it is titled after the model and the device.
-        `redact` leaves out host names, user names and home directories. Past `max_events` (by default
+        `redact` leaves out source text, host names, user names and home directories.
+        Past `max_events` (by default
         300,000, or fewer if the file would grow too large) the timeline holds only the first steps.
 
         >>> trace.to_html("report.html", redact=True)

@@ -1,12 +1,14 @@
 """Start and stop torch's profiler without crashing the process or touching the user's memory."""
 
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from profviz.capture import devices, private, threads
+from profviz.capture.code.files import File, files_of
 from profviz.capture.outlasting import Aftermath
 from profviz.readers.assembly.records import Records
 from profviz.readers.live.call_lines import add_call_lines
@@ -34,8 +36,12 @@ def refuse_if_profiling() -> None:
 
 
 class Profiler:
-    def __init__(self, device_kind: str | None, all_threads: bool, **options: bool) -> None:
-        self._device_kind, self._all_threads = device_kind, all_threads
+    def __init__(
+        self, device_kind: str | None, all_threads: bool, user_code: Sequence[str] = (), **options: bool
+    ) -> None:
+        self._device_kind, self._all_threads, self._user_code = device_kind, all_threads, user_code
+        self.files: dict[str, File] = {}
+        """Those of the Python frames, once it has stopped."""
         self._profile = torch.autograd.profiler.profile(
             use_kineto=True,
             use_device=device_kind,
@@ -96,7 +102,9 @@ class Profiler:
             with collector_paused():
                 add_results(records, self._profile.kineto_results)
                 open_ops = records.open_ops
-                add_call_lines(records, self._profile.kineto_results)
+                self.files = files_of(records.names.values(), self._user_code)
+                user_paths = {path for path, file in self.files.items() if file.is_users}
+                add_call_lines(records, self._profile.kineto_results, user_paths)
         finally:
             if aftermath and self._all_threads:
                 aftermath.watch(open_ops)

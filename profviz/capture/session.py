@@ -11,6 +11,8 @@ import torch
 
 from profviz.analysis.linking.launches import linked
 from profviz.capture import devices, modules, mps, outlasting, private, settings, threads
+from profviz.capture.code.files import with_files
+from profviz.capture.code.listings import with_code
 from profviz.capture.compiled import tracing
 from profviz.capture.profiler import Profiler, refuse_if_profiling
 from profviz.capture.spans import Span
@@ -32,6 +34,7 @@ class Options:
     memory: bool = False
     all_threads: bool = True
     sync: bool = False
+    user_code: tuple[str, ...] = ()
 
 
 class Instrument(Protocol):
@@ -86,7 +89,9 @@ class Session:
             "record_shapes": options.shapes,
             "profile_memory": options.memory and not log.all_threads,
         }
-        self.profiler = profiler = Profiler(self._device_kind, log.all_threads, **self._flags)
+        self.profiler = profiler = Profiler(
+            self._device_kind, log.all_threads, options.user_code, **self._flags
+        )
         with ExitStack() as undo:
             if self._mps and options.sync:
                 undo.enter_context(self._mps.waiting())
@@ -188,7 +193,8 @@ class Session:
             **{flag: 1 for flag, is_on in self._flags.items() if is_on},
             **settings.distributed_info(),
         }
-        tables = without_recorder(linked(assemble_recording(self._records, meta, self._log)), self._log)
+        tables, files = linked(assemble_recording(self._records, meta, self._log)), self.profiler.files
+        tables = with_code(without_recorder(with_files(tables, files), self._log), files)
         if untimed and not tables.notes["device_unmeasured"]:
             tables = tables.noting(device_unmeasured=1)
         return tables if self._worker is None else rename_worker(tables, self._worker)

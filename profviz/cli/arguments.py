@@ -56,6 +56,7 @@ def parser() -> argparse.ArgumentParser:
 def _summary(command: argparse.ArgumentParser) -> None:
     command.add_argument("source", metavar="TRACE", help=_SOURCE_OR_RANKS)
     _top(command, "rows of each table in --json", default=20)
+    _user_code(command)
     _strict(command)
 
 
@@ -66,6 +67,7 @@ def _report(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--max-events", type=_at_least(1), metavar="N", help="the most in a trace's timeline"
     )
+    _user_code(command)
     _redact(command)
     _strict(command)
 
@@ -125,6 +127,7 @@ def _run(command: argparse.ArgumentParser) -> None:
         command.add_argument(f"--no-{name}", dest=name.replace("-", "_"), action="store_false", help=about)
     command.add_argument("--memory", action="store_true", help="record allocations, on the main thread only")
     command.add_argument("--sync", action="store_true", help="on MPS, make each op wait for the GPU")
+    _user_code(command)
     _redact(command)
 
 
@@ -150,8 +153,13 @@ def _top(command: argparse.ArgumentParser, about: str, default: int) -> None:
 
 
 def _redact(command: argparse.ArgumentParser) -> None:
-    about = "leave host names, user names and home directories out of the report"
+    about = "leave source text, host names, user names and home directories out of the report"
     command.add_argument("--redact", action="store_true", help=about)
+
+
+def _user_code(command: argparse.ArgumentParser) -> None:
+    about = "count this package, folder or file as your own code; may be repeated"
+    command.add_argument("--user-code", action="append", metavar="NAME", help=about)
 
 
 def _strict(command: argparse.ArgumentParser) -> None:

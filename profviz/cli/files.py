@@ -35,11 +35,13 @@ def open_input(source: str, *, strict: bool) -> Trace | Counts:
         return open_any(source, strict=strict, progress=sys.stderr.isatty())
 
 
-def open_input_or_ranks(source: str, *, strict: bool) -> Input:
+def open_input_or_ranks(source: str, *, strict: bool, user_code: list[str] | None) -> Input:
     with _reading(source):
-        return (load_ranks if names_ranks(source) else open_any)(
-            source, strict=strict, progress=sys.stderr.isatty()
-        )
+        if not names_ranks(source):
+            return open_any(source, strict=strict, progress=sys.stderr.isatty(), user_code=user_code)
+        if user_code:
+            raise BadInput(f"--user-code is for one trace, and {source} names several ranks.")
+        return load_ranks(source, strict=strict, progress=sys.stderr.isatty())
 
 
 @contextmanager

@@ -20,7 +20,9 @@ from profviz.tables.forest import nearest
 from profviz.tables.model import FRAMES, Tables
 from profviz.tables.schema import (
     CHARGE_COLUMNS,
+    CODE_COLUMNS,
     CYCLE_COLUMNS,
+    FILE_COLUMNS,
     MARK_COLUMNS,
     MEMORY_COLUMNS,
     SAMPLE_COLUMNS,
@@ -32,7 +34,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, pa.ArrowException, EOFE
 _WRONG_CONTENT = (LookupError, ValueError, TypeError, OverflowError, AttributeError, AssertionError)
 # Tables of very regular events shrink far more than text does.
 _FREE_BYTES = 1 << 30
-_SINCE_VERSION_2 = ("cycles", "charges")
+_SINCE_VERSION_2 = ("cycles", "charges", "files", "code")
 
 
 def read_stored(stream: ByteStream) -> tuple[Tables, int]:
@@ -135,6 +137,8 @@ def _check(tables: Tables, version: int) -> None:
         "samples": SAMPLE_COLUMNS,
         "cycles": CYCLE_COLUMNS,
         "charges": CHARGE_COLUMNS,
+        "files": FILE_COLUMNS,
+        "code": CODE_COLUMNS,
     }.items():
         if missing := columns.keys() - set(getattr(tables, name).columns):
             raise ValueError(f"its {name} table lacks the column {min(missing)}")
@@ -147,6 +151,9 @@ def _check(tables: Tables, version: int) -> None:
     # The analysis climbs from child to parent, which never ends if they form a ring.
     if (tables.column("parent_id") >= events.index.to_numpy()).any():
         raise ValueError("an event comes before its parent")
+    frame = tables.rows_of(tables.column("frame_id"))
+    if len(frame) and (nearest(frame, frame < 0) < 0).any():
+        raise ValueError("its frames call each other in a ring")
     if (
         version > 1
         and tables.caller is not tables.parent

@@ -75,6 +75,8 @@ _PRIVATE = {
     "adopter_id": Column("int32", default=-1),
     # Device work from before the first step of its recording, which counts in no step.
     "is_earlier": Column("bool", default=False),
+    # The closest of the user's frames above the event, by way of its launch or its forward op.
+    "frame_id": Column("int32", default=-1),
     # The event is one call of a module.
     "is_module": Column("bool"),
     # The event is one call in `ops()`, with these self times there. Others are left out or merged.
@@ -97,6 +99,8 @@ _RECORDED = {
     "arrow_id": Column("int32", default=-1),
     # The `;`-joined Python stack, in traces that have no Python frames.
     "call_stack": Column(TEXT, default=None),
+    # The line of `frame_id` that led to the event. Only for the user's own frames does it differ from `line`.
+    "call_line": Column("int32", default=-1),
     # A launch whose kernel is not in the trace.
     "lost_work": Column("bool", default=False),
 }

@@ -16,6 +16,7 @@ from profviz.tables.columns import EVENT_COLUMNS, as_declared
 from profviz.tables.forest import closest, depths
 from profviz.tables.model import FRAMES, Tables
 from profviz.tables.notes import Notes
+from profviz.tables.vocabulary.python_frames import parse_frame
 
 # These columns have the same categories in every trace. `how` is one of the links.
 _FIXED_DTYPES = [
@@ -71,6 +72,7 @@ def narrow(tables: Tables, keep: Mask) -> Tables:
         cycles = cycles.assign(
             start_ns=begins_ns, dur_ns=(cycles["start_ns"] + cycles["dur_ns"]).clip(upper=last) - begins_ns
         )
+    paths = [frame.path for frame in map(parse_frame, events["source"].cat.categories) if frame]
     charged = tables.charges["event_id"].to_numpy()
     is_lost = (charged >= 0) & ~take(keep, tables.rows_of(charged), False)
     return replace(
@@ -81,6 +83,8 @@ def narrow(tables: Tables, keep: Mask) -> Tables:
         memory=within(tables.memory),
         samples=within(tables.samples),
         cycles=cycles[cycles["dur_ns"] >= 0].reset_index(drop=True),
+        # A selection that is saved or reported must not take the code of other files with it.
+        code=tables.code[tables.code["path"].isin(paths)].reset_index(drop=True),
         charges=tables.charges.assign(
             event_id=np.where(is_lost, -1, charged), is_left_out=tables.charges["is_left_out"] | is_lost
         ),
@@ -130,9 +134,18 @@ def join(parts: Sequence[Tables]) -> Tables:
         samples=in_time_order("samples"),
         cycles=in_time_order("cycles"),
         charges=in_time_order("charges"),
+        files=stacked("files").groupby("path", as_index=False).max(),
+        code=_agreed_code(stacked("code")),
     )
     # The workers of a recording are joined before anything is derived, and so lack most columns.
     return joined.with_columns(**as_declared(joined.events)) if "phase" in joined.events else joined
+
+
+def _agreed_code(code: pd.DataFrame) -> pd.DataFrame:
+    """A file that was edited between two recordings has no one text."""
+    code = code.drop_duplicates(["path", "line", "text"])
+    edited = code["path"][code.duplicated(["path", "line"])]
+    return code[~code["path"].isin(edited)].sort_values(["path", "line"], ignore_index=True)
 
 
 def _tell_apart(parts: Sequence[Tables], shifts: list[int], notes: Notes) -> list[Tables]:

@@ -16,8 +16,10 @@ from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
 from profviz.tables.notes import Notes
 from profviz.tables.schema import (
     CHARGE_COLUMNS,
+    CODE_COLUMNS,
     CYCLE_COLUMNS,
     DEVICE_WORK,
+    FILE_COLUMNS,
     LANE_COLUMNS,
     MEMORY_COLUMNS,
     SAMPLE_COLUMNS,
@@ -26,8 +28,9 @@ from profviz.tables.schema import (
     Kind,
     empty_frame,
 )
+from profviz.tables.vocabulary.python_frames import looks_like_users, parse_frame
 
-FRAMES = ("events", "steps", "links", "memory", "samples", "cycles", "charges")
+FRAMES = ("events", "steps", "links", "memory", "samples", "cycles", "charges", "files", "code")
 _DERIVED = {
     "lane": LANE_COLUMNS,
     "end_ns": ["start_ns", "dur_ns"],
@@ -57,6 +60,8 @@ class Tables:
     samples: pd.DataFrame = field(default_factory=lambda: empty_frame(SAMPLE_COLUMNS))
     cycles: pd.DataFrame = field(default_factory=lambda: empty_frame(CYCLE_COLUMNS))
     charges: pd.DataFrame = field(default_factory=lambda: empty_frame(CHARGE_COLUMNS))
+    files: pd.DataFrame = field(default_factory=lambda: empty_frame(FILE_COLUMNS))
+    code: pd.DataFrame = field(default_factory=lambda: empty_frame(CODE_COLUMNS))
 
     def __len__(self) -> int:
         return len(self.events)
@@ -102,6 +107,13 @@ class Tables:
     def named(self, pattern: str) -> Mask:
         """The rows whose key starts with a match of the regular expression."""
         return self.where("key", re.compile(pattern).match)
+
+    def is_user_frame(self, name: str) -> bool:
+        """Whether a Python frame of this name is of the user's own code."""
+        if (frame := parse_frame(name)) is None:
+            return False
+        known = self._is_users.get(frame.path)
+        return looks_like_users(frame.path) if known is None else known
 
     def of_kind(self, *kinds: Kind) -> Mask:
         kind = self.column("kind")
@@ -150,6 +162,10 @@ class Tables:
         """Self time as it would be if `members` were the only spans."""
         rows = np.flatnonzero(members & self.is_nested)
         return nesting.self_segments(self.lane, self.column("start_ns"), self.end_ns, rows)
+
+    @cached_property
+    def _is_users(self) -> dict[str, bool]:
+        return dict(zip(self.files["path"].tolist(), self.files["is_users"].tolist(), strict=True))
 
     @cached_property
     def is_whole(self) -> bool:

@@ -98,6 +98,13 @@ MEMORY_COLUMNS = {
 # One row per sample of a quantity in bytes, such as a device's allocated memory, in time order.
 SAMPLE_COLUMNS = {"worker": "str", "device": "str", "name": "str", "start_ns": "int64", "bytes": "int64"}
 
+# One row per file of Python frames of which it is known, and not guessed, whether it is the user's.
+FILE_COLUMNS = {"path": "str", "is_users": "bool"}
+
+# One row per kept line of the user's code. `block` is the first line of its function or statement,
+# and 0 at the top level of a cell.
+CODE_COLUMNS = {"path": "str", "line": "int64", "block": "int64", "text": "str"}
+
 
 def empty_frame(columns: dict[str, str]) -> pd.DataFrame:
     """A table with these columns and no rows."""

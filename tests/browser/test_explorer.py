@@ -36,7 +36,7 @@ def test_one_search_runs_through_the_tabs(notebook):
 def test_details_lead_from_a_kernel_to_its_module_and_source(notebook):
     view = notebook.show("gpu.show('timeline')").click("gemm_backward")
     for link, title in (("Op aten::mm", "aten::mm"), ("Forward aten::addmm", "aten::addmm")):
-        expect(view.details).to_contain_text("ModuleLinear_0Sourcetrain.py(7): train")
+        expect(view.details).to_contain_text("ModuleLinear_0Sourcein train (train.py)")
         expect(view.button(link).details.locator("h4")).to_have_text(title)
     expect(view.details).to_contain_text("[[8], [4, 8], [8, 8]]")
     expect(view.button("Module Linear_0").details.locator("h4")).to_have_text("Linear_0")

@@ -30,7 +30,7 @@ test("the pane says of one event what its row says", async () => {
         (value) => (value === null || value === -1 ? undefined : String(value)),
       ),
     );
-    if (event.line >= 0) ok(facts.Source.includes(`(${event.line})`));
+    if (event.line >= 0) ok(facts.Source.includes(`:${event.line},`));
   }
 });
 

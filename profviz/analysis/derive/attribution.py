@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 
 import numpy as np
-import pandas as pd
 
 from profviz.analysis.derive.backward import Backward
 from profviz.analysis.derive.links import Links
@@ -17,7 +16,7 @@ from profviz.tables.forest import levels, nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.loop import CHECKPOINT_FRAME
-from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, at_line, is_module_frame, is_user_frame
+from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, is_module_frame
 
 
 def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables:
@@ -38,40 +37,27 @@ def with_attribution(tables: Tables, backward: Backward, links: Links) -> Tables
 
     sources = tables.texts("name")
     own_source = np.where(
-        is_python & tables.where("name", is_user_frame), tables.column("name"), np.int32(-1)
+        is_python & tables.where("name", tables.is_user_frame), tables.column("name"), np.int32(-1)
     )
-    if stacks := [_user_frame_in(stack) for stack in tables.texts("call_stack")]:
+    if stacks := [_user_frame_in(tables, stack) for stack in tables.texts("call_stack")]:
         stack = tables.column("call_stack")
         # The stack of a backward op says only where `backward()` was called.
         usable = take(np.array([frame is not None for frame in stacks]), stack, False)
         usable &= nearest(parent, in_backward) < 0
         own_source = np.where(usable & (own_source < 0), stack.astype(np.int32) + len(sources), own_source)
     is_source = own_source >= 0
+    # An event's line is that of the call which its frame made, and in which it ran.
+    called = nearest(up, take(is_source, up, False))
+    frame, call_line = take(up, called), take(tables.column("call_line"), called)
     return tables.with_columns(
-        line=_lines(tables, up, is_source),
+        frame_id=frame.astype(np.int32),
+        call_line=call_line,
+        line=np.where(is_source, np.int32(-1), call_line),
         is_module=is_module,
         module=categorical(take(path, call), paths),
         module_class=categorical(take(module_class, call), classes),
-        source=categorical(take(own_source, nearest(up, is_source)), [*sources, *stacks]),
+        source=categorical(np.where(is_source, own_source, take(own_source, frame)), [*sources, *stacks]),
     )
-
-
-def sources_with_lines(tables: Tables, rows: Ints) -> pd.Categorical:
-    """`source` as the views show it: with the line of the call, where that is known."""
-    source, line, texts = tables.column("source")[rows], tables.column("line")[rows], tables.texts("source")
-    number, first = group_numbers(source, line)
-    return categorical(
-        number, [at_line(texts[source[at]], line[at]) if source[at] >= 0 else None for at in first]
-    )
-
-
-def _lines(tables: Tables, up: Ints, is_source: Mask) -> Ints:
-    """Each event's line: that of the call which its source frame made, and in which the event ran."""
-    line = tables.column("line")
-    if line.max(initial=-1) < 0:
-        return line
-    called = nearest(up, is_source | take(is_source, up, False))
-    return take(np.where(is_source, np.int32(-1), line), called)
 
 
 def _module_classes(tables: Tables) -> tuple[Ints, list[str]]:
@@ -144,6 +130,6 @@ def _closest(path: str, choices: list[str]) -> str:
     return max(choices, key=lambda choice: [*map(str.__eq__, parts, choice.split("."))], default=path)
 
 
-def _user_frame_in(call_stack: str) -> str | None:
+def _user_frame_in(tables: Tables, call_stack: str) -> str | None:
     """A `Call stack` lists frames innermost first."""
-    return next((frame for frame in call_stack.split(";") if is_user_frame(frame)), None)
+    return next((frame for frame in call_stack.split(";") if tables.is_user_frame(frame)), None)

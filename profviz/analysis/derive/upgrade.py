@@ -4,19 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from profviz.analysis.derive.backward import Backward
-from profviz.analysis.derive.calls import with_calls
 from profviz.analysis.derive.categories import with_categories
 from profviz.analysis.derive.crossing import crossings
-from profviz.analysis.derive.links import Links
 from profviz.analysis.derive.module_groups import with_module_groups
-from profviz.analysis.derive.pipeline import with_nesting, with_origins
 from profviz.analysis.derive.step_times import with_step_times
 from profviz.analysis.linking.launches import lost_launches
-from profviz.tables.arrays import mask_of
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 
 
 def with_drawn_arrows(tables: Tables) -> Tables:
@@ -28,17 +22,10 @@ def with_drawn_arrows(tables: Tables) -> Tables:
     return tables.with_columns(arrow_id=arrow, lost_work=lost_launches(tables, tables.cause))
 
 
-def has_crossings(tables: Tables) -> bool:
-    return len(crossings(tables, tables.is_nested)[0]) > 0
-
-
-def attributed_again(tables: Tables) -> Tables:
-    """With crossing spans mended. The steps and links stay: they may rest on what was not saved."""
-    node, wrapper = (tables.links[name].to_numpy() for name in ("backward_id", "wrapper_id"))
-    is_wrapper = tables.of_kind(Kind.OP) & tables.is_nested & tables.named(WRAPPER_PREFIX)
-    backward = Backward(node, np.where(wrapper >= 0, wrapper, node), mask_of(node, len(tables)) | is_wrapper)
-    links = Links(tables.links["forward_id"].to_numpy(), np.asarray(tables.links["how"].cat.codes, np.int64))
-    return with_origins(with_calls(with_nesting(tables)), backward, links)
+def needs_attribution(tables: Tables) -> bool:
+    """Version 1 did not mend crossing spans, nor keep which of the user's frames called which."""
+    has_frames = tables.of_kind(Kind.PYTHON).any() or tables.texts("call_stack")
+    return bool(has_frames) or len(crossings(tables, tables.is_nested)[0]) > 0
 
 
 def with_new_columns(tables: Tables) -> Tables:

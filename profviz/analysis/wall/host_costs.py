@@ -21,7 +21,6 @@ from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import PHASES, Kind, Phase, Resource
 from profviz.tables.vocabulary.loop import STEP_MARK
-from profviz.tables.vocabulary.python_frames import is_user_frame
 
 WAITING = "(waiting for the GPU)"
 
@@ -79,7 +78,9 @@ def _python_owners(tables: Tables) -> Ints:
     """
     is_frame, parent = tables.of_kind(Kind.PYTHON), tables.parent
     is_pure = is_frame & (subtree_sums(parent, tables.of_kind(Kind.OP, Kind.RUNTIME)) == 0)
-    return nearest(parent, ~is_pure | ~take(is_pure, parent, False) | tables.where("name", is_user_frame))
+    return nearest(
+        parent, ~is_pure | ~take(is_pure, parent, False) | tables.where("name", tables.is_user_frame)
+    )
 
 
 def call_costs(tables: Tables, calls: Mask) -> tuple[pd.DataFrame, str | None]:

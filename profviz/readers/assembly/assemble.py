@@ -36,7 +36,7 @@ from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 # runtime.
 _OUTER_FIRST = (Kind.PYTHON, Kind.ANNOTATION, Kind.OTHER, Kind.DEVICE_ANNOTATION, Kind.OP)
 _TIE_RANK = np.array([_OUTER_FIRST.index(k) if k in _OUTER_FIRST else len(_OUTER_FIRST) for k in Kind])
-_PLAIN_COLUMNS = ("start_ns", "dur_ns", "line", "order", "forward_thread", "correlation", "args_row")
+_PLAIN_COLUMNS = ("start_ns", "dur_ns", "call_line", "order", "forward_thread", "correlation", "args_row")
 _SPELLED_SIZE = re.compile(r'"(\d+)"|(?<=\d)()\.0(?=[],])')
 _DAY_NS = 24 * 3600 * 10**9
 _ESCAPED = str.maketrans({"\n": r"\n", "\t": r"\t", "\r": r"\r", "\b": r"\b", "\f": r"\f"})
@@ -78,7 +78,7 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Assemb
         )
     _demote_legacy_ranges(spans, tracks, notes)
     place = Interner[tuple[str, str]]().number((id_text(track.pid), id_text(track.tid)) for track in tracks)
-    spans["line"] = lines_of(spans, place[spans["track"]], records.call_lines, origin_ns)
+    spans["call_line"] = lines_of(spans, place[spans["track"]], records.call_lines, origin_ns)
     worker = _worker_of(meta)
     tables = Tables(
         events=_events_frame(spans, records, tracks, lanes, names, shapes, worker),

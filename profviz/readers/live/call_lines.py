@@ -5,18 +5,20 @@ tree of events, and an export drops it.
 """
 
 from bisect import bisect_left
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
 from profviz.readers.assembly.records import Records
 from profviz.tables.arrays import Array, Ints, split_by, take
-from profviz.tables.vocabulary.python_frames import is_user_frame
+from profviz.tables.vocabulary.python_frames import parse_frame
 
 
-def add_call_lines(records: Records, results: Any) -> None:
+def add_call_lines(records: Records, results: Any, user_paths: Container[str]) -> None:
     """Call this after the results' spans have been added."""
-    is_users = np.array([is_user_frame(name) for name in records.names.values()], dtype=bool)
+    frames = map(parse_frame, records.names.values())
+    is_users = np.array([frame is not None and frame.path in user_paths for frame in frames], dtype=bool)
     if not is_users.any():
         return
     starts = np.sort(records.spans.so_far("start_ns")[is_users[records.spans.so_far("name")]]).tolist()

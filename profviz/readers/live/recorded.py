@@ -20,7 +20,6 @@ from profviz.tables.vocabulary.python_frames import (
     MODULE_PREFIX,
     is_module_frame,
     is_own_frame,
-    is_user_frame,
 )
 
 OWN_PREFIX = "profviz::"
@@ -117,7 +116,7 @@ def _is_recorders(tables: Tables, log: Logbook) -> Mask:
 
     parent = tables.nest(~is_own & ~tables.of_kind(Kind.ANNOTATION))
     is_module = tables.where("name", is_module_frame)
-    is_users = ~is_own & ~found & (~is_python | is_module | tables.where("name", is_user_frame))
+    is_users = ~is_own & ~found & (~is_python | is_module | tables.where("name", tables.is_user_frame))
     # Under our wrappers are the user's code, which stays, and our own helpers, which go. A helper is a frame
     # with nothing of the user's inside it.
     helper = take(own_frame, parent, False) & (subtree_sums(parent, is_users) == 0)
@@ -142,7 +141,7 @@ def _is_bystander(tables: Tables, keep: Mask, log: Logbook) -> Mask:
     """Frames of threads that did none of the run's work, such as a notebook kernel's own."""
     works = ~tables.of_kind(Kind.PYTHON) | _on_thread(tables, log.start.tid)
     if log.all_threads:
-        works |= tables.where("name", is_user_frame)
+        works |= tables.where("name", tables.is_user_frame)
     return ~np.isin(tables.lane, np.unique(tables.lane[works & keep]))
 
 

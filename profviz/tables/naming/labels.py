@@ -10,7 +10,7 @@ from profviz.tables.naming.cpp_names import kernel_label
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.autograd import NAMESPACE, WRAPPER_PREFIX
 from profviz.tables.vocabulary.loop import DATA_LOADER_PREFIX, OPTIMIZER_LABEL
-from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, parse_frame
+from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, TOP_LEVEL, cell_path, parse_frame
 from profviz.tables.vocabulary.runtime import COPY_OR_FILL
 
 _MAX_LENGTH = 80
@@ -20,6 +20,7 @@ _MAX_READ = 8192
 _BUILT_IN = re.compile(r"<built-in (?:function (\w+)|method (\w+) of (?:[\w.]*\.)?(\w+) object)")
 # A notebook's cell runs from a file with a random name, which keys replace by stars.
 _CELL = re.compile(r"ipykernel_[\d*]+/[\d*]+\.py$|^<ipython-input-")
+_NUMBERED_CELL = re.compile(r"(?:Cell |<ipython-input-)(\d+)(?:$|-)")
 
 
 @lru_cache(maxsize=1 << 16)
@@ -69,6 +70,32 @@ def distinct_module_labels(paths: Iterable[str], least_parts: int = 1) -> dict[s
     return labels
 
 
+def call_label(source: str, line: int) -> str:
+    """`forward (model.py:57)`. The number in a frame's name is no call's, so without `line` there is none."""
+    if (frame := parse_frame(source)) is None:
+        return source
+    place = _place(frame.path, line, is_short=True)
+    is_cell = frame.function == TOP_LEVEL and _NUMBERED_CELL.match(frame.path)
+    return place if is_cell else f"{frame.function} ({place})"
+
+
+def place_in_code(source: str, line: int) -> str:
+    """`nets/model.py:57, in forward`, or without a line `in forward (nets/model.py)`."""
+    if (frame := parse_frame(source)) is None:
+        return source
+    place = _place(frame.path, line, is_short=False)
+    if frame.function == TOP_LEVEL:
+        return place if line >= 0 else f"in {place}"
+    return f"{place}, in {frame.function}" if line >= 0 else f"in {frame.function} ({place})"
+
+
+def _place(path: str, line: int, is_short: bool) -> str:
+    if cell := _NUMBERED_CELL.match(path):
+        return cell_path(cell[1]) + (f", line {line}" if line > 0 else "")
+    file = "cell" if _CELL.search(path) else path.rpartition("/")[2] if is_short else path
+    return f"{file}:{line}" if line > 0 else file
+
+
 def _frame_label(name: str) -> str:
     if match := _BUILT_IN.match(name):
         function, method, owner = match.groups()
@@ -76,7 +103,4 @@ def _frame_label(name: str) -> str:
             method if owner in ("type", "PyCapsule") or "pybind" in owner else f"{owner}.{method}"
         )
     frame = parse_frame(name)
-    if frame is None:
-        return name
-    file = "cell" if _CELL.search(frame.path) else frame.path.rpartition("/")[2]
-    return f"{frame.function} ({file}:{frame.line})"
+    return name if frame is None else call_label(name, frame.line)

@@ -31,6 +31,10 @@ REMARKS = {
         "Modules with hooks or their own __call__ got no span, because torch.compile would have compiled "
         "them again. Their submodules keep their paths."
     ),
+    "code_changed": (
+        "A file of your code was edited after Python loaded it, so its text is not kept, and its line "
+        "numbers are those of the old text. Restart, or reload the module."
+    ),
     "nothing_recorded": "No op ran during the recording. The trace holds one span of its length.",
     "synchronized": (
         "Each op waited for the GPU (sync=True), so host times include the GPU's work, and the run was "

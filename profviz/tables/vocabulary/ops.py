@@ -26,3 +26,24 @@ FALLBACK_SIGNPOST = "CPU Fallback::"
 # These show that a device ran, even where none of its work was recorded.
 DEVICE_ONLY_OP = rf"{ATEN}(?:_?cudnn_(?!is_acceptable)|miopen_|_?mps_|\w+_(?:for_)?mps$|_to_cpu$)"
 MPS_OP = rf"{ATEN}\w*(?<![a-z])mps(?![a-z])"
+
+SUBSCRIPT = "[]"
+_RUN_BY = {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "%": "remainder",
+    "@": "matmul",
+    "&": "__and__ __iand__",
+    "|": "__or__ __ior__",
+    "^": "__xor__ __ixor__",
+    "<": "eq ne lt le gt ge",
+    "neg": "neg",
+    "~": "bitwise_not",
+    ".T": "numpy_T",
+    ".mT": "mT",
+    SUBSCRIPT: "select slice index unsqueeze alias index_put_ copy_ fill_ expand",
+}
+OPERATOR_OF = {f"aten::{op}": symbol for symbol, ops in _RUN_BY.items() for op in ops.split()}
+"""The Python operator that runs an op without any call. `<` stands for all comparisons."""

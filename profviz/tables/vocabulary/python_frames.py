@@ -5,25 +5,30 @@ import sys
 from typing import NamedTuple
 
 MODULE_PREFIX = "nn.Module: "
+TOP_LEVEL = "<module>"
 
 _FRAME = re.compile(r"(?P<path>.+)\((?P<line>-?\d+)\): (?P<function>.*)", re.DOTALL)
 
 # torch strips `sys.path` from file names, so an installed package shows only by its first folder.
 _PACKAGES = frozenset(
     """
-    IPython PIL _pytest absl accelerate aiohttp anywidget apex click comm cv2 datasets dateutil debugpy
-    decorator deepspeed diffusers einops execnet fairscale filelock fire flash_attn fsspec functorch google
-    httpx huggingface_hub hydra ignite ipykernel ipykernel_launcher ipywidgets jinja2 jupyter_client
-    jupyter_core lightning lightning_fabric lightning_utilities matplotlib msgspec nest_asyncio networkx
-    numpy omegaconf optree packaging pandas peft plotly pluggy profviz psutil pyarrow pytest
-    pytorch_lightning ray requests safetensors scipy six sklearn sympy tensorboard timm tokenizers torch
-    torch_npu torch_xla torchaudio torchgen torchmetrics torchrec torchvision tornado tqdm traitlets
-    transformers triton trl typer typing_extensions urllib3 wandb xdist yaml zmq
+    IPython PIL _pytest absl accelerate aiohttp anywidget apex bitsandbytes click comm cv2 datasets dateutil
+    debugpy deepspeed diffusers einops execnet fairscale filelock fire flash_attn fsspec functorch google
+    httpx huggingface_hub hydra ignite ipykernel ipywidgets jinja2 jupyter_client jupyter_core kernels
+    lightning lightning_fabric lightning_utilities matplotlib msgspec networkx numpy omegaconf optree
+    packaging pandas peft plotly pluggy profviz psutil pyarrow pytest pytorch_lightning ray requests
+    safetensors scipy sklearn sympy tensorboard timm tokenizers torch torch_npu torch_xla torchao torchaudio
+    torchgen torchmetrics torchrec torchvision tornado tqdm traitlets transformers triton trl typer urllib3
+    wandb xdist xformers yaml zmq
     """.split()  # noqa: SIM905
 )
+_ONE_FILE_PACKAGES = {"decorator", "ipykernel_launcher", "nest_asyncio", "six", "typing_extensions"}
 # Scripts are more often called this than the standard modules of the same name are profiled.
-_LIBRARIES = _PACKAGES | (sys.stdlib_module_names - {"profile", "trace", "code"})
-_INSTALLED = re.compile(r"(?:site|dist)-packages/|/lib/python\d|torchinductor_|/torch/(?:nn|autograd|_)")
+_STANDARD = sys.stdlib_module_names - {"profile", "trace", "code"}
+GENERATED_OR_INSTALLED = r"(?:site|dist)-packages/|torchinductor_|/transformers_modules/|/\.cache/"
+_LIBRARY_PATH = re.compile(rf"{GENERATED_OR_INSTALLED}|/lib/python\d|/torch/(?:nn|autograd|_)")
+_TYPED_IN = ("<ipython-input", "<stdin>", "<python-input", "<timed exec>")
+_CELL_FRAME = re.compile(r"Cell \d+\(")
 _OWN = re.compile(r"(?:^|/)profviz/(?:(?:api|capture)/\w+|magics)\.py$")
 
 
@@ -41,10 +46,13 @@ def parse_frame(name: str) -> Frame | None:
     return Frame(match["path"].replace("\\", "/"), int(match["line"]), match["function"])
 
 
-def at_line(frame: str, line: int) -> str:
-    """The frame's name with the line of a call, where that is known, in place of its first line."""
-    match = _FRAME.fullmatch(frame)
-    return f"{match['path']}({line}): {match['function']}" if match and line >= 0 else frame
+def cell_path(number: str) -> str:
+    """What `pv.record` calls the temporary file of a notebook's cell."""
+    return f"Cell {number}"
+
+
+def is_cell_frame(name: str) -> bool:
+    return _CELL_FRAME.match(name) is not None
 
 
 def is_module_frame(name: str) -> bool:
@@ -57,11 +65,12 @@ def is_own_frame(name: str) -> bool:
     return frame is not None and _OWN.search(frame.path) is not None
 
 
-def is_user_frame(name: str) -> bool:
-    """Whether the frame is outside Python, torch and the well-known libraries around them."""
-    frame = parse_frame(name)
-    if frame is None or _INSTALLED.search(frame.path):
-        return False
-    if frame.path.startswith("<"):
-        return frame.path.startswith(("<ipython-input", "<stdin>", "<python-input"))
-    return frame.path.partition("/")[0].removesuffix(".py") not in _LIBRARIES
+def looks_like_users(path: str) -> bool:
+    """A guess from a frame's path alone: outside Python, torch and the well-known libraries around them."""
+    if path.startswith("<"):
+        return path.startswith(_TYPED_IN)
+    first, is_folder, _ = path.partition("/")
+    # `datasets/…` is a library's, but a lone `datasets.py` can only be the user's.
+    libraries = _PACKAGES if is_folder else _ONE_FILE_PACKAGES
+    first = first.removesuffix(".py")
+    return not (_LIBRARY_PATH.search(path) or first in libraries or first in _STANDARD)

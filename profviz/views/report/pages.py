@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
@@ -9,6 +10,7 @@ import jinja2
 import pandas as pd
 from plotly.graph_objects import Figure
 
+from profviz.analysis.code.lines import lines_frame
 from profviz.analysis.diff.comparison import Comparison
 from profviz.analysis.diff.traces import TraceComparison
 from profviz.analysis.findings.listing import findings_frame
@@ -37,6 +39,8 @@ _MAX_META_LENGTH = 2000
 
 
 def trace_page(tables: Tables, title: str | None, redact: bool, max_events: int | None) -> str:
+    if redact and len(tables.code):
+        tables = replace(tables, code=tables.code.iloc[:0])
     source, clean = TraceSource(tables), redactor_of([tables]) if redact else None
     on_device = bool((tables.column("op_id") >= 0).any())
     charts = [
@@ -53,6 +57,7 @@ def trace_page(tables: Tables, title: str | None, redact: bool, max_events: int 
         "modules": modules_frame(tables),
         "ops": ops_frame(tables),
         "kernels": kernels_frame(tables),
+        "lines": lines_frame(tables, per_step=False),
     }
     view = view_html(source, view_config(source), {}, clean, max_events)
     title = trace_title(tables) if title is None else title

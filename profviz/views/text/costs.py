@@ -10,10 +10,9 @@ from profviz.analysis.wall.costs import device_costs
 from profviz.analysis.wall.host_costs import host_costs
 from profviz.analysis.wall.step_frames import wall_frame
 from profviz.tables.arrays import take
-from profviz.tables.naming.labels import module_among, short_label
+from profviz.tables.naming.labels import call_label, module_among, short_label
 from profviz.tables.schema import CATEGORIES, Kind, Resource
 from profviz.tables.units import format_ns, format_share
-from profviz.tables.vocabulary.python_frames import at_line, is_user_frame
 from profviz.tables.vocabulary.runtime import GRAPH_LAUNCH
 from profviz.views.text.step import NOTABLE, StepFigures, listed, shares
 
@@ -123,9 +122,9 @@ def _function(step: StepFigures, row: int) -> str:
     """A library's function or a built-in comes with the user's line that called it."""
     name, source = (step.tables.events[column].iloc[row] for column in ("name", "source"))
     label = event_label(step.tables, row)
-    if is_user_frame(name) or not isinstance(source, str) or not name.startswith("<built-in"):
+    if not isinstance(source, str) or not name.startswith("<built-in"):
         return label
-    return f"{label} in {short_label(at_line(source, step.tables.column('line')[row]), Kind.PYTHON)}"
+    return f"{label} in {call_label(source, step.tables.column('line')[row])}"
 
 
 def _module(step: StepFigures) -> str:

@@ -7,8 +7,8 @@ import pandas as pd
 from profviz.analysis.ranks.digest import NO_EVENT
 from profviz.analysis.ranks.job import JobTables
 from profviz.analysis.ranks.stragglers import stragglers_frame
-from profviz.tables.naming.labels import module_label, short_label
-from profviz.tables.schema import KINDS, Kind
+from profviz.tables.naming.labels import call_label, module_label, short_label
+from profviz.tables.schema import KINDS
 from profviz.tables.units import counted, format_ns, format_share
 from profviz.tables.vocabulary.loop import STEP_KEY
 from profviz.views.text.step import BOUNDS, shares
@@ -116,7 +116,7 @@ def _causes(worst: pd.Series, delay_ns: float) -> list[str]:
     if excess_ns > _EXPLAINS * delay_ns:
         module, source = worst["module"], worst["source"]
         places = [f"in {short_label(module_label(module, 3))}"] if isinstance(module, str) else []
-        places += [f"from {short_label(source, Kind.PYTHON)}"] if isinstance(source, str) else []
+        places += [f"from {call_label(source, -1)}"] if isinstance(source, str) else []
         places += ["loading data"] if worst["phase"] == "data" else []
         found.append(
             f"On its way to those collectives it spent {format_ns(excess_ns)} more than the others in "

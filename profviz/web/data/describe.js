@@ -28,6 +28,7 @@ export function describe(events, rows, hasDevice) {
     name: sharedText(events, rows)?.name ?? null,
     times: timesOf(events, rows, hasDevice),
     facts: factsOf(events, rows),
+    site: siteOf(events, rows),
     links,
     stack: rows.length === 1 ? stackOf(events, onHost(events, rows)[0]) : [],
   };
@@ -122,12 +123,8 @@ function factsOf(events, rows) {
  * @param {Float64Array} durNs
  */
 function factText({ index, names, ofSeveral }, rows, outermost, durNs) {
-  /** @type {Map<number, number>} */
-  const costs = new Map();
-  for (const row of rows) costs.set(index[row], 0);
-  for (const row of outermost) costs.set(index[row], (costs.get(index[row]) ?? 0) + durNs[row]);
-  const byCost = ofSeveral === "range" ? 0 : 1;
-  const sorted = [...costs].sort(([one, ones], [other, others]) => byCost * (others - ones) || one - other);
+  const sorted = byCost(index, rows, outermost, durNs);
+  if (ofSeveral === "range") sorted.sort(([one], [other]) => one - other);
   const texts = sorted.filter(([code]) => code >= 0).map(([code]) => names?.[code] ?? String(code));
   if (texts.length === 0 || sorted.length === 1 || ofSeveral === "all") return texts.join(", ");
   if (ofSeveral === "range") return texts.length > 1 ? `${texts[0]} to ${texts.at(-1)}` : texts[0];
@@ -135,6 +132,31 @@ function factText({ index, names, ofSeveral }, rows, outermost, durNs) {
   const share = formatShare(ns, sumOf(durNs, outermost));
   const others = texts.length - Number(code >= 0);
   return `${code < 0 ? "none" : texts[0]} for ${share} of the time; ${others ? counted(others, "other") : "else none"}`;
+}
+
+/**
+ * The values that some rows have in a column, with their time, most first.
+ * @param {Fact["index"]} index
+ * @param {Rows} rows
+ * @param {Rows} outermost
+ * @param {Float64Array} durNs
+ */
+function byCost(index, rows, outermost, durNs) {
+  /** @type {Map<number, number>} */
+  const costs = new Map();
+  for (const row of rows) costs.set(index[row], 0);
+  for (const row of outermost) costs.set(index[row], (costs.get(index[row]) ?? 0) + durNs[row]);
+  return [...costs].sort(([one, ones], [other, others]) => others - ones || one - other);
+}
+
+/**
+ * The place in the user's code that the Source fact names.
+ * @param {Events} events
+ * @param {Rows} rows
+ */
+function siteOf(events, rows) {
+  const { index, sites = [] } = events.columns.facts.source;
+  return sites[byCost(index, rows, events.outermost(rows), events.columns.durNs)[0][0]] ?? null;
 }
 
 /**

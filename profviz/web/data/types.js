@@ -22,6 +22,7 @@
  * @property {{ lane: number, name: string }[]} threads
  * @property {boolean} hasPython
  * @property {boolean} hasDevice
+ * @property {boolean} hasCode
  * @property {boolean} hasMemory
  * @property {boolean} isCut Whether only a part of the events is held at a time.
  * @property {number} firstPart
@@ -171,6 +172,7 @@
 
 /**
  * @typedef {object} Details
+ * @property {Site | null} site
  * @property {string} label
  * @property {string | null} name
  * @property {[string, string][]} times
@@ -202,7 +204,12 @@
 /**
  * A column that the details pane lists. Without `names`, `index` holds the numbers themselves.
  * @typedef {{ title: string, ofSeveral: "costliest" | "all" | "range", isLong: boolean,
- *   index: Int8Array | Int32Array, names: string[] | null }} Fact
+ *   index: Int8Array | Int32Array, names: string[] | null, sites?: Site[] }} Fact
+ *
+ * @typedef {[path: string, line: number, start: number]} Site `line` is -1 if unknown; `start` is a line of the function.
+ *
+ * @typedef {Record<"wallNs" | "forwardNs" | "backwardNs", Float64Array> & Record<"line" | "block", Int32Array>
+ *   & { each: string, path: string[], text: string[] }} Code The table `code`: the kept lines of the user's files.
  */
 
 /**

@@ -3,6 +3,7 @@ import { Memo } from "../shell.js";
 import { el, fill, pairs } from "../ui/dom.js";
 import { roving } from "../ui/focus.js";
 import { formatCount } from "../ui/format.js";
+import { codeListing } from "./code-listing.js";
 import { TraceState } from "./state.js";
 
 /** @import { Shell } from "../shell.js" */
@@ -24,6 +25,7 @@ export class DetailsPane {
   /** @type {Memo<Details | null>} */
   #details = new Memo();
   #showsMore;
+  #listing = el("div");
 
   /**
    * @param {Shell} shell
@@ -41,7 +43,7 @@ export class DetailsPane {
 
   async sync() {
     const { shell } = this;
-    await this.#details.get(shell.selectionVersion, () => {
+    await this.#details.get([shell.selectionVersion, shell.theme.isDark], () => {
       const { selection } = this.trace.engine;
       if (!selection?.rows.length) {
         const held = selection && `The selected events are not in ${selection.events.columns.words}.`;
@@ -49,7 +51,9 @@ export class DetailsPane {
         return null;
       }
       const details = describe(selection.events, selection.rows, shell.info.hasDevice);
+      this.#listing = el("div");
       this.#draw(details, []);
+      this.#addCode(details);
       this.#addArguments(details);
       return details;
     });
@@ -77,6 +81,17 @@ export class DetailsPane {
       .selectedArguments()
       .catch((error) => [["Not at hand", error.message]]);
     if (args.length && selectionVersion === this.shell.selectionVersion) this.#draw(details, args);
+  }
+
+  /**
+   * The pane doesn't wait for the text, and does without it if the kernel went before it came.
+   * @param {Details} details
+   */
+  async #addCode({ site }) {
+    const [{ shell }, place] = [this, this.#listing];
+    if (!site || !shell.info.hasCode) return;
+    const code = await shell.host.get("code").catch(() => null);
+    fill(place, code && codeListing(shell, code, site));
   }
 
   /** Says so where the figures may be of only some of the events that were meant. */
@@ -135,6 +150,7 @@ export class DetailsPane {
       inline(factsThat(false)),
       pairs(factsThat(true)),
       buttons.length > 0 && el("div", "pv-links", ...buttons),
+      this.#listing,
       more,
     );
   }

@@ -4,7 +4,7 @@ import pytest
 
 from profviz.tables.naming.keys import key_of
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
-from profviz.tables.vocabulary.python_frames import Frame, is_user_frame, parse_frame
+from profviz.tables.vocabulary.python_frames import Frame, looks_like_users, parse_frame
 
 
 @pytest.mark.parametrize(
@@ -41,12 +41,16 @@ def test_a_frame_name_splits_into_path_line_and_function():
         ("<ipython-input-3-ab12>", True),
         ("torch/nn/modules/linear.py", False),
         ("threading.py", False),
+        ("datasets.py", True),
+        ("datasets/arrow_dataset.py", False),
+        ("kernels/layer/func.py", False),
+        ("typing_extensions.py", False),
         ("/venv/site-packages/lib/a.py", False),
         ("<frozen importlib._bootstrap>", False),
     ],
 )
 def test_the_users_code_is_told_from_libraries(path, is_users):
-    assert is_user_frame(f"{path}(1): f") == is_users
+    assert looks_like_users(path) == is_users
 
 
 @pytest.mark.parametrize(

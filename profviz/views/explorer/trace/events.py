@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from profviz.analysis.derive.attribution import sources_with_lines
 from profviz.analysis.fallbacks import fallback_rows
 from profviz.analysis.visible import visible_rows
 from profviz.tables.arrays import Ints, mask_of, sum_by
@@ -11,6 +10,7 @@ from profviz.tables.model import Tables
 from profviz.tables.naming.labels import distinct_module_labels
 from profviz.tables.schema import Kind
 from profviz.views.explorer.bars import labelled
+from profviz.views.explorer.trace.code import sites
 from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.wire import Table
 
@@ -85,8 +85,7 @@ def _flags(tables: Tables) -> Ints:
 
 def _facts(tables: Tables) -> Table:
     """The columns that the details pane lists. A column of numbers has no `names`."""
-    tables = tables.with_columns(source=sources_with_lines(tables, np.arange(len(tables))))
-    return {
+    facts = {
         name: {
             "title": fact.title,
             "ofSeveral": fact.of_several,
@@ -97,6 +96,7 @@ def _facts(tables: Tables) -> Table:
         for name, column in EVENT_COLUMNS.items()
         if (fact := column.fact)
     }
+    return facts | {"source": facts["source"] | sites(tables)}
 
 
 def _links(tables: Tables) -> Table:

@@ -37,6 +37,7 @@ def info(held: HeldTrace) -> Table:
         "threads": [{"lane": lane, "name": " · ".join(names[lane][one_process:])} for lane in host_lanes],
         "hasPython": has_python(tables),
         "hasDevice": tables.is_work.any(),
+        "hasCode": len(tables.code) > 0,
         "hasMemory": len(tables.memory) > 0,
         "hasModules": bool(tables.texts("module")),
         "hasRepeats": len(tables.texts("module_group")) < len(tables.texts("module")),

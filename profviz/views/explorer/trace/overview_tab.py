@@ -14,6 +14,7 @@ from profviz.analysis.wall.step_frames import mean_resources, step_table, wall_f
 from profviz.tables.arrays import mask_of
 from profviz.tables.combine import narrow
 from profviz.tables.model import Tables, remembered
+from profviz.tables.naming.labels import place_in_code
 from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import CATEGORIES, PHASES, RESOURCES, Kind, Resource
 from profviz.tables.units import format_bytes, format_ns, format_share
@@ -52,7 +53,10 @@ def overview(tables: Tables) -> Table:
         "modules": _top_modules(tables),
         "ops": _costliest_calls(tables),
         "kernels": _costliest_work(tables) if tables.is_work.any() else None,
-        "fallbacks": fallbacks_frame(tables, per_step=True).head(_TOP).to_dict("records"),
+        "fallbacks": [
+            one | {"source": place_in_code(one["source"], -1) if isinstance(one["source"], str) else None}
+            for one in fallbacks_frame(tables, per_step=True).head(_TOP).to_dict("records")
+        ],
         "notes": [
             {"count": count, "message": message, "isFault": kind in FAULTS}
             for kind, count, message in notes.itertuples(index=False)

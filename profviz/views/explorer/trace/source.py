@@ -7,10 +7,11 @@ from importlib import import_module
 
 import numpy as np
 
+from profviz.analysis.code.functions import with_cell_keys
 from profviz.tables.model import Tables, remembered
 from profviz.views.explorer import trace
 from profviz.views.explorer.source import Name, Source, State
-from profviz.views.explorer.trace import events, info
+from profviz.views.explorer.trace import code, events, info
 from profviz.views.explorer.trace.overview_tab import preview
 from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.trace.tab import Tab
@@ -32,6 +33,7 @@ _MAKERS: dict[str, Callable[..., Table]] = {
     "info": info.info,
     "events": events.events,
     "arguments": events.arguments,
+    "code": code.code,
 }
 _MAKERS |= {kind: make for tab in TABS.values() for kind, make in tab.makers.items()}
 
@@ -42,7 +44,7 @@ class TraceSource(Source):
     kind = "trace"
 
     def __init__(self, tables: Tables, max_events: int | None = None, wanted_row: int = 0) -> None:
-        self.tables, self.max_events, self.wanted_row = tables, max_events, wanted_row
+        self.tables, self.max_events, self.wanted_row = with_cell_keys(tables), max_events, wanted_row
         self.titles = {name: tab.title for name, tab in TABS.items() if tab.has_data(tables)}
         self.forget()
 
@@ -59,6 +61,7 @@ class TraceSource(Source):
             ("events", part),
             *(name for tab in tabs for name in TABS[tab].contents(held, part)),
         ]
+        names += [("code",)] if len(self.tables.code) else []
         if not held.is_page and not held.fetches:
             names += [
                 ("arguments", part, block) for block in range(-(-len(self.tables) // events.ARGUMENT_ROWS))

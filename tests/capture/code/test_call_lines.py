@@ -50,6 +50,7 @@ def trace():
     [
         ("AddmmBackward0", "y = self.layer(x)"),
         ("ReluBackward0", "y = torch.relu(y)"),
+        ("AddBackward0", "y = y + 1"),
         ("ExpBackward0", "y = y.exp()"),
         ("TanhBackward0", "return torch.tanh(y)"),
         ("SoftplusBackward0", "return torch.nn.functional.softplus(y)"),
@@ -70,12 +71,9 @@ def test_the_details_pane_gets_the_source_with_its_line(trace):
     source = TraceSource(trace._tables).table("events", ONLY)["facts"]["source"]
 
     shown = source["names"][source["index"][link["forward_id"]]]
-    assert shown.endswith(f"test_call_lines.py({link['line']}): forward")
+    assert shown.endswith(f"test_call_lines.py:{link['line']}, in forward")
 
 
-def test_an_operator_has_no_line_and_not_that_of_the_call_before(trace):
-    assert trace.links().set_index("backward_name").loc["AddBackward0", "line"] == -1
-
-
-def test_a_file_has_no_lines(example):
+def test_a_file_has_no_lines_and_its_def_lines_are_not_passed_off_as_such(example):
     assert set(example.events["line"]) == {-1}
+    assert "from a line in <listcomp> (record_examples.py)," in example.findings()["message"][0]

@@ -1,0 +1,1 @@
+"""Time by Python function and by line of the user's code."""

@@ -1,0 +1,49 @@
+"""Attribute a finished trace again. Its steps and links stay: they may rest on what was not saved."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from profviz.analysis.derive.backward import Backward
+from profviz.analysis.derive.calls import with_calls
+from profviz.analysis.derive.links import Links
+from profviz.analysis.derive.pipeline import with_nesting, with_origins
+from profviz.tables.arrays import mask_of, take
+from profviz.tables.columns import as_declared
+from profviz.tables.model import Tables
+from profviz.tables.naming.user_code import covers
+from profviz.tables.schema import FILE_COLUMNS, Kind
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
+from profviz.tables.vocabulary.python_frames import parse_frame
+
+
+def attributed_again(tables: Tables) -> Tables:
+    node, wrapper = (tables.links[name].to_numpy() for name in ("backward_id", "wrapper_id"))
+    is_wrapper = tables.of_kind(Kind.OP) & tables.is_nested & tables.named(WRAPPER_PREFIX)
+    backward = Backward(node, np.where(wrapper >= 0, wrapper, node), mask_of(node, len(tables)) | is_wrapper)
+    links = Links(tables.links["forward_id"].to_numpy(), np.asarray(tables.links["how"].cat.codes, np.int64))
+    again = with_origins(with_calls(with_nesting(tables)), backward, links)
+    # Lines were recorded only for the frames that counted as the user's then.
+    old, new = (one.events["source"].array for one in (tables, again))
+    moved = old.set_categories(new.categories).codes != new.codes
+    is_stale = take(moved, again.column("frame_id"), False)
+    if (again.column("call_line")[is_stale] >= 0).any():
+        again = with_origins(
+            again.with_columns(call_line=np.where(is_stale, np.int32(-1), again.column("call_line"))),
+            backward,
+            links,
+        )
+    return again
+
+
+def with_user_code(tables: Tables, entries: Sequence[str]) -> tuple[Tables, list[str]]:
+    """With more files counted as the user's, and the entries that name no file of the trace."""
+    names = tables.texts("name") + [name for stack in tables.texts("call_stack") for name in stack.split(";")]
+    paths = {frame.path for frame in map(parse_frame, names) if frame}
+    named = {entry: {path for path in paths if covers(entry, path)} for entry in entries}
+    added = pd.DataFrame({"path": sorted(set().union(*named.values())), "is_users": True})
+    files = pd.concat([tables.files, added.astype(FILE_COLUMNS)]).groupby("path", as_index=False).max()
+    tables = attributed_again(replace(tables, files=files))
+    return tables.with_columns(**as_declared(tables.events)), [one for one in entries if not named[one]]

@@ -1,0 +1,55 @@
+"""Find the files of the recorded frames, and tell the user's from those of libraries."""
+
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from importlib import resources
+from typing import NamedTuple
+
+import pandas as pd
+import torch
+
+from profviz.tables.model import Tables
+from profviz.tables.naming.user_code import covers
+from profviz.tables.schema import FILE_COLUMNS
+from profviz.tables.vocabulary.python_frames import GENERATED_OR_INSTALLED, looks_like_users, parse_frame
+
+
+class File(NamedTuple):
+    real_path: str | None
+    """None if it was not found."""
+    is_users: bool
+
+
+def files_of(names: Iterable[str], user_code: Sequence[str]) -> dict[str, File]:
+    """By the path in the frames' names, from which torch has taken a folder of `sys.path`."""
+    roots = [os.path.abspath(root) for root in sys.path if isinstance(root, str)]
+    roots.append(os.path.dirname(_folder_of(torch.__file__)))
+    homes = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
+    homes += [_folder_of(torch.__file__), str(resources.files("profviz"))]
+    homes += filter(None, [os.environ.get("TORCHINDUCTOR_CACHE_DIR")])
+    libraries = tuple(os.path.join(os.path.realpath(home), "") for home in homes)
+    files = {}
+    for path in {frame.path for frame in map(parse_frame, names) if frame}:
+        real = next(filter(os.path.isfile, (os.path.join(root, path) for root in roots)), None)
+        if real is None:
+            whole, is_users = path, looks_like_users(path)
+        else:
+            whole = real.replace(os.sep, "/")
+            is_users = not (
+                re.search(GENERATED_OR_INSTALLED, whole) or os.path.realpath(real).startswith(libraries)
+            )
+        files[path] = File(real, is_users or any(covers(entry, whole) for entry in user_code))
+    return files
+
+
+def with_files(tables: Tables, files: dict[str, File]) -> Tables:
+    rows = sorted((path, file.is_users) for path, file in files.items())
+    return replace(tables, files=pd.DataFrame(rows, columns=list(FILE_COLUMNS)).astype(FILE_COLUMNS))
+
+
+def _folder_of(file: str) -> str:
+    return os.path.dirname(os.path.abspath(file))

@@ -1,0 +1,144 @@
+"""Keep the text of the user's functions and cells that ran, and call a cell by its number."""
+
+import ast
+import linecache
+import re
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from types import CodeType
+
+import pandas as pd
+
+from profviz.capture.code.files import File, with_files
+from profviz.capture.code.operators import operator_lines
+from profviz.tables.arrays import categorical, group_numbers, take
+from profviz.tables.model import Tables
+from profviz.tables.schema import CODE_COLUMNS, Kind
+from profviz.tables.vocabulary.python_frames import TOP_LEVEL, Frame, cell_path, parse_frame
+
+# What IPython runs in place of a cell that starts with %%.
+_CELL_MAGIC = "get_ipython().run_cell_magic("
+
+
+class _Listing:
+    """One file's text as it is now."""
+
+    def __init__(self, path: str) -> None:
+        linecache.checkcache(path)
+        self.lines = linecache.getlines(path)
+        with warnings.catch_warnings(action="ignore"):
+            self._tree = ast.parse("".join(self.lines))
+            code = compile(self._tree, path, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        self.functions = {
+            _lines_of(node) for node in ast.walk(self._tree) if isinstance(node, ast.FunctionDef)
+        }
+        self._codes = [code]
+        for outer in self._codes:
+            self._codes += [inner for inner in outer.co_consts if isinstance(inner, CodeType)]
+
+    def codes_of(self, frame: Frame) -> list[CodeType]:
+        """A frame's number is its function's first line, or where it stood when the recording began."""
+        named = [code for code in self._codes if code.co_name == frame.function]
+        if frame.function == TOP_LEVEL:
+            return named
+        first = [code for code in named if code.co_firstlineno == frame.line]
+        return first or [code for code in named if any(line == frame.line for *_, line in code.co_lines())]
+
+    def block_around(self, line: int) -> range:
+        """The lines of the outermost function that holds a line, or else of its statement."""
+        body = self._tree.body
+        while node := next((one for one in body if line in _lines_of(one)), None):
+            if not isinstance(node, ast.ClassDef):
+                return _lines_of(node)
+            body = node.body
+        return range(0)
+
+
+def _lines_of(node: ast.stmt) -> range:
+    first = min(one.lineno for one in [node, *getattr(node, "decorator_list", [])])
+    return range(first, (node.end_lineno or first) + 1)
+
+
+def with_code(tables: Tables, files: dict[str, File]) -> Tables:
+    """`tables` are assembled, and not yet derived."""
+    frames = {name: frame for name in tables.texts("name") if (frame := parse_frame(name))}
+    frames = {name: frame for name, frame in frames.items() if frame.path in files}
+    listings, changed = _listings([frame for frame in frames.values() if files[frame.path].is_users], files)
+    wrappers = {path for path, one in listings.items() if one.lines[0].startswith(_CELL_MAGIC)}
+    listings = {path: one for path, one in listings.items() if path not in wrappers}
+
+    def code_of(name: str) -> CodeType | None:
+        frame = frames.get(name)
+        codes = listings[frame.path].codes_of(frame) if frame and frame.path in listings else []
+        return codes[0] if len(codes) == 1 else None
+
+    tables = tables.with_columns(call_line=operator_lines(tables, code_of))
+    cells = _cell_paths([path for path in sorted(files) if files[path].is_users and path not in wrappers])
+    names = [
+        f"{cells[frame.path]}({frame.line}): {frame.function}" if frame and frame.path in cells else name
+        for name, frame in ((name, frames.get(name)) for name in tables.texts("name"))
+    ]
+    files = {
+        cells.get(path, path): File(None, False) if path in wrappers else one for path, one in files.items()
+    }
+    code = pd.DataFrame(_kept_lines(tables, frames, listings, cells), columns=list(CODE_COLUMNS))
+    tables = tables.with_columns(name=categorical(tables.column("name"), names)).noting(code_changed=changed)
+    return replace(with_files(tables, files), code=code.astype(CODE_COLUMNS))
+
+
+def _listings(frames: list[Frame], files: dict[str, File]) -> tuple[dict[str, _Listing], int]:
+    """By path, and the number of files that were left out because their text is not what ran."""
+    listings, changed = {}, 0
+    for path in sorted({frame.path for frame in frames}):
+        try:
+            listing = _Listing(files[path].real_path or path)
+        except (SyntaxError, ValueError, RecursionError):
+            changed += 1
+            continue
+        # Code that Python or a library writes, such as a compiler's, may have a file's name and not be in it.
+        own = [one for one in frames if one.path == path and not one.function.startswith("torch_dynamo_")]
+        if listing.lines and all(map(listing.codes_of, own)):
+            listings[path] = listing
+        else:
+            changed += bool(listing.lines)
+    return listings, changed
+
+
+def _cell_paths(paths: list[str]) -> dict[str, str]:
+    """`Cell 4` for the file that IPython made of the fourth cell that it ran."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    describe = getattr(getattr(shell, "compile", None), "format_code_name", lambda _path: None)
+    found: dict[str, str] = {}
+    for path in paths:
+        # Before IPython 8 the number is only in the file's name.
+        _, told = describe(path) or (None, path)
+        number = re.match(r"(?:In ?\[|<ipython-input-)(\d+)", told)
+        if number and cell_path(number[1]) not in found.values():
+            found[path] = cell_path(number[1])
+    return found
+
+
+def _kept_lines(
+    tables: Tables, frames: dict[str, Frame], listings: dict[str, _Listing], cells: dict[str, str]
+) -> Iterator[tuple[str, int, int, str]]:
+    """Of a cell all, and of a file only the functions and top-level statements that ran."""
+    is_frame, line = tables.of_kind(Kind.PYTHON), tables.column("call_line")
+    caller = take(tables.column("name"), tables.nest(is_frame | tables.of_kind(Kind.OP)))
+    first, names = group_numbers(caller, line)[1], tables.texts("name")
+    ran = defaultdict(set)
+    for frame in frames.values():
+        ran[frame.path].add(frame.line)
+    for name, number in zip(caller[first].tolist(), line[first].tolist(), strict=True):
+        if name >= 0 and (top := frames.get(names[name])) and top.function == TOP_LEVEL:
+            ran[top.path].add(number)
+    for path, listing in listings.items():
+        numbers = range(1, len(listing.lines) + 1) if path in cells else ran[path]
+        blocks = set(map(listing.block_around, numbers))
+        # A statement of a cell is shown with the rest of the cell, which is block 0.
+        blocks &= listing.functions if path in cells else blocks
+        block_of = {one: block.start for block in blocks for one in block}
+        for number in numbers if path in cells else sorted(block_of):
+            yield cells.get(path, path), number, block_of.get(number, 0), listing.lines[number - 1].rstrip()

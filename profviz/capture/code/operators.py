@@ -1,0 +1,132 @@
+"""Find the line of an op that an operator ran, such as `+` or `[]`.
+
+Python tells a profiler the line of each call, and nothing of operators. But the op ran between two calls
+whose lines are known, and on the ways from one to the other through the function's bytecode there is mostly
+just one operator that could have run it. Where there are several on different lines, the line stays
+unknown. This costs the recorded run nothing.
+"""
+
+import builtins
+import dis
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import groupby
+from types import CodeType
+
+import numpy as np
+
+from profviz.tables.arrays import Ints, split_by, take
+from profviz.tables.model import Tables
+from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.ops import OPERATOR_OF, SUBSCRIPT
+from profviz.tables.vocabulary.python_frames import is_module_frame
+
+_CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
+_NEVER_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RAISE_", "RERAISE")
+_OPERATORS = {
+    **dict.fromkeys(("BINARY_SUBSCR", "BINARY_SLICE", "STORE_SUBSCR", "STORE_SLICE"), SUBSCRIPT),
+    "COMPARE_OP": "<",
+    "UNARY_NEGATIVE": "neg",
+    "UNARY_INVERT": "~",
+}
+_BUILT_IN_CLASSES = {name for name, value in vars(builtins).items() if isinstance(value, type)}
+
+_Places = frozenset[int]
+
+
+def operator_lines(tables: Tables, code_of: Callable[[str], CodeType | None]) -> Ints:
+    """`call_line`, with a line or -1 for each op that one of the user's frames ran itself."""
+    line, name, names = tables.column("call_line").copy(), tables.column("name"), tables.texts("name")
+    is_label = tables.of_kind(Kind.ANNOTATION, Kind.OTHER) & ~tables.where("name", is_module_frame)
+    parent = tables.nest(tables.is_nested, is_label)
+    is_frame = tables.of_kind(Kind.PYTHON) & tables.where("name", tables.is_user_frame)
+    is_child, is_op = take(is_frame, parent, False) & ~is_label, tables.of_kind(Kind.OP)
+    line[is_child & is_op] = -1
+    symbols = [OPERATOR_OF.get(text.removesuffix("_"), OPERATOR_OF.get(text)) for text in names]
+    is_operator = is_child & is_op & take(np.array([one is not None for one in symbols]), name, False)
+    is_call = is_child & ~is_op & (line >= 0)
+    for rows in split_by(take(name, parent), np.flatnonzero(is_operator | is_call)):
+        if not is_operator[rows].any() or (code := code_of(names[name[parent[rows[0]]]])) is None:
+            continue
+        place = cache(_Flow(code, set(line[rows[is_call[rows]]].tolist())).lines)
+        for children in split_by(parent, rows):
+            for before, ops, after in _between_calls(children.tolist(), line[children].tolist()):
+                line[ops] = place(before, tuple(symbols[name[op]] for op in ops), after)
+    return line
+
+
+def _between_calls(rows: list[int], lines: list[int]) -> Iterator[tuple[int, list[int], int]]:
+    """Each run of ops, between the lines of the calls before and after it. -1 where there is no such call."""
+    lines = [*lines, -1]
+    for is_op, run in groupby(range(len(rows)), lambda at: lines[at] < 0):
+        if is_op:
+            places = list(run)
+            yield lines[places[0] - 1], [rows[at] for at in places], lines[places[-1] + 1]
+
+
+class _Flow:
+    """Which instructions of a function can follow each other without a call that the profiler would see."""
+
+    def __init__(self, code: CodeType, calling_lines: set[int]) -> None:
+        steps = list(dis.get_instructions(code))
+        self._line = [(step.positions and step.positions.lineno) or -1 for step in steps]
+        self._symbol = [_symbol(step) for step in steps]
+        self._next: defaultdict[int, list[int]] = defaultdict(list)
+        self._previous: defaultdict[int, list[int]] = defaultdict(list)
+        place = {step.offset: at for at, step in enumerate(steps)}
+        for at, step in enumerate(steps):
+            targets = [place[step.argval]] if step.opcode in dis.hasjrel else []
+            if at + 1 < len(steps) and not step.opname.startswith(_NEVER_FALL_THROUGH):
+                targets.append(at + 1)
+            for target in targets:
+                self._next[at].append(target)
+                self._previous[target].append(at)
+        # Calls of classes such as `int` and `range` are not reported. A call starts where its callee does.
+        unseen = {
+            _start(step)
+            for step in steps
+            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in _BUILT_IN_CLASSES
+        }
+        self._seen = {
+            at
+            for at, step in enumerate(steps)
+            if step.opname in _CALLS and self._line[at] in calling_lines and _start(step) not in unseen
+        }
+        self._reached = cache(self._reach)
+
+    def lines(self, before: int, symbols: tuple[str, ...], after: int) -> list[int]:
+        """Going forward finds what each op can be after those before it; going back, what the rest allows."""
+        possible, places = [], self._on_line(before)
+        for symbol in symbols:
+            places = self._reached(places, symbol, True)
+            possible.append(places)
+        found, places = [], self._on_line(after)
+        for symbol, forward in zip(symbols[::-1], possible[::-1], strict=True):
+            places = self._reached(places, symbol, False) & forward
+            lines = {self._line[at] for at in places}
+            found.append(lines.pop() if len(lines) == 1 else -1)
+        return found[::-1]
+
+    def _on_line(self, line: int) -> _Places:
+        return frozenset(at for at, own in enumerate(self._line) if line in (own, -1))
+
+    def _reach(self, places: _Places, symbol: str, is_forward: bool) -> _Places:
+        edges, pending = self._next if is_forward else self._previous, list(places)
+        # One subscript can run several ops: `x[:, 0]` is a slice and a select.
+        reached = set(places if symbol == SUBSCRIPT else ())
+        for at in pending:
+            new = set(edges[at]) - reached
+            reached |= new
+            pending += new - self._seen
+        return frozenset(at for at in reached if self._symbol[at] == symbol)
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int | None] | None:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+
+def _symbol(step: dis.Instruction) -> str | None:
+    if step.opname == "BINARY_OP":
+        return step.argrepr.removesuffix("=")
+    return f".{step.argval}" if step.opname == "LOAD_ATTR" else _OPERATORS.get(step.opname)

@@ -1,0 +1,45 @@
+"""The user's source text for the details pane, with each line's time."""
+
+import numpy as np
+
+from profviz.analysis.code.lines import lines_frame
+from profviz.tables.arrays import group_numbers
+from profviz.tables.model import Tables
+from profviz.tables.naming.labels import place_in_code
+from profviz.tables.vocabulary.python_frames import Frame, parse_frame
+from profviz.views.explorer.trace.parts import HeldTrace
+from profviz.views.explorer.wire import Table, floats
+
+_TIMES = ["total_ns", "total_forward_ns", "total_backward_ns"]
+
+
+def code(held: HeldTrace) -> Table:
+    """The kept lines by file and number, with the mean step's time in each and in what it calls."""
+    tables = held.tables
+    lines = lines_frame(tables, per_step=True)
+    lines["path"] = [frame.path if (frame := parse_frame(name)) else "" for name in lines["source"]]
+    # A comprehension or a lambda is a function of its own, whose time its line has in the outer one too.
+    times = lines.groupby(["path", "line"])[_TIMES].max()
+    kept = tables.code.join(times, on=["path", "line"]).sort_values(["path", "line"])
+    return {
+        "each": "per step" if len(tables.steps) else "in the run",
+        "path": kept["path"].tolist(),
+        "text": kept["text"].tolist(),
+        **{name: kept[name].to_numpy(np.int32) for name in ("line", "block")},
+        "wallNs": floats(kept["total_ns"].fillna(0)),
+        "forwardNs": floats(kept["total_forward_ns"].fillna(0)),
+        "backwardNs": floats(kept["total_backward_ns"].fillna(0)),
+    }
+
+
+def sites(tables: Tables) -> Table:
+    """Each event's source and line as one value. `start` is the number in its frame's name."""
+    source, line, texts = tables.column("source"), tables.column("line"), tables.texts("source")
+    index, first = group_numbers(source, line)
+    names = [texts[code] if code >= 0 else "" for code in source[first].tolist()]
+    frames, lines = [parse_frame(name) or Frame("", -1, "") for name in names], line[first].tolist()
+    return {
+        "index": np.where(source >= 0, index, -1).astype(np.int32),
+        "names": list(map(place_in_code, names, lines)),
+        "sites": [[frame.path, number, frame.line] for frame, number in zip(frames, lines, strict=True)],
+    }
