@@ -20,19 +20,17 @@ def costly_pairs(tables: Tables, on_device: bool) -> pd.DataFrame:
     """The links of each module and kind of node whose backward is costly in the mean step.
 
     The index is their position in `tables.links`. `group` numbers the `module_group` and kind,
-    `row` is the node's
-    wrapper or the node, `op` the forward op, and `forward` and `backward` their times.
+    `row` is the node's wrapper or the node, and `forward` and `backward` their times.
     """
     links = tables.links.reset_index(drop=True)
-    node, forward, wrapper = (
-        tables.rows_of(links[name].to_numpy()) for name in ("backward_id", "forward_id", "wrapper_id")
-    )
+    node, wrapper = (tables.rows_of(links[name].to_numpy()) for name in ("backward_id", "wrapper_id"))
     outer, unit = np.where(wrapper >= 0, wrapper, node), "_device_ns" if on_device else "_ns"
-    pairs = links[["module", "backward_name"]].assign(
-        forward=links[f"forward{unit}"], backward=links[f"backward{unit}"], row=outer, op=forward
+    pairs = links[["module", "forward_name", "backward_name"]].assign(
+        forward=links[f"forward{unit}"], backward=links[f"backward{unit}"], row=outer
     )
     counted = mean_step(tables, tables.column("phase") != Phase.COMPILE, per_step=True)[0]
-    pairs = pairs[(forward >= 0) & counted[node]].dropna(subset=["forward", "backward"])
+    # A link has its forward's name and time also where a selection has left that op out.
+    pairs = pairs[counted[node]].dropna(subset=["forward", "backward"])
     if len(pairs):
         pairs = pairs[~_does_other_work(tables, node, outer)[pairs.index]]
     groups = pairs.groupby(["module", "backward_name"], observed=True, dropna=False)

@@ -1,20 +1,34 @@
 """An event in a sentence: its name, and where in the model and the code it is."""
 
 from profviz.analysis.folds import group_names
-from profviz.tables.model import Tables
+from profviz.tables.model import Tables, remembered
 from profviz.tables.naming.labels import (
     call_label,
+    distinct_kernel_labels,
     distinct_module_labels,
     module_among,
     short_label,
     with_count,
 )
+from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.python_frames import is_cell_frame
+
+
+def label_in(tables: Tables, name: str, kind: int) -> str:
+    """`short_label`, but no two kernels of the trace get the same."""
+    return (kind == Kind.KERNEL and _kernel_labels(tables).get(name)) or short_label(name, kind)
+
+
+@remembered
+def _kernel_labels(tables: Tables) -> dict[str, str]:
+    kernels = tables.events.loc[tables.of_kind(Kind.KERNEL), ["name", "key"]].drop_duplicates()
+    labels = distinct_kernel_labels(kernels["name"])
+    return distinct_kernel_labels(kernels["key"]) | labels
 
 
 def event_label(tables: Tables, row: int) -> str:
     name, key = (tables.events[column].iloc[row] for column in ("name", "key"))
-    return short_label(name if is_cell_frame(name) else key, int(tables.column("kind")[row]))
+    return label_in(tables, name if is_cell_frame(name) else key, int(tables.column("kind")[row]))
 
 
 def event_place(tables: Tables, row: int, ends_sentence: bool = False, instances: int = 1) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,10 @@ def selected_rows(
     if module_group is not None:
         keep &= np.logical_or.reduce([_in_group(tables, one) for one in _listed(module_group)], initial=False)
     if between_ns is not None:
-        first, last = between_ns
+        ends = _listed(between_ns)
+        if len(ends) != 2 or not all(isinstance(end, Real | None) for end in ends):
+            raise TypeError(f"between_ns takes two times, either of which may be None, not {between_ns!r}.")
+        first, last = ends
         first, last = -np.inf if first is None else first, np.inf if last is None else last
         if first > last:
             raise ValueError(f"between_ns={between_ns!r} ends before it starts.")

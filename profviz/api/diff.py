@@ -10,7 +10,7 @@ import pandas as pd
 from profviz.analysis.diff.comparison import Comparison
 from profviz.analysis.diff.counts import CountsComparison
 from profviz.analysis.diff.traces import TraceComparison
-from profviz.api.checks import one_of
+from profviz.api.checks import one_of, whole_number
 from profviz.api.counts import Counts
 from profviz.api.opening import open_any
 from profviz.api.trace import Trace
@@ -212,6 +212,7 @@ class DiffPlot:
         from profviz.views.plots.waterfall import waterfall_figure
 
         comparison = self._comparison
+        top = whole_number("top", top)
         return waterfall_figure(comparison, _grouping(comparison, by), _metric(comparison, metric), top)
 
     def __repr__(self) -> str:
@@ -228,6 +229,6 @@ def _grouping(comparison: Comparison, by: str | None) -> str:
 
 
 def _metric(comparison: Comparison, metric: str | None) -> str:
-    if metric in _NEEDED and metric not in comparison.metrics and "wall" in comparison.metrics:
+    if metric in list(_NEEDED) and metric not in comparison.metrics and "wall" in comparison.metrics:
         raise ValueError(f"metric={metric!r} was not measured. {_NEEDED[metric]}")
     return comparison.metrics[0] if metric is None else str(one_of("metric", metric, comparison.metrics))

@@ -69,6 +69,8 @@ def merge(traces: Iterable[Trace] | Mapping[str, Trace]) -> Trace:
     >>> sorted(both.events["worker"].unique())
     ['fast', 'slow']
     """
+    if not isinstance(traces, Iterable):
+        raise TypeError(f"pv.merge takes a list or a dict of traces, not {type(traces).__name__}.")
     named = list(traces.items() if isinstance(traces, Mapping) else ((None, trace) for trace in traces))
     if not named:
         raise ValueError("pv.merge needs at least one trace.")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from profviz.api.checks import one_of
+from profviz.api.checks import one_of, whole_number
 from profviz.tables.model import Tables
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class TracePlot:
         """
         from profviz.views.plots.trace_plots import ops_figure
 
-        return ops_figure(self._tables, top, self._on_device(metric))
+        return ops_figure(self._tables, whole_number("top", top), self._on_device(metric))
 
     def modules(
         self, *, top: int = 15, metric: Literal["host", "device"] | None = None, fold: bool = True
@@ -45,7 +45,7 @@ class TracePlot:
         """
         from profviz.views.plots.trace_plots import modules_figure
 
-        return modules_figure(self._tables, top, self._on_device(metric), fold)
+        return modules_figure(self._tables, whole_number("top", top), self._on_device(metric), fold)
 
     def links(self, *, metric: Literal["host", "device"] | None = None) -> "Figure":
         """Backward time against forward time, for each module and op.

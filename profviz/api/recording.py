@@ -1,12 +1,12 @@
 """`record`: profile a block of code."""
 
-import operator
 import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+from profviz.api.checks import whole_number
 from profviz.api.trace import Trace
 from profviz.tables.errors import TraceError, TraceWarning
 from profviz.tables.naming.user_code import UserCode, user_code_entries
@@ -48,8 +48,8 @@ def record(
     >>> run.trace.modules()["calls"].head(3).to_dict()
     {'model': 3, 'model.0': 3, 'model.1': 3}
     """
-    steps = None if steps is None else _count("steps", steps, least=1)
-    warmup = _count("warmup", warmup, least=0)
+    steps = None if steps is None else whole_number("steps", steps, least=1)
+    warmup = whole_number("warmup", warmup, least=0)
     try:
         from profviz.capture.group import Group
         from profviz.capture.modules import named_roots
@@ -65,14 +65,6 @@ def record(
     # The group is started once the warm-up is over.
     group = Group(replace(options, warmup=0), model, [workers] if isinstance(workers, str) else workers)
     return Recording(group, options)
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return operator.index(value)
 
 
 class Recording:

@@ -1,5 +1,6 @@
 """`trace.show`: the explorer, and each of its views alone."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from profviz.analysis.flames import METRICS, usual_metric
@@ -128,6 +129,8 @@ class TraceShow:
     def _step(self, step: int | None) -> int | None:
         if step is None:
             return None
+        if isinstance(step, Iterable):
+            raise TypeError(f"step takes one step's number, not {step!r}.")
         selected_rows(self._tables, steps=step)  # Raises for a step that the trace lacks.
         return int(step)
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +25,7 @@ from profviz.analysis.rpc import rpc_frame
 from profviz.analysis.selecting import selected_rows
 from profviz.analysis.wall.ledger import selection
 from profviz.analysis.wall.step_frames import steps_frame, wall_frame
-from profviz.api.checks import one_of
+from profviz.api.checks import column_names, one_of
 from profviz.api.plot import TracePlot
 from profviz.api.show import TraceShow
 from profviz.tables.columns import PUBLIC_COLUMNS
@@ -149,7 +150,7 @@ class Trace:
         >>> trace.ops(by="shapes").index.names
         FrozenList(['key', 'shapes'])
         """
-        return ops_frame(self._tables, _names(by), per_step, families)
+        return ops_frame(self._tables, column_names(by), per_step, families)
 
     def kernels(self, by: str | Sequence[str] | None = None, *, per_step: bool = False) -> pd.DataFrame:
         """Kernels, copies and memsets by name, with their `category` and the `op` that launches most of each.
@@ -159,7 +160,7 @@ class Trace:
         >>> trace.kernels(by="phase").empty  # The example ran on a CPU.
         True
         """
-        return kernels_with_launches(self._tables, _names(by), per_step)
+        return kernels_with_launches(self._tables, column_names(by), per_step)
 
     def steps(self) -> pd.DataFrame:
         """Each step's `wall_ns`, what it is `bound` by, and the host's own time in it by phase.
@@ -180,7 +181,7 @@ class Trace:
         >>> int(trace.wall("phase")["wall_ns"].sum()) == int(trace.steps()["wall_ns"].sum())
         True
         """
-        return wall_frame(self._tables, _names(by), per_step)
+        return wall_frame(self._tables, column_names(by), per_step)
 
     def links(self) -> pd.DataFrame:
         """Each backward node that ran, with the forward op that created it and `how` that is known.
@@ -350,6 +351,8 @@ class Trace:
         """
         from profviz.views.report.pages import trace_page
 
+        if not isinstance(max_events, Real | None):
+            raise TypeError(f"max_events must be a number, not {max_events!r}.")
         if max_events is not None and max_events < 1:
             raise ValueError(f"max_events={max_events!r} must be at least 1.")
         write_text(path, trace_page(self._tables, title, redact, max_events))
@@ -366,7 +369,3 @@ class Trace:
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.show()._repr_mimebundle_(**options)
-
-
-def _names(by: str | Sequence[str] | None) -> list[str]:
-    return [by] if isinstance(by, str) else list(by or ())

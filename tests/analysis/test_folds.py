@@ -10,6 +10,7 @@ from torch import nn
 import profviz as pv
 from profviz.analysis.derive.module_groups import module_groups
 from profviz.analysis.folds import folds
+from profviz.views.explorer.diff import DiffSource
 
 
 class Mixer(nn.Module):
@@ -181,3 +182,13 @@ def test_a_diff_names_the_group_or_the_one_layer_that_changed(changed, sleep_s, 
 )
 def test_the_summary_of_a_public_model_names_its_costliest_group(shared_trace, name, words):
     assert words in shared_trace(name).summary()
+
+
+@pytest.mark.parametrize(("changed", "mixers"), [(range(12), ["mixer ×12"]), ([7], ["mixer ×11", "mixer"])])
+def test_a_diffs_flame_graph_folds_all_but_the_layer_that_changed_alone(changed, mixers):
+    shown = DiffSource(pv.diff(recorded(12), recorded(12, changed, slices=True))._comparison)
+    folded, whole = (shown.table("tree", "calls", fold) for fold in (True, False))
+
+    assert [label for label in folded["labels"] if label.startswith("mixer")] == mixers
+    for side in (0, 1):
+        assert np.bincount(folded["moved"], whole["own"][side]) == pytest.approx(folded["own"][side])

@@ -117,3 +117,21 @@ def test_the_examples_differ_by_the_slow_backward(example):
 def test_an_unknown_example_is_refused_with_the_choices():
     with pytest.raises(ValueError, match="'resnet' is not one of 'transformer'"):
         pv.example("resnet")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda trace: trace.ops(by=3), "by takes the name of a column"),
+        (lambda trace: trace.wall(by=[None]), "by takes the name of a column"),
+        (lambda trace: trace.select(between_ns=5), "between_ns takes two times"),
+        (lambda trace: trace.select(between_ns=("a", "b")), "between_ns takes two times"),
+        (lambda trace: trace.plot.ops(top="5"), "top must be a whole number"),
+        (lambda trace: trace.show.flame(step=[2, 3]), "step takes one step's number"),
+        (lambda trace: trace.to_html("never.html", max_events="5"), "max_events must be a number"),
+        (lambda trace: pv.merge(trace), "takes a list or a dict of traces"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(example, call, message):
+    with pytest.raises(TypeError, match=message):
+        call(example)

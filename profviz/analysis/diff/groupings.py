@@ -16,6 +16,7 @@ from profviz.analysis.wall.step_frames import BETWEEN_OPS, NOT_SELECTED
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
 from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import levels, nearest
+from profviz.tables.naming.labels import with_count
 from profviz.tables.schema import CATEGORIES, PHASES, Kind
 
 GROUPINGS = ["module_group", "module", "op", "phase", "category", "kernel", "shapes", "path"]
@@ -106,6 +107,26 @@ class Groupings:
         number = pd.factorize(pd.Series(kin, dtype=object))[0]
         keys = [(path, phase, members[path, phase, own]) for path, phase, own in dict.fromkeys(kin)]
         return Grouping(keys, [number[group] for group in modules.group], modules.counted)
+
+    def folded_paths(self, apart: set[int]) -> tuple[Grouping, Ints]:
+        """`paths` with sibling modules of one group as one node, but for the places that are `apart`.
+
+        The array says where each node of `paths` went.
+        """
+        nodes, moved = _Numbers(), list[int]()
+        members: dict[int, list[tuple[Label, int]]] = {}
+        for parent, label, place in self.paths.keys:
+            kin = self.group_paths[place] if place >= 0 and place not in apart else label
+            moved.append(nodes[moved[parent] if parent >= 0 else -1, kin])
+            members.setdefault(moved[-1], []).append((label, place))
+        keys = []
+        for (parent, kin), own in zip(nodes, members.values(), strict=True):  # type: ignore[misc]
+            label, count = own[0][0], len(set(own))
+            keys.append(
+                (parent, Label(with_count(self.group_names[kin], count), MODULE) if count > 1 else label, -1)
+            )
+        number = np.array(moved, dtype=np.int64)
+        return Grouping(keys, [number[group] for group in self.paths.group], self.paths.counted), number
 
     def group_path(self, place: int) -> str:
         return self.group_paths[place] if place >= 0 else self.module_path(place)

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -80,9 +81,16 @@ class TraceComparison:
         return self._by("path").group[side * len(self.sides[0])]
 
     def tree(self, metric: str) -> PairedTree:
-        keys = self._by("path").keys
+        return self._tree("path", metric)
+
+    def folded_tree(self, metric: str) -> tuple[PairedTree, Ints]:
+        """With repeated layers as one, and the node in it of each node of `tree`."""
+        return self._tree("folded_path", metric), self._folded_paths[1]
+
+    def _tree(self, by: str, metric: str) -> PairedTree:
+        keys = self._by(by).keys
         parent = np.array([key[0] for key in keys], dtype=np.int64)
-        before, after, _ = self._judged("path", metric)
+        before, after = self._figures_of(by, metric)
         whole = judge(before.summed(parent), after.summed(parent), self.noise(metric), metric in _EXACT)
         whole.verdict[0] = self._whole_verdict(metric)
         labels = [Label(self._named(label.name), label.kind) for _, label, _ in keys]
@@ -136,10 +144,18 @@ class TraceComparison:
         return self._groupings.group_names.get(path, path)
 
     def _grouping(self, by: str) -> Grouping:
-        if by != "module_group":
-            return self._groupings.by(by)
-        return self._groupings.by_module_group(self._by("module"), self._changed_alone())
+        if by == "folded_path":
+            return self._folded_paths[0]
+        if by == "module_group":
+            return self._groupings.by_module_group(self._by("module"), self._changed_alone)
+        return self._groupings.by(by)
 
+    @cached_property
+    def _folded_paths(self) -> tuple[Grouping, Ints]:
+        keys = compress(self._by("module").keys, self._changed_alone)
+        return self._groupings.folded_paths({place for place, _ in keys})
+
+    @cached_property
     def _changed_alone(self) -> Mask:
         """The rows by module whose change is their own, and not their group's.
 

@@ -16,6 +16,11 @@ _SIZED = re.compile(r"L?([1-9]\d{0,3})")
 _FUNCTOR = re.compile(r"\b\w*?(?:Functor|_functor|_kernel|Ops)\w*")
 _GENERIC = re.compile(r"(?=\w*+$)\w*(?:elementwise_kernel|reduce_kernel|multi_tensor_apply_kernel)")
 _PLUMBING = re.compile(r"gpu_kernel|(?:A|B|Binary)\w*naryFunctor$|BinaryFunctor$|\w*elementwise_kernel")
+# CUTLASS and AMD's Composable Kernel have one entry point for all kernels, which are its template argument.
+_ENTRY_POINT = re.compile(r"Kernel\d?|(?:device_)?kernel|kentry")
+_SAYS_NOTHING = re.compile(r"enable_sm\w+|gfx\w+|true|false|int|float|double")
+# What follows the tile's size in Tensile's names is a hundred tuning switches. cuBLAS and cuDNN sign theirs.
+_LIBRARY_TAIL = re.compile(r"_MI\d+x\d+x\d+_SN_\w+$|_execute_(?:(?:segment|split)_k_off_)?kernel\w*_cu\w+$")
 
 
 def qualified_name(name: str) -> str:
@@ -38,13 +43,14 @@ def kernel_label(name: str) -> str:
     """The function without its namespaces. torch's generic kernels are named for what they compute."""
     name = _demangled(_ROCM_ENDING.sub("", name))
     if not re.search(r"[<(]|::", name):
-        return name
+        return _LIBRARY_TAIL.sub("", name)
     label, arguments = qualified_name(name).rpartition("::")[2], name.partition("<")[2]
     if _GENERIC.match(label):
         functor = next((word for word in _FUNCTOR.findall(arguments) if not _PLUMBING.match(word)), None)
         return f"{functor} ({label})" if functor else label
-    if re.fullmatch(r"Kernel\d?|kernel", label) and (inner := re.match(r"[\w:]+", arguments)):
-        return inner[0].rpartition("::")[2]
+    if _ENTRY_POINT.fullmatch(label):
+        inner = (path.rpartition("::")[2] for path in re.findall(r"\b[A-Za-z_][\w:]*", arguments))
+        return next((one for one in inner if not _SAYS_NOTHING.fullmatch(one)), label)
     return label
 
 

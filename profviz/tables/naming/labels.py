@@ -1,7 +1,7 @@
 """Short labels for long names. The full name is always a hover away."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -14,9 +14,12 @@ from profviz.tables.vocabulary.python_frames import MODULE_PREFIX, TOP_LEVEL, ce
 from profviz.tables.vocabulary.runtime import COPY_OR_FILL
 
 _MAX_LENGTH = 80
+_KERNEL_END = 30
 _MAX_PARTS = 12
 # The longest real kernel names have a few thousand characters.
 _MAX_READ = 8192
+_WORD = re.compile(r"(?<![A-Za-z0-9])(?!true|false|const|void)[A-Za-z][A-Za-z0-9]{2,23}(?![A-Za-z0-9:])")
+_TYPE = re.compile(r"(?i)float|half|double|^long|^bool|^u?int")
 _BUILT_IN = re.compile(r"<built-in (?:function (\w+)|method (\w+) of (?:[\w.]*\.)?(\w+) object)")
 # A notebook's cell runs from a file with a random name, which keys replace by stars.
 _CELL = re.compile(r"ipykernel_[\d*]+/[\d*]+\.py$|^<ipython-input-")
@@ -31,6 +34,9 @@ def short_label(name: str, kind: int = Kind.OP) -> str:
         label = name.removeprefix(MODULE_PREFIX)
     elif kind == Kind.KERNEL and not re.match(COPY_OR_FILL, name):
         label = kernel_label(name[:_MAX_READ])
+        # Generated kernels start alike, and end in what tells them apart: a number, or the size of a tile.
+        if len(label) > _MAX_LENGTH:
+            label = f"{label[: _MAX_LENGTH - _KERNEL_END - 1]}…{label[-_KERNEL_END:]}"
     elif kind == Kind.PYTHON:
         label = _frame_label(name[:_MAX_READ])
     else:
@@ -40,6 +46,25 @@ def short_label(name: str, kind: int = Kind.OP) -> str:
         label = label.strip("# ") if label.startswith("## ") and label.endswith(" ##") else label
     label = " ".join(label.split()) or "(unnamed)"
     return label if len(label) <= _MAX_LENGTH else label[: _MAX_LENGTH - 1] + "…"
+
+
+def distinct_kernel_labels(names: Iterable[str]) -> dict[str, str]:
+    """The instances of a template shorten alike. Each gets a word that not all of them have, or a number."""
+    alike: defaultdict[str, list[str]] = defaultdict(list)
+    for name in sorted(set(names)):
+        alike[short_label(name, Kind.KERNEL)].append(name)
+    labels: dict[str, str] = {}
+    for label, group in alike.items():
+        words = [_WORD.findall(name[:_MAX_READ]) if len(group) > 1 else [] for name in group]
+        common, seen = set(words[0]).intersection(*words), Counter[str]()
+        for name, own in zip(group, words, strict=True):
+            own = sorted(
+                (word for word in own if word not in common), key=lambda word: not _TYPE.search(word)
+            )
+            marked = f"{label} [{own[0]}]" if own else label
+            seen[marked] += 1
+            labels[name] = marked if seen[marked] == 1 else f"{marked} #{seen[marked]}"
+    return labels
 
 
 def module_label(path: str, parts: int = 1) -> str:

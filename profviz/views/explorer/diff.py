@@ -9,7 +9,8 @@ import pandas as pd
 from profviz.analysis.diff.comparison import VERDICTS, Comparison
 from profviz.analysis.diff.traces import TraceComparison
 from profviz.tables.calltree import GROUP, MODULE
-from profviz.tables.naming.labels import short_label
+from profviz.tables.naming.labels import distinct_kernel_labels, short_label
+from profviz.tables.schema import Kind
 from profviz.views.explorer import source
 from profviz.views.explorer.bars import step_bars
 from profviz.views.explorer.source import Name, Source, State
@@ -36,6 +37,7 @@ class DiffSource(Source):
         # The timelines are of each side's first run.
         self._runs = [runs[0] for runs in self._traces.sides] if self._traces else []
         self._steps = page_steps or [_most_typical_first(run.wall_by_step) for run in self._runs]
+        self._has_repeats = "module_group" in comparison.groupings
         self._is_page = page_steps is not None
         events = sum(len(run.tables) for run in self._runs)
         self._holds_all = events <= source.MAX_HELD_EVENTS and not self._is_page
@@ -47,7 +49,8 @@ class DiffSource(Source):
 
     def contents(self, tabs: list[str]) -> list[Name]:
         metrics, groupings = self._comparison.metrics, self._comparison.groupings
-        names: list[Name] = [("info",), *(("tree", metric) for metric in metrics)]
+        folds = [True, False] if self._has_repeats else [False]
+        names: list[Name] = [("info",), *(("tree", metric, fold) for metric, fold in product(metrics, folds))]
         for side, steps in enumerate(self._steps):
             held = [None] if self._holds_all else steps[: None if self._is_page else 1]
             names += [("steps", side, step) for step in held]
@@ -91,6 +94,7 @@ class DiffSource(Source):
             "settings": [[str(value)[:200] for value in row] for row in settings.itertuples()],
             "metrics": [{"name": name, "isTime": name in TIME_METRICS} for name in comparison.metrics],
             "groupings": comparison.groupings,
+            "hasRepeats": self._has_repeats,
             "verdicts": VERDICTS,
             "offeredSteps": self._steps,
             "holdsAllSteps": self._holds_all,
@@ -116,14 +120,17 @@ class DiffSource(Source):
             "leftOut": len(whole) - len(table),
         }
 
-    def _tree(self, metric: str) -> Table:
-        parent, labels, before, after, verdict = self._comparison.tree(metric)
+    def _tree(self, metric: str, fold: bool) -> Table:
+        folded = self._traces.folded_tree(metric) if fold and self._traces else None
+        parent, labels, before, after, verdict = folded[0] if folded else self._comparison.tree(metric)
+        kernels = distinct_kernel_labels(name for name, kind in labels if kind == Kind.KERNEL)
         numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
         return {
             "parent": parent.astype(np.int32),
             "label": np.array([numbers[label] for label in labels], dtype=np.int32),
             "names": [name for name, _ in numbers],
-            "labels": [short_label(*label) for label in numbers],
+            "labels": [kernels.get(name) or short_label(name, kind) for name, kind in numbers],
+            "moved": folded[1].astype(np.int32) if folded else None,
             "keepsOrder": np.array([kind in (GROUP, MODULE) for _, kind in numbers]),
             "own": [before.astype(float), after.astype(float)],
             "verdict": verdict.astype(np.int8),

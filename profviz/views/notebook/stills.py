@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from profviz.analysis.event_words import label_in
 from profviz.analysis.flames import flame_costs, usual_metric
 from profviz.tables.arrays import group_numbers, sum_by
 from profviz.tables.forest import depths, subtree_sums
 from profviz.tables.model import Tables
-from profviz.tables.naming.labels import short_label
 from profviz.tables.schema import PHASES, Phase
 from profviz.views.palette import FASTER_COLOUR, PHASE_COLOURS, SLOWER_COLOUR
 from profviz.views.text.amounts import format_amount
@@ -52,7 +52,7 @@ def flame_svg(tables: Tables, options: dict[str, Any], caption: list[str]) -> st
     for node in drawn:
         x_px = next_px[node] = next_px[parent[node]]
         next_px[parent[node]] += width_px[node]
-        y_px, label = top_px + depth[node] * _ROW_PX, short_label(*tree.labels[label_of[node]])
+        y_px, label = top_px + depth[node] * _ROW_PX, label_in(tables, *tree.labels[label_of[node]])
         amount = format_amount(total[node], metric)
         parts.append(
             f'<rect x="{x_px:.1f}" y="{y_px}" width="{width_px[node] - 1:.1f}" height="{_ROW_PX - 1}" '

@@ -1,7 +1,5 @@
 """A cost in the unit of its metric, and the rows of a diff in words."""
 
-from functools import partial
-
 import pandas as pd
 
 from profviz.analysis.diff.comparison import Comparison, PairedTree
@@ -10,8 +8,12 @@ from profviz.analysis.modules import NO_MODULE
 from profviz.analysis.wall.step_frames import NOT_SELECTED
 from profviz.tables.forest import ancestors
 from profviz.tables.naming.cpp_names import function_label
-from profviz.tables.naming.labels import distinct_module_labels, short_label, with_count
-from profviz.tables.schema import Kind
+from profviz.tables.naming.labels import (
+    distinct_kernel_labels,
+    distinct_module_labels,
+    short_label,
+    with_count,
+)
 from profviz.tables.units import format_bytes, format_ns
 
 _PATH_PARTS = 3
@@ -41,12 +43,10 @@ def row_texts(
     if by == "path":
         tree = comparison.tree(metric)
         return [_path_label(tree, int(comparison.nodes(by, metric, row)[0])) for row in table.index], names
-    shorten = (
-        function_label
-        if "library" in table
-        else partial(short_label, kind=Kind.KERNEL if by == "kernel" else Kind.OP)
-    )
-    labels = [shorten(name) for name in names]
+    if by == "kernel":
+        labels = list(map(distinct_kernel_labels(comparison.table(by, metric)["key"]).__getitem__, names))
+    else:
+        labels = [function_label(name) if "library" in table else short_label(name) for name in names]
     if by == "shapes":
         shapes = table["shapes"].fillna("").tolist()
         labels, names = (

@@ -18,7 +18,7 @@ from profviz.analysis.wall.step_frames import step_table
 from profviz.tables.arrays import sum_by
 from profviz.tables.forest import subtree_sums
 from profviz.tables.model import Tables, remembered
-from profviz.tables.naming.labels import module_among, short_label
+from profviz.tables.naming.labels import call_label, module_among, short_label
 from profviz.tables.notes import MESSAGES, describe_faults
 from profviz.tables.schema import Kind
 from profviz.tables.units import counted, format_bytes, format_ns, format_share
@@ -138,7 +138,7 @@ def _fallbacks(tables: Tables, each: str) -> str:
         facts = [f"{calls:,.3g} call{'' if calls == 1 else 's'}{each}"]
         facts += [f"{format_ns(copy_ns)} in copies"] if pd.notna(copy_ns) else []
         facts += [f"in {module_among(module, tables.texts('module'))}"] if isinstance(module, str) else []
-        facts += [f"from {short_label(source, Kind.PYTHON)}"] if isinstance(source, str) else []
+        facts += [f"from {call_label(source, -1)}"] if isinstance(source, str) else []
         parts.append(f"{short_label(key)} ({', '.join(facts)})")
     rest = len(fallbacks) - len(parts)
     parts += [f"{rest} more in trace.fallbacks()"] if rest else []

@@ -51,13 +51,29 @@ function sharedText(events, rows) {
 function labelOf(events, rows) {
   const shared = sharedText(events, rows);
   if (shared) return rows.length === 1 ? shared.label : `${formatCount(rows.length)} × ${shared.label}`;
-  const { module, modulePaths } = events;
-  const paths = [...new Set(rows.map((row) => module[row]))].map((code) => `${modulePaths[code] ?? ""}.`);
-  const holders = modulePaths.filter((holder) => paths.every((path) => path.startsWith(`${holder}.`)));
-  const innermost = modulePaths.indexOf(holders.sort((one, other) => other.length - one.length)[0]);
-  return (
-    counted(rows.length, "event") + (innermost < 0 ? "" : ` of ${events.columns.moduleLabels[innermost]}`)
+  return counted(rows.length, "event") + holderOf(events, rows);
+}
+
+/**
+ * The innermost module that holds all the rows, or the innermost group of repeated layers that does.
+ * @param {Events} events
+ * @param {Rows} rows
+ */
+function holderOf({ module, modulePaths, columns }, rows) {
+  const { moduleGroups, moduleLabels, groupLabels } = columns;
+  const codes = [...new Set(rows.map((row) => module[row]))];
+  /** @type {(paths: string[], holder: number, code: number) => boolean} */
+  const holds = (paths, holder, code) => `${paths[code] ?? ""}.`.startsWith(`${paths[holder]}.`);
+  const holders = [...modulePaths.keys()].filter((one) =>
+    codes.every((code) => holds(moduleGroups, one, code)),
   );
+  const longest = Math.max(...holders.map((one) => moduleGroups[one].length));
+  const instances = holders.filter(
+    (one) => moduleGroups[one].length === longest && codes.some((code) => holds(modulePaths, one, code)),
+  );
+  if (instances.length === 0) return "";
+  const [first] = instances;
+  return ` of ${instances.length > 1 ? `${groupLabels[first]} ×${instances.length}` : moduleLabels[first]}`;
 }
 
 /**
@@ -100,7 +116,8 @@ function timesOf(events, rows, hasDevice) {
  */
 function factsOf(events, rows) {
   const [{ facts, links, id }, outermost] = [events.columns, events.outermost(rows)];
-  const found = Object.values(facts).map((fact) => {
+  const module = byGroup(events, rows, outermost) ?? facts.module;
+  const found = Object.values({ ...facts, module }).map((fact) => {
     return {
       title: fact.title,
       text: factText(fact, rows, outermost, events.columns.durNs),
@@ -113,6 +130,21 @@ function factsOf(events, rows) {
     found.push({ title: "Event id", text: String(id[rows[0]]), isLong: false });
   }
   return found.filter(({ text }) => text !== "");
+}
+
+/**
+ * The Module fact with groups in place of modules, unless one module has most of the time.
+ * @param {Events} events
+ * @param {Rows} rows
+ * @param {Rows} outermost
+ * @returns {Fact | null}
+ */
+function byGroup({ module, columns }, rows, outermost) {
+  const { facts, durNs, moduleGroups: names } = columns;
+  if (2 * byCost(module, rows, outermost, durNs)[0][1] > sumOf(durNs, outermost) || rows.length === 1)
+    return null;
+  const first = names.map((group) => names.indexOf(group));
+  return { ...facts.module, names, index: Int32Array.from(module, (code) => first[code] ?? -1) };
 }
 
 /**

@@ -231,7 +231,9 @@
  * @property {Int32Array} lane
  * @property {Int32Array} flags See events.js.
  * @property {Record<string, Fact>} facts By column.
- * @property {string[]} moduleLabels
+ * @property {string[]} moduleLabels By module, as are the next two.
+ * @property {string[]} moduleGroups
+ * @property {string[]} groupLabels
  * @property {Record<"forward" | "node" | "outer", Int32Array> & { how: Int8Array, remarks: (string | null)[] }} links
  *   The rows of each link's forward op, its backward node, and the node's wrapper or else the node.
  * @property {number} argumentRows How many rows one table of arguments has; 0 if there are none.

@@ -6,6 +6,8 @@ import { ANNOTATION, PYTHON } from "../codes.js";
 
 // A frame is a wrapper if one callee has this much of its time.
 const NEARLY_ALL = 0.98;
+// A module's own frame has torch's dispatch and hooks beside its `forward`, which may take more.
+const MOST_OF_MODULE = 0.8;
 
 /**
  * A module's `forward` becomes part of the module's frame. A chain of functions is named after its innermost,
@@ -22,7 +24,9 @@ export function collapseWrappers(tree, total, isModule) {
   const [parent, chains] = [[-1], [[0]]];
   for (let node = 1; node < into.length; node++) {
     const above = tree.parent[node];
-    const passesOn = total[node] > 0 && total[node] >= NEARLY_ALL * total[above];
+    const passesOn =
+      total[node] > 0 &&
+      total[node] >= (isModule[tree.label[above]] ? MOST_OF_MODULE : NEARLY_ALL) * total[above];
     if (passesOn && isFunction(node) && (isFunction(above) || isModule[tree.label[above]])) {
       into[node] = into[above];
       chains[into[node]].push(node);

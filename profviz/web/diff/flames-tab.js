@@ -1,10 +1,10 @@
 import { FLAME_KEYS, FlameGraph, ROW_PX } from "../canvas/flame/flame-graph.js";
-import { layOut, outermost } from "../canvas/flame/flame-layout.js";
+import { layOut, outermost, pathTo } from "../canvas/flame/flame-layout.js";
 import { FlameSearch } from "../canvas/flame/flame-search.js";
 import { totals } from "../data/trees.js";
 import { Memo } from "../shell.js";
 import { declareTab } from "../tabs.js";
-import { legend } from "../ui/controls.js";
+import { foldMenu, legend } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { DiffState } from "./state.js";
 
@@ -45,6 +45,10 @@ class DiffFlames {
     this.shell = shell;
     this.diff = shell.shared(DiffState);
     this.sides = isDifferential ? [BOTH] : [0, 1];
+    this.menu = foldMenu(this.diff.info, this.diff.options.fold, (fold) => {
+      this.diff.options = { ...this.diff.options, fold };
+      shell.sync();
+    });
     this.titles = this.sides.map(() => el("h4"));
     this.graphs = this.sides.map((side) => this.#graph(side));
     for (const graph of this.graphs) {
@@ -54,7 +58,13 @@ class DiffFlames {
     const panes = this.graphs.map(({ surface }, index) =>
       el("div", "pv-pane", this.titles[index], surface.element),
     );
-    const toolbar = el("div", "pv-toolbar", this.graphs[this.graphs.length - 1].crumbs, this.legend);
+    const toolbar = el(
+      "div",
+      "pv-toolbar",
+      this.graphs[this.graphs.length - 1].crumbs,
+      this.legend,
+      this.menu,
+    );
     this.element = el("div", "pv-view", toolbar, el("div", "pv-panes", ...panes));
   }
 
@@ -65,9 +75,10 @@ class DiffFlames {
   async sync() {
     const { shell, diff } = this;
     const tree = await diff.tree();
+    this.menu.selectedIndex = Number(!tree.moved);
     if (tree !== this.#tree) this.#show(tree);
-    await this.#marks.get([tree.metric, shell.selectionVersion], async () => {
-      const wanted = await diff.marked();
+    await this.#marks.get([tree.metric, !tree.moved, shell.selectionVersion], async () => {
+      const wanted = new Set([...(await diff.marked())].map((node) => tree.moved?.[node] ?? node));
       const marked = outermost({ parent: tree.parent, total: this.#widths }, (node) => wanted.has(node));
       for (const graph of this.graphs) graph.marked = marked;
       if (shell.shouldReveal) this.#zoom(marked.length === 1 ? marked[0] : 0);
@@ -128,6 +139,14 @@ class DiffFlames {
   #show(tree) {
     const { parent, own, label, keepsOrder, total, metric } = tree;
     const { diff } = this;
+    // Folding keeps the zoom on the frame's group, and unfolding on what holds the group.
+    const old = this.#tree;
+    if (old && !old.moved && tree.moved) this.#focus = tree.moved[this.#focus];
+    if (old?.moved && !tree.moved) {
+      const { moved } = old;
+      const isSingle = (/** @type {number} */ node) => moved.indexOf(node) === moved.lastIndexOf(node);
+      this.#focus = moved.indexOf(pathTo(old.parent, this.#focus).findLast(isSingle) ?? 0);
+    }
     this.#tree = tree;
     this.#widths = totals(
       parent,

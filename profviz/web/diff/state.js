@@ -12,12 +12,18 @@ export class DiffState {
 
   /**
    * @param {Shell} shell
-   * @param {{ by?: string, metric?: string, row?: number }} saved
+   * @param {{ by?: string, metric?: string, row?: number, fold?: boolean }} saved
    */
   constructor(shell, saved) {
     this.shell = shell;
     this.info = /** @type {DiffInfo} */ (/** @type {unknown} */ (shell.info));
-    this.options = { by: this.info.groupings[0], metric: this.info.metrics[0].name, row: -1, ...saved };
+    this.options = {
+      by: this.info.groupings[0],
+      metric: this.info.metrics[0].name,
+      row: -1,
+      fold: this.info.hasRepeats,
+      ...saved,
+    };
   }
 
   state() {
@@ -30,13 +36,14 @@ export class DiffState {
     this.shell.selectionChanged();
   }
 
-  async tree() {
+  async tree(fold = this.options.fold) {
     const { metric } = this.options;
     /** @type {DiffTree} */
-    const table = await this.shell.table("tree", metric);
-    if (!this.#trees.has(metric))
-      this.#trees.set(metric, { ...table, metric, total: table.own.map((own) => totals(table.parent, own)) });
-    return /** @type {Tree} */ (this.#trees.get(metric));
+    const table = await this.shell.table("tree", metric, fold);
+    const key = `${metric} ${fold}`;
+    if (!this.#trees.has(key))
+      this.#trees.set(key, { ...table, metric, total: table.own.map((own) => totals(table.parent, own)) });
+    return /** @type {Tree} */ (this.#trees.get(key));
   }
 
   /** @returns {Promise<DiffTable>} */
@@ -44,7 +51,7 @@ export class DiffState {
     return this.shell.table("table", this.options.by, this.options.metric);
   }
 
-  /** The nodes of the marked row. */
+  /** The nodes of the marked row, in the tree that is not folded. */
   async marked() {
     const { row } = this.options;
     if (row < 0) return new Set(/** @type {number[]} */ ([]));

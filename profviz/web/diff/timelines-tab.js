@@ -75,7 +75,7 @@ class DiffTimelines {
       return sides.map(({ source }, side) => gather(tables[side].node, source));
     });
     const marked = await this.diff.marked();
-    const { parent, label, keepsOrder } = await this.diff.tree();
+    const { parent, label, keepsOrder } = await this.diff.tree(false);
     // A marked frame stands for the calls in it, but not for the modules in it.
     for (const [node, above] of parent.entries())
       if (marked.has(above) && !keepsOrder[label[node]]) marked.add(node);

@@ -9,6 +9,7 @@
  * @property {[name: string, before: string, after: string][]} settings
  * @property {{ name: string, isTime: boolean }[]} metrics
  * @property {string[]} groupings
+ * @property {boolean} hasRepeats
  * @property {string[]} verdicts By code.
  * @property {number[][]} offeredSteps For each side, the most typical first. -1 for a run without steps.
  * @property {boolean} holdsAllSteps Whether one table has all steps of a side. If not, each step has its own.
@@ -34,6 +35,7 @@
  * @property {string[]} names
  * @property {string[]} labels
  * @property {Uint8Array} keepsOrder By label: phases and modules are not sorted by size.
+ * @property {Int32Array | null} moved If repeated layers are folded: the node here of each node of the whole tree.
  * @property {Float64Array[]} own For each side.
  * @property {Int8Array} verdict
  *

@@ -77,13 +77,14 @@ class FlameView {
       amount: (value) => this.#amount(value),
     });
     const { graph } = this;
-    const footer = el("div", "pv-toolbar", graph.crumbs, this.unfold, this.callers, this.colouring.element);
+    const footer = el("div", "pv-toolbar", graph.crumbs, this.colouring.element);
     this.element = el(
       "div",
       "pv-view",
       this.#toolbar(),
       footer,
       graph.surface.element,
+      el("div", "pv-toolbar pv-actions", this.unfold, this.callers),
       this.note,
       this.hint,
       this.sandwich.element,

@@ -337,8 +337,7 @@ function sides(groups) {
  */
 function stack(groups, bottomPx) {
   const roomPx = bottomPx - HEAD_PX;
-  // Nodes without a link have no ribbon, and under DDP they hold the all-reduce, which would dwarf the rest.
-  const times = sides(groups).map((side) => side.map((ns, index) => (groups[index].isLinked ? ns : 0)));
+  const times = sides(groups);
   /** @type {(side: number[], scale: number) => number[]} */
   const slots = (side, scale) => side.map((ns) => Math.max(SLOT_PX, ns * scale + GAP_PX));
   const sum = (/** @type {number[]} */ values) => values.reduce((total, value) => total + value, 0);

@@ -67,7 +67,7 @@ export function pythonMenu(info, python, onChange) {
 }
 
 /**
- * @param {TraceInfo} info
+ * @param {{ hasRepeats: boolean }} info
  * @param {boolean} fold
  * @param {(fold: boolean) => void} onChange
  */

@@ -207,3 +207,8 @@ def test_a_finding_costs_the_same_on_four_equal_workers_as_on_one(kind):
 
 def test_tiny_kernels_on_one_gpu_cost_nothing_while_another_gpu_is_busy():
     assert kinds([*kernels(4), kernel("gemm", 0, 3000, device=1)]) == []
+
+
+def test_a_selection_of_the_backward_keeps_its_finding(example):
+    columns = ["kind", "message", "cost_ns"]
+    assert example.select(phase="backward").findings()[columns].equals(example.findings()[columns].head(1))

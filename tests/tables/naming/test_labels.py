@@ -3,8 +3,14 @@
 import pytest
 
 from profviz.tables.calltree import MODULE
-from profviz.tables.naming.labels import distinct_module_labels, module_label, short_label
+from profviz.tables.naming.labels import (
+    distinct_kernel_labels,
+    distinct_module_labels,
+    module_label,
+    short_label,
+)
 from profviz.tables.schema import Kind
+from profviz.views.explorer.trace.source import TraceSource
 
 
 @pytest.mark.parametrize(
@@ -20,6 +26,14 @@ from profviz.tables.schema import Kind
             "at::native::MulFunctor<float> >, at::detail::Array<char*, 3> >(int)",
             "MulFunctor (vectorized_elementwise_kernel)",
         ),
+        ("_ZN7ck_tile6kentryILi1ENS_12Rmsnorm2dFwdINS_8PipelineEEEEEvDpT1_ [clone .kd]", "Rmsnorm2dFwd"),
+        ("void cutlass::device_kernel<flash::enable_sm90_or_later<flash::AttnBwd<2> > >(P)", "AttnBwd"),
+        (
+            "Cijk_Alik_Bljk_BBS_MT256x192x64_MI16x16x1_SN_LDSB1_AFC1_WG64.kd",
+            "Cijk_Alik_Bljk_BBS_MT256x192x64",
+        ),
+        ("sm90_gemm_tilesize64x64_execute_segment_k_off_kernel__5x_cublas", "sm90_gemm_tilesize64x64"),
+        (f"triton_poi_fused_{'add_' * 30}17", f"triton_poi_fused_{'add_' * 8}…{'add_' * 7}17"),
         ("Memcpy HtoD (Pageable -> Device)", "Memcpy HtoD (Pageable -> Device)"),
     ],
 )
@@ -60,6 +74,17 @@ def test_a_frame_is_labelled_by_its_function(name, label):
 )
 def test_an_op_loses_its_boilerplate_and_fits_one_line(name, label):
     assert short_label(name) == label
+
+
+def test_instances_of_a_template_are_told_apart_by_a_type_or_else_a_number():
+    names = ["void mul<2, float>()", "void mul<4, c10::BFloat16, float>()", "void mul<8, float>()", "add"]
+    assert list(map(distinct_kernel_labels(names).get, names)) == ["mul", "mul [BFloat16]", "mul #2", "add"]
+
+
+@pytest.mark.parametrize("name", ["workloads/vllm_replay", "workloads/nanogpt_h100", "compile_triton"])
+def test_no_two_kernels_of_a_trace_are_drawn_alike(shared_trace, name):
+    labels = TraceSource(shared_trace(name)._tables).table("ops", True, False)["labels"]
+    assert len(set(labels)) == len(labels) > 5
 
 
 def test_an_index_stays_with_the_name_of_its_list():

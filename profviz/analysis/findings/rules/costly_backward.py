@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.costly_links import costly_pairs
-from profviz.analysis.event_words import event_label, event_place
+from profviz.analysis.event_words import event_place
 from profviz.analysis.findings.inspection import Finding, Inspection, costliest_first
 from profviz.tables.naming.labels import short_label
 from profviz.tables.units import format_ns
@@ -42,7 +42,7 @@ def _finding(inspection: Inspection, group: pd.DataFrame) -> Finding:
     what = (
         f"{short_label(node)}{place} takes "
         f"{inspection.cost(exposed * back_ns.sum())}, for {format_ns(exposed * ahead_ns.sum() / steps)} "
-        f"of {event_label(tables, group['op'].iloc[0])} in the forward."
+        f"of {short_label(group['forward_name'].iloc[0])} in the forward."
     )
     return Finding(cost_ns, rows, what, _remedy(node, is_repeated=len(rows) > steps * modules))
 

@@ -3,6 +3,8 @@
 import numpy as np
 
 from profviz.analysis.fallbacks import fallback_rows
+from profviz.analysis.folds import group_names
+from profviz.analysis.modules import of_modules
 from profviz.analysis.visible import visible_rows
 from profviz.tables.arrays import Ints, mask_of, sum_by
 from profviz.tables.columns import EVENT_COLUMNS, is_text
@@ -54,6 +56,8 @@ def events(held: HeldTrace, number: int) -> Table:
         "flags": _flags(tables),
         "facts": _facts(tables),
         "moduleLabels": list(map(distinct_module_labels(modules).get, modules)),
+        "moduleGroups": of_modules(tables, "module_group"),
+        "groupLabels": list(map(distinct_module_labels(groups := group_names(tables)).get, groups)),
         "links": _links(tables),
         "argumentRows": 0 if held.is_page else ARGUMENT_ROWS,
     }

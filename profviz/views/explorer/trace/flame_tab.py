@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from profviz.analysis.event_words import label_in
 from profviz.analysis.flames import METRICS, FlameCosts, Layout, flame_costs
 from profviz.analysis.folds import folds, group_names
 from profviz.analysis.modules import of_modules
@@ -31,7 +32,7 @@ def tree(held: HeldTrace, layout: Layout, python: PythonFrames) -> Table:
         "parent": flame.tree.parent.astype(np.int32),
         "label": label.astype(np.int32),
         "names": [one.name for one in labels],
-        "labels": [short_label(*one) for one in labels],
+        "labels": [label_in(held.tables, *one) for one in labels],
         "kinds": np.array([one.kind for one in labels], dtype=np.int8),
         "repeats": _repeats(held.tables, labels),
         "folded": flame.folded,

@@ -79,9 +79,10 @@ def _outer_ids(frame: pd.DataFrame) -> Ints:
 def _own(tables: Tables, ids: Ints, times: dict[str, Array]) -> dict[str, Array]:
     """Times that can be summed: an op may own several nodes, and a checkpoint's node holds others."""
     rows = tables.rows_of(ids)
-    is_first = ~pd.Index(rows).duplicated() & (rows >= 0)
+    is_first = ~pd.Index(ids).duplicated() & (ids >= 0)
+    held = np.flatnonzero(is_first & (rows >= 0))
     position = np.full(len(tables), -1, dtype=np.int64)
-    position[rows[is_first]] = np.flatnonzero(is_first)
+    position[rows[held]] = held
     holder = take(position, take(nearest_above(tables.parent, position >= 0), rows))
     counted = {metric: np.where(is_first, np.nan_to_num(ns), 0) for metric, ns in times.items()}
     return {metric: (ns - sum_by(holder, ns, len(ns))).clip(0) for metric, ns in counted.items()}

@@ -1,9 +1,8 @@
 """The Ops tab's tables. With `device` they are about kernels."""
 
-from collections import Counter
-
 import numpy as np
 
+from profviz.analysis.event_words import label_in
 from profviz.analysis.gpu.kernels import kernels_frame
 from profviz.analysis.ops import ops_frame
 from profviz.tables.arrays import Ints, split_by
@@ -25,21 +24,10 @@ def ops(held: HeldTrace, device: bool, per_step: bool) -> Table:
     names = frame.index.tolist()
     return {
         "names": names,
-        "labels": numbered_labels(names, device),
+        "labels": [label_in(tables, name, Kind.KERNEL if device else Kind.OP) for name in names],
         "launchedBy": frame["op"].map(short_label, na_action="ignore").tolist() if device else None,
         "columns": {name: floats(frame[name]) for name in frame.select_dtypes("number")},
     }
-
-
-def numbered_labels(names: list[str], device: bool) -> list[str]:
-    """The instances of one C++ template shorten alike, so they are numbered."""
-    seen: Counter[str] = Counter()
-    labels = []
-    for name in names:
-        label = short_label(name, Kind.KERNEL if device else Kind.OP)
-        seen[label] += 1
-        labels.append(label if seen[label] == 1 else f"{label} #{seen[label]}")
-    return labels
 
 
 def histograms(held: HeldTrace, device: bool) -> Table:
@@ -64,7 +52,7 @@ def _histogram(tables: Tables, calls: Ints, name: str, device: bool) -> Table:
     by_duration = np.argsort(dur_ns, kind="stable")
     slowest[bins[by_duration]] = tables.ids_of(calls[by_duration])
     return {
-        "label": short_label(name, Kind.KERNEL if device else Kind.OP),
+        "label": label_in(tables, name, Kind.KERNEL if device else Kind.OP),
         "endsNs": ends_ns,
         "counts": np.bincount(bins, minlength=_BINS).astype(np.int32),
         "slowestId": slowest,

@@ -2,24 +2,24 @@
 
 import numpy as np
 
+from profviz.analysis.event_words import label_in
 from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.findings.listing import all_findings, evidence_ids
 from profviz.analysis.folds import fold_costs, folds
 from profviz.analysis.memory.lifetimes import highest_peak
 from profviz.analysis.steps import mean_step
 from profviz.analysis.wall.costs import device_costs
-from profviz.analysis.wall.host_costs import WAITING, call_costs
+from profviz.analysis.wall.host_costs import WAITING, call_costs, host_costs
 from profviz.analysis.wall.ledger import wall_windows
 from profviz.analysis.wall.step_frames import mean_resources, step_table, wall_frame
 from profviz.tables.arrays import mask_of
 from profviz.tables.combine import narrow
 from profviz.tables.model import Tables, remembered
-from profviz.tables.naming.labels import place_in_code
+from profviz.tables.naming.labels import place_in_code, short_label
 from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import CATEGORIES, PHASES, RESOURCES, Kind, Resource
 from profviz.tables.units import format_bytes, format_ns, format_share
 from profviz.views.explorer.trace import info
-from profviz.views.explorer.trace.ops_tab import numbered_labels
 from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.trace.tab import Tab
 from profviz.views.explorer.wire import Table, floats
@@ -91,6 +91,9 @@ def _figures(tables: Tables) -> list[Table]:
         for name, label in shares.items()
         if resources[name] >= 0.01 * wall_ns
     ]
+    host = host_costs(tables)
+    if (python_ns := host["wall_ns"][host["activity"] == "python"].sum()) >= 0.05 * wall_ns:
+        found.append((format_share(python_ns, wall_ns), "only Python runs"))
     if on_gpu:
         counted, steps = mean_step(tables, tables.of_kind(Kind.KERNEL), per_step=True)
         found.append((f"{counted.sum() / (steps or 1):,.0f}", "kernels a step" if steps else "kernels"))
@@ -143,7 +146,7 @@ def _costliest_calls(tables: Tables) -> Table:
     return {
         "category": [-1 if key == WAITING else category[(keys == key).argmax()] for key in costs.index],
         "names": [waited_in if key == WAITING else key for key in costs.index],
-        "labels": numbered_labels(costs.index.tolist(), device=False),
+        "labels": list(map(short_label, costs.index)),
         "phaseNs": costs.to_numpy().tolist(),
     }
 
@@ -155,7 +158,7 @@ def _costliest_work(tables: Tables) -> Table:
     return {
         "names": names,
         "category": tables.column("category")[costs["row"].to_numpy()].tolist(),
-        "labels": numbered_labels(names, device=True),
+        "labels": [label_in(tables, name, Kind.KERNEL) for name in names],
         "phaseNs": costs[PHASES].to_numpy().tolist(),
     }
 
