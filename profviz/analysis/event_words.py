@@ -21,9 +21,12 @@ def label_in(tables: Tables, name: str, kind: int) -> str:
 
 @remembered
 def _kernel_labels(tables: Tables) -> dict[str, str]:
-    kernels = tables.events.loc[tables.of_kind(Kind.KERNEL), ["name", "key"]].drop_duplicates()
-    labels = distinct_kernel_labels(kernels["name"])
-    return distinct_kernel_labels(kernels["key"]) | labels
+    kernels = tables.events.loc[tables.of_kind(Kind.KERNEL), ["name", "key", "dur_ns"]]
+    labels: dict[str, str] = {}
+    for column in ("key", "name"):
+        ns = kernels.groupby(column, observed=True)["dur_ns"].sum()
+        labels |= distinct_kernel_labels(ns.sort_values(ascending=False, kind="stable").index)
+    return labels
 
 
 def event_label(tables: Tables, row: int) -> str:

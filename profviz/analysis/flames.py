@@ -9,7 +9,7 @@ import pandas as pd
 from profviz.analysis.memory.allocators import allocating_rows
 from profviz.analysis.modules import module_parents
 from profviz.analysis.steps import step_index
-from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
+from profviz.analysis.visible import PythonFrames, is_one_process, lane_names, visible_rows
 from profviz.analysis.wall.ledger import ledger_of, wall_windows
 from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, sum_by, take
 from profviz.tables.calltree import GROUP, MODULE, CallTree, Label, merge_paths, prune
@@ -120,7 +120,7 @@ def _by_thread(
 ) -> CallTree:
     names = lane_names(tables)
     host_lanes = np.unique(lane[members & tables.is_host])
-    one_process = len({names[number][0] for number in host_lanes}) == 1
+    one_process = is_one_process(tables)
     groups = [Label(own if one_process else f"{group} · {own}", GROUP) for group, own in names]
     groups.append(Label("launch not recorded", GROUP))
     unlaunched = tables.is_work & (tables.cause < 0)

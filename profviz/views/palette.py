@@ -53,7 +53,7 @@ CATEGORY_COLOURS = {
     "attention": _ORANGE,
     "normalization": _GREEN,
     "elementwise": _YELLOW,
-    "reduction": ("#bbcc33", "#5f7510"),
+    "reduction": ("#c3a0ea", "#7d55b0"),
     "indexing": ("#b9c4e6", "#55629a"),
     "optimizer": ("#b8a98c", "#857656"),
     "communication": _RED,

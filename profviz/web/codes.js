@@ -1,5 +1,5 @@
 // The codes that views single out. tables/schema.py and tables/calltree.py define them.
 
 export const [FORWARD, BACKWARD, OTHER] = [1, 2, 5];
-export const [DEVICE, COMMUNICATION] = [0, 1];
+export const [DEVICE, COMMUNICATION, HOST] = [0, 1, 3];
 export const [MODULE, GROUP, OP, ANNOTATION, PYTHON, KERNEL] = [-2, -1, 0, 1, 2, 4];

@@ -17,7 +17,7 @@ from profviz.analysis.wall.ledger import (
 from profviz.tables.arrays import Ints, Mask, group_numbers, sum_by, take
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.intervals import cut_by, flattened
-from profviz.tables.model import Tables
+from profviz.tables.model import Tables, remembered
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import PHASES, Kind, Phase, Resource
 from profviz.tables.vocabulary.loop import STEP_MARK
@@ -25,6 +25,7 @@ from profviz.tables.vocabulary.loop import STEP_MARK
 WAITING = "(waiting for the GPU)"
 
 
+@remembered
 def host_costs(tables: Tables) -> pd.DataFrame:
     """The mean step's `host` time by `activity` and name, most first. `row` is the longest such event.
 

@@ -19,8 +19,11 @@ _PLUMBING = re.compile(r"gpu_kernel|(?:A|B|Binary)\w*naryFunctor$|BinaryFunctor$
 # CUTLASS and AMD's Composable Kernel have one entry point for all kernels, which are its template argument.
 _ENTRY_POINT = re.compile(r"Kernel\d?|(?:device_)?kernel|kentry")
 _SAYS_NOTHING = re.compile(r"enable_sm\w+|gfx\w+|true|false|int|float|double")
-# What follows the tile's size in Tensile's names is a hundred tuning switches. cuBLAS and cuDNN sign theirs.
-_LIBRARY_TAIL = re.compile(r"_MI\d+x\d+x\d+_SN_\w+$|_execute_(?:(?:segment|split)_k_off_)?kernel\w*_cu\w+$")
+# Tensile's names have a hundred switches around the types and the tile's size.
+# cuBLAS and cuDNN sign theirs.
+_BOILERPLATE = re.compile(
+    r"_Bias\w{0,20}_UserArgs|_MI\d+x\d+x\d+_SN_\w+$|_execute_(?:(?:segment|split)_k_off_)?kernel\w*_cu\w+$"
+)
 
 
 def qualified_name(name: str) -> str:
@@ -43,7 +46,7 @@ def kernel_label(name: str) -> str:
     """The function without its namespaces. torch's generic kernels are named for what they compute."""
     name = _demangled(_ROCM_ENDING.sub("", name))
     if not re.search(r"[<(]|::", name):
-        return _LIBRARY_TAIL.sub("", name)
+        return _BOILERPLATE.sub("", name)
     label, arguments = qualified_name(name).rpartition("::")[2], name.partition("<")[2]
     if _GENERIC.match(label):
         functor = next((word for word in _FUNCTOR.findall(arguments) if not _PLUMBING.match(word)), None)

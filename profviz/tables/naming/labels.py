@@ -49,9 +49,12 @@ def short_label(name: str, kind: int = Kind.OP) -> str:
 
 
 def distinct_kernel_labels(names: Iterable[str]) -> dict[str, str]:
-    """The instances of a template shorten alike. Each gets a word that not all of them have, or a number."""
+    """The instances of a template shorten alike. Each gets a word that not all of them have.
+
+    Those that are still alike are numbered, in the order given.
+    """
     alike: defaultdict[str, list[str]] = defaultdict(list)
-    for name in sorted(set(names)):
+    for name in dict.fromkeys(names):
         alike[short_label(name, Kind.KERNEL)].append(name)
     labels: dict[str, str] = {}
     for label, group in alike.items():

@@ -47,3 +47,6 @@ WAITS_FOR_THREAD = (
     r"(?:wait|_wait_for_tstate_lock|join|get|select|accept|_?recv|_?poll|_worker)$"
     r"|.*torch[/\\](?:_tensor|autograd[/\\]\w+)\.py\(\d+\): (?:backward|grad|_engine_run_backward)$"
 )
+
+OVERHEAD_PROCESS = "-1"
+"""The pid under which Kineto writes CUPTI's records of its own overhead."""

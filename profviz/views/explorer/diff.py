@@ -123,7 +123,7 @@ class DiffSource(Source):
     def _tree(self, metric: str, fold: bool) -> Table:
         folded = self._traces.folded_tree(metric) if fold and self._traces else None
         parent, labels, before, after, verdict = folded[0] if folded else self._comparison.tree(metric)
-        kernels = distinct_kernel_labels(name for name, kind in labels if kind == Kind.KERNEL)
+        kernels = distinct_kernel_labels(sorted(name for name, kind in labels if kind == Kind.KERNEL))
         numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
         return {
             "parent": parent.astype(np.int32),

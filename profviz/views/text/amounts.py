@@ -44,7 +44,9 @@ def row_texts(
         tree = comparison.tree(metric)
         return [_path_label(tree, int(comparison.nodes(by, metric, row)[0])) for row in table.index], names
     if by == "kernel":
-        labels = list(map(distinct_kernel_labels(comparison.table(by, metric)["key"]).__getitem__, names))
+        labels = list(
+            map(distinct_kernel_labels(sorted(comparison.table(by, metric)["key"])).__getitem__, names)
+        )
     else:
         labels = [function_label(name) if "library" in table else short_label(name) for name in names]
     if by == "shapes":

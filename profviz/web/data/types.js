@@ -11,7 +11,7 @@
  * @typedef {"all" | "user" | "none"} PythonFrames
  * @typedef {[light: string, dark: string]} Colours
  * @typedef {{ name: string, colours: Colours }} Swatch
- * @typedef {{ step: number, startNs: number, endNs: number }} Step
+ * @typedef {{ step: number, startNs: number, endNs: number, wallNs: number }} Step Its mark on the host, and its time.
  */
 
 /**
@@ -23,6 +23,7 @@
  * @property {boolean} hasPython
  * @property {boolean} hasDevice
  * @property {boolean} hasCode
+ * @property {boolean} hasLinks
  * @property {boolean} hasMemory
  * @property {boolean} isCut Whether only a part of the events is held at a time.
  * @property {number} firstPart
@@ -54,7 +55,8 @@
  * @property {{ step: number, wallNs: number, phaseNs: number[],
  *   markId: number }[]} steps
  * @property {{ onDevice: boolean, paths: string[], labels: string[], forwardNs: Float64Array,
- *   backwardNs: Float64Array, members: string[][], oddRatio: Float64Array }} modules
+ *   backwardNs: Float64Array, members: string[][], oddRatio: Float64Array, remark: string | null }} modules
+ * @property {{ names: string[], labels: string[], ns: Float64Array } | null} python
  * @property {Costliest} ops
  * @property {Costliest | null} kernels
  * @property {{ key: string, module: string | null, source: string | null, calls: number, total_ns: number,

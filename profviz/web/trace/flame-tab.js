@@ -298,7 +298,9 @@ class FlameView {
     const odd = this.flame.repeats.oddRatio.flatMap((ratio, label) =>
       ratio ? [`${tree.labels[label]} takes ${formatRatio(ratio)} the time of the others like it`] : [],
     );
+    const [own, whole] = [tree.own[metric][0], tree.total[metric][0]];
     const remarks = [
+      own > 0.05 * whole && `${formatShare(own, whole)} is in no frame that is shown.`,
       odd.length > 0 && `▲ ${odd.slice(0, MAX_ODD_NAMED).join("; ")}.`,
       tree.folded > 0 && `The ${formatCount(tree.folded)} narrowest frames are counted in their callers.`,
     ];

@@ -94,6 +94,7 @@ class LinksView {
     });
     toolbar.append(this.stepMenu, repeats, this.legend);
     this.parts = [this.ribbons.surface.element, this.caption, this.table.element];
+    toolbar.hidden = !info.hasLinks;
     this.element = el("div", "pv-view", toolbar, this.empty, ...this.parts);
   }
 

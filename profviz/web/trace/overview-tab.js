@@ -1,4 +1,4 @@
-import { BACKWARD, COMMUNICATION, DEVICE, FORWARD } from "../codes.js";
+import { BACKWARD, COMMUNICATION, DEVICE, FORWARD, HOST } from "../codes.js";
 import { Memo } from "../shell.js";
 import { declareTab } from "../tabs.js";
 import { legend } from "../ui/controls.js";
@@ -45,13 +45,13 @@ class OverviewView {
     if (!this.#hasAsked) shell.attempt(this.#loadRest(), "overview");
     this.#hasAsked = true;
     if (!shell.search) return;
-    const lists = [{ ...data.modules, names: data.modules.paths }, data.ops, data.kernels];
+    const lists = [{ ...data.modules, names: data.modules.paths }, data.python, data.ops, data.kernels];
     const matches = lists.flatMap((list) => (list ? shell.matching(list) : []));
     shell.showMatches(`${matches.filter(Boolean).length} of the top entries`);
   }
 
   /** @param {Overview} data */
-  #draw({ headline, figures, shares, sentences, steps, modules, ops, kernels, fallbacks, notes }) {
+  #draw({ headline, figures, shares, sentences, steps, modules, python, ops, kernels, fallbacks, notes }) {
     const each = steps.length ? ", per step" : "";
     const remarks = notes.map(({ count, message, isFault }) =>
       el(
@@ -71,6 +71,7 @@ class OverviewView {
       el(
         "div",
         "pv-cards",
+        python && this.#python(python, each),
         this.#modules(modules, each),
         this.#ops(`Ops by their own ${kernels ? "host " : ""}time${each}`, ops, false),
         kernels && this.#ops(`Device work by wall time${each}`, kernels, true),
@@ -215,7 +216,7 @@ class OverviewView {
    * @param {Overview["modules"]} modules
    * @param {string} each
    */
-  #modules({ onDevice, paths, labels, forwardNs, backwardNs, members, oddRatio }, each) {
+  #modules({ onDevice, paths, labels, forwardNs, backwardNs, members, oddRatio, remark }, each) {
     if (paths.length === 0) return null;
     const entries = paths.map((path, row) => ({
       ...this.#entry((oddRatio[row] ? "▲ " : "") + labels[row], path, { by: "module", paths: members[row] }),
@@ -227,7 +228,22 @@ class OverviewView {
     const card = ranking(`Modules by their own ${onDevice ? "device " : ""}time${each}`, entries);
     if (oddRatio.some(Boolean))
       card.append(el("p", "pv-note", "▲ takes at least twice the time of the others like it."));
+    if (remark) card.append(el("p", "pv-note", remark));
     return card;
+  }
+
+  /**
+   * @param {NonNullable<Overview["python"]>} python
+   * @param {string} each
+   */
+  #python({ names, labels, ns }, each) {
+    const entries = names.map((key, row) => ({
+      ...this.#entry(labels[row], key, { by: "key", key }),
+      parts: /** @type {[number, string][]} */ ([
+        [ns[row], this.shell.theme.pick(this.shell.info.resources[HOST].colours)],
+      ]),
+    }));
+    return ranking(`Python by wall time${each}`, entries);
   }
 
   /**

@@ -65,3 +65,16 @@ export function download(blob, name) {
   el("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
+
+const TAIL_LENGTH = 10;
+
+/**
+ * Names differ at their ends, as in `_input` and `_weight`.
+ * @param {string} text
+ */
+export function withEnd(text) {
+  const letters = [...text];
+  if (letters.length < 2 * TAIL_LENGTH) return text;
+  const parts = [letters.slice(0, -TAIL_LENGTH), letters.slice(-TAIL_LENGTH)];
+  return el("span", "pv-ends", ...parts.map((part) => el("span", {}, part.join(""))));
+}

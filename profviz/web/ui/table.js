@@ -1,13 +1,12 @@
 import { textWidth } from "../canvas/text.js";
 import { downloadCsv } from "./csv.js";
-import { el, fill, styled } from "./dom.js";
+import { el, fill, styled, withEnd } from "./dom.js";
 import { roving } from "./focus.js";
 import { formatBytes, formatNs } from "./format.js";
 import { HEADING_FONT } from "./theme.js";
 
 const ROW_PX = 23;
 const SPARE_ROWS = 40;
-const TAIL_LENGTH = 7;
 const [PADDING_PX, ARROW_PX] = [13, 14];
 
 /**
@@ -281,17 +280,6 @@ function csvHeading({
 /** @param {Column} column */
 function classOf({ format, isMinor }) {
   return [format && "pv-number", isMinor && "pv-minor"].filter(Boolean).join(" ");
-}
-
-/**
- * Names differ at their ends, as in `_input` and `_weight`.
- * @param {string} text
- */
-function withEnd(text) {
-  const letters = [...text];
-  if (letters.length < 2 * TAIL_LENGTH) return text;
-  const parts = [letters.slice(0, -TAIL_LENGTH), letters.slice(-TAIL_LENGTH)];
-  return el("span", "pv-ends", ...parts.map((part) => el("span", {}, part.join(""))));
 }
 
 /**

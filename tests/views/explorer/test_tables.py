@@ -87,3 +87,27 @@ def test_a_jobs_step_has_the_collectives_of_no_step_that_ran_during_it(shared):
     shown = job._source(None, None).table("steps", 0, 10)["calls"]
 
     assert len(shown["names"]) == ((calls["step"] == 10) | (during & (calls["step"] < 0))).sum() == 28
+
+
+def test_a_library_call_that_would_leave_a_hole_is_shown_among_the_users_frames():
+    calls = [
+        ("train.py(1): step", 0, 1000),
+        ("tokenizers/api.py(5): encode", 10, 600),
+        ("tokenizers/api.py(9): split", 20, 500),
+        ("numpy/core.py(3): brief", 620, 10),
+        ("torch/nn/functional.py(7): linear", 700, 290),
+    ]
+    trace = build([*(span(*call, "python_function") for call in calls), span("aten::linear", 750, 230)])
+    shown = TraceSource(trace._tables)
+
+    assert shown.table("flame", "top-down", "user")["labels"] == [
+        *("step (train.py:1)", "encode (api.py:5)", "aten::linear", "all")
+    ]
+    assert shown.table("overview")["python"]["labels"][0] == "encode (api.py:5)"
+
+
+def test_a_report_is_titled_after_its_model_and_device(shared_trace, tmp_path):
+    shared_trace("workloads/qwen_h100").to_html(tmp_path / "report.html")
+    title = (tmp_path / "report.html").read_text().partition("<title>")[2].partition("</title>")[0]
+    assert "Qwen2Model" in title
+    assert "H100" in title

@@ -46,12 +46,14 @@ def _idle(tables: Tables, idle: pd.DataFrame) -> Table:
         reason=idle["reason"].map(IDLE_REASONS),
         module=idle["module"].map(distinct_module_labels(tables.texts("module"), 2)),
         label_kind=[kind_of.get(key, 0) for key in idle["key"]],
+        phase=idle["phase"] if (idle["phase"] == "backward").any() else None,
         device=idle["device"] if idle["device"].nunique() > 1 else None,
     )
     fields = [
-        Field("While the host was in", "key", "name"),
+        Field("Op or function", "key", "name"),
         Field("Reason", "reason", "text"),
         Field("Module", "module", "text"),
+        Field("Phase", "phase", "text"),
         Field("GPU", "device", "text"),
         Field("Idle", "idle_ns", "ns", has_bar=True),
         Field("Gaps", "gaps", "count"),
@@ -63,6 +65,8 @@ def _idle(tables: Tables, idle: pd.DataFrame) -> Table:
 
 def _efficiency(tables: Tables) -> Table:
     frame = efficiency_frame(tables, "op", per_step=True).reset_index()
+    if frame["backward_tflops_per_s"].isna().all():
+        frame["forward_tflops_per_s"] = None
     fields = [
         Field("Op", "key", "name"),
         Field("Calls", "calls", "count"),

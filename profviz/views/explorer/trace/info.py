@@ -4,7 +4,7 @@ import numpy as np
 
 from profviz.analysis.flames import usual_metric
 from profviz.analysis.steps import steady_steps
-from profviz.analysis.visible import PythonFrames, lane_names, visible_rows
+from profviz.analysis.visible import PythonFrames, is_one_process, lane_names, visible_rows
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase
 from profviz.views.explorer.trace.parts import ONLY, HeldTrace
@@ -22,9 +22,13 @@ def info(held: HeldTrace) -> Table:
     with_ops = np.bincount(tables.lane[tables.of_kind(Kind.OP)], minlength=len(names))
     host_lanes = np.flatnonzero(np.bincount(tables.lane[tables.is_nested], minlength=len(names))).tolist()
     host_lanes.sort(key=lambda lane: -with_ops[lane])
-    one_process = len({names[lane][0] for lane in host_lanes}) == 1
+    one_process = is_one_process(tables)
     steps = tables.steps.assign(end_ns=tables.steps["start_ns"] + tables.steps["dur_ns"])
-    steps = steps.groupby("step").agg({"start_ns": "min", "end_ns": "max"}).sort_values("start_ns")
+    steps = (
+        steps.groupby("step")
+        .agg({"start_ns": "min", "end_ns": "max", "wall_ns": "max"})
+        .sort_values("start_ns")
+    )
     typical, shown = typical_step(tables), tables
     if held.is_cut and held.is_page:
         part = held.part(ONLY)
@@ -32,12 +36,15 @@ def info(held: HeldTrace) -> Table:
         typical = typical if typical in part.steps else next(iter(part.steps), None)
     return {
         "extents": _extents(shown),
-        "steps": [{"step": step, "startNs": start, "endNs": end} for step, start, end in steps.itertuples()],
+        "steps": [
+            dict(zip(("step", "startNs", "endNs", "wallNs"), row, strict=True)) for row in steps.itertuples()
+        ],
         "typicalStep": typical,
         "threads": [{"lane": lane, "name": " · ".join(names[lane][one_process:])} for lane in host_lanes],
         "hasPython": has_python(tables),
         "hasDevice": tables.is_work.any(),
         "hasCode": len(tables.code) > 0,
+        "hasLinks": len(tables.links) > 0,
         "hasMemory": len(tables.memory) > 0,
         "hasModules": bool(tables.texts("module")),
         "hasRepeats": len(tables.texts("module_group")) < len(tables.texts("module")),

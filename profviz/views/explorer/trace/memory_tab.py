@@ -1,7 +1,10 @@
 """The Memory tab's table: what is alive when a device's memory is fullest."""
 
+from collections import defaultdict
+
 from profviz.analysis.folds import folds
 from profviz.analysis.memory.lifetimes import memory_peak_frame
+from profviz.tables.naming.labels import distinct_module_labels, with_count
 from profviz.tables.units import format_bytes, format_ns
 from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.trace.sheets import Field, sheet, with_rows
@@ -21,22 +24,30 @@ def peaks(held: HeldTrace) -> Table:
     """One table for each device, the fullest GPU first, with repeated layers as one row."""
     tables = held.tables
     frame, folded, paths = memory_peak_frame(tables), folds(tables), tables.texts("module")
-    labels = folded.labels(distinct=True)
-    owner = {path: labels[node] for path, node in zip(paths, folded.of_module, strict=True)}
-    frame = frame.assign(owner=[owner.get(path, path) for path in frame["module"]])
+    node_of = dict(zip(paths, folded.of_module.tolist(), strict=True))
+    own_labels, names = distinct_module_labels(paths), distinct_module_labels(folded.names)
     devices = [rows for _, rows in frame.groupby(["worker", "device"])]
     sheets = []
     for rows in sorted(devices, key=lambda rows: (rows["device"].iloc[0] == "cpu", -rows["bytes"].sum())):
         first, whole = rows.iloc[0], rows["bytes"].sum()
+        alive: defaultdict[int, list[str]] = defaultdict(list)
+        for path in filter(node_of.__contains__, rows["module"].unique()):
+            alive[node_of[path]].append(path)
+        # Of 24 layers, often only the one that is running holds anything.
+        members = {
+            with_count(names[folded.names[node]], len(own)) if len(own) > 1 else own_labels[own[0]]: own
+            for node, own in alive.items()
+        }
+        owner = {path: label for label, own in members.items() for path in own}
+        rows = rows.assign(owner=[owner.get(path, path) for path in rows["module"]])
         sums = rows.groupby(["owner", "phase"], dropna=False, as_index=False)[["bytes", "allocations"]].sum(
             min_count=1
         )
-        members = [[path for path in paths if owner[path] == label] for label in sums["owner"]]
         title = first["device"] + (f" of worker {first['worker']}" if frame["worker"].nunique() > 1 else "")
         note = (
             f"{title} holds most at {format_ns(first['peak_ns'])}: {format_bytes(whole)}. This is alive then."
         )
-        picks = [{"by": "module", "paths": own} if own else None for own in members]
+        picks = [{"by": "module", "paths": members[one]} if one in members else None for one in sums["owner"]]
         sheets.append(sheet(title, note, sums.assign(share=sums["bytes"] / max(1, whole)), _FIELDS, picks))
     return with_rows(sheets)
 

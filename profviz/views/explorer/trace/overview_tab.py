@@ -1,8 +1,9 @@
 """The Overview tab's tables."""
 
 import numpy as np
+import pandas as pd
 
-from profviz.analysis.event_words import label_in
+from profviz.analysis.event_words import event_label, label_in
 from profviz.analysis.fallbacks import fallbacks_frame
 from profviz.analysis.findings.listing import all_findings, evidence_ids
 from profviz.analysis.folds import fold_costs, folds
@@ -26,6 +27,7 @@ from profviz.views.explorer.wire import Table, floats
 from profviz.views.text import summary
 
 _TOP = 6
+_LEAST_PYTHON = 0.25
 _PREVIEW_EVENTS = 50_000
 
 
@@ -51,6 +53,7 @@ def overview(tables: Tables) -> Table:
             )
         ],
         "modules": _top_modules(tables),
+        "python": _costliest_python(tables),
         "ops": _costliest_calls(tables),
         "kernels": _costliest_work(tables) if tables.is_work.any() else None,
         "fallbacks": [
@@ -91,15 +94,16 @@ def _figures(tables: Tables) -> list[Table]:
         for name, label in shares.items()
         if resources[name] >= 0.01 * wall_ns
     ]
-    host = host_costs(tables)
-    if (python_ns := host["wall_ns"][host["activity"] == "python"].sum()) >= 0.05 * wall_ns:
+    if (python_ns := _python_costs(tables)["wall_ns"].sum()) >= 0.05 * wall_ns:
         found.append((format_share(python_ns, wall_ns), "only Python runs"))
     if on_gpu:
         counted, steps = mean_step(tables, tables.of_kind(Kind.KERNEL), per_step=True)
-        found.append((f"{counted.sum() / (steps or 1):,.0f}", "kernels a step" if steps else "kernels"))
+        found.append(
+            (f"{counted.sum() / (steps or 1):,.0f}", "kernels a step" if len(tables.steps) else "kernels")
+        )
     if (tables.memory["bytes"] > 0).any():
         peak = highest_peak(tables)
-        found.append((format_bytes(peak["bytes"].sum()), f"at the peak of {peak['device'].iloc[0]}"))
+        found.append((format_bytes(peak["bytes"].sum()), f"peak memory, {peak['device'].iloc[0]}"))
     return [{"value": value, "label": label} for value, label in found]
 
 
@@ -151,6 +155,23 @@ def _costliest_calls(tables: Tables) -> Table:
     }
 
 
+def _python_costs(tables: Tables) -> pd.DataFrame:
+    return host_costs(tables).query("activity == 'python'")
+
+
+def _costliest_python(tables: Tables) -> Table | None:
+    """Every run has some Python between its ops. It gets a ranking only where it is much of the step."""
+    costs = _python_costs(tables)
+    if costs["wall_ns"].sum() <= _LEAST_PYTHON * mean_resources(tables).sum():
+        return None
+    top = costs[costs["row"] >= 0].head(_TOP)
+    return {
+        "names": tables.events["key"].iloc[top["row"].to_numpy()].tolist(),
+        "labels": [event_label(tables, row) for row in top["row"]],
+        "ns": floats(top["wall_ns"]),
+    }
+
+
 def _costliest_work(tables: Tables) -> Table:
     """The device work with the most wall time in the mean step, and that time by phase."""
     costs = device_costs(tables, Resource.DEVICE, Resource.COMMUNICATION).head(_TOP)
@@ -167,7 +188,13 @@ def _top_modules(tables: Tables) -> Table:
     """By their own time: with submodules counted, the root and its containers would fill the list."""
     (costs, on_device), folded, paths = fold_costs(tables), folds(tables), tables.texts("module")
     top, labels = costs.head(_TOP), folded.labels(distinct=True)
+    resources, covered_ns = mean_resources(tables), costs.to_numpy().sum()
+    whole_ns, whole = (resources["device"], "the GPU's work") if on_device else (resources.sum(), "the time")
+    is_partial = covered_ns < 0.5 * whole_ns
     return {
+        "remark": f"Modules cover only {format_share(covered_ns, whole_ns)} of {whole}."
+        if is_partial
+        else None,
         "onDevice": on_device,
         "paths": [folded.paths[node] for node in top.index],
         "labels": [labels[node] for node in top.index],

@@ -15,6 +15,7 @@ _MAX_LEVELS = 40_000
 # The outline has this many pixels for each part's worth of events. Zooming further in fetches a part.
 _PIXELS_PER_PART = 800
 _MAX_OUTLINE_BARS = 500_000
+_LEAST_PEAK = 1e-6
 
 
 def lanes(held: HeldTrace, python: PythonFrames) -> Table:
@@ -33,7 +34,10 @@ def memory(held: HeldTrace) -> Table:
         _, device, name, start_ns, amounts = thinned(level, _MAX_LEVELS)
         series = {"name": name, "startNs": start_ns, "bytes": amounts, "peak": amounts.max()}
         tracks.setdefault(f"{worker}{device} memory", []).append(series)
-    return {"tracks": [{"title": title, "levels": levels} for title, levels in tracks.items()]}
+    peaks = {title: max(level["peak"] for level in levels) for title, levels in tracks.items()}
+    # Beside a GPU, the host often allocates only a few scalars, which would draw as large as its gigabytes.
+    shown = [title for title, peak in peaks.items() if peak >= _LEAST_PEAK * max(peaks.values())]
+    return {"tracks": [{"title": title, "levels": tracks[title]} for title in shown]}
 
 
 def _outline(held: HeldTrace, timeline: Timeline) -> Table:

@@ -70,14 +70,18 @@ export class Ruler {
       pen.fillRect(xPx, MINIMAP_PX + 5, 1, AXIS_PX - 6);
       if (xPx + 4 + textWidth(text) < widthPx) pen.fillText(text, xPx + 4, MINIMAP_PX + 11);
     }
-    for (const { step, startNs, endNs } of steps) {
+    for (const { step, startNs, endNs, wallNs } of steps) {
       const [leftPx, rightPx] = [Math.max(0, toPx(startNs)), Math.min(widthPx, toPx(endNs))];
       if (rightPx <= leftPx) continue;
       pen.fillStyle = colours.chosen;
       pen.fillRect(leftPx, MINIMAP_PX + AXIS_PX, Math.max(1, rightPx - leftPx - 1), STEPS_PX - 2);
       // A long run has hundreds of steps, each a pixel wide.
       if (rightPx - leftPx < LEAST_STEP_LABEL_PX) continue;
-      const texts = [`Step ${step} · ${formatNs(endNs - startNs)}`, `Step ${step}`, `${step}`];
+      // The band is the host's mark. On a GPU, the step itself can be much longer or shorter.
+      const isApart = Math.abs(endNs - startNs - wallNs) > 0.05 * wallNs;
+      const timed = `Step ${step} · ${formatNs(wallNs)}`;
+      const marked = isApart ? `${timed}; this mark on the host is ${formatNs(endNs - startNs)}` : timed;
+      const texts = [marked, timed, `Step ${step}`, `${step}`];
       const text = texts.find((one) => textWidth(one) + 8 < rightPx - leftPx);
       pen.fillStyle = colours.ink;
       if (text) pen.fillText(text, leftPx + 4, MINIMAP_PX + AXIS_PX + 8);
