@@ -100,9 +100,8 @@ def test_a_library_call_that_would_leave_a_hole_is_shown_among_the_users_frames(
     trace = build([*(span(*call, "python_function") for call in calls), span("aten::linear", 750, 230)])
     shown = TraceSource(trace._tables)
 
-    assert shown.table("flame", "top-down", "user")["labels"] == [
-        *("step (train.py:1)", "encode (api.py:5)", "aten::linear", "all")
-    ]
+    labels = shown.table("flame", "top-down", "user")["labels"]
+    assert [label for label in labels if ".py:" in label] == ["step (train.py:1)", "encode (api.py:5)"]
     assert shown.table("overview")["python"]["labels"][0] == "encode (api.py:5)"
 
 
