@@ -12,7 +12,7 @@ def take_all(notebook: Notebook) -> None:
     view = notebook.show("pv.example().show()")
     for tab in ("Overview", "Links"):
         view.tab(tab).screenshot(IMAGES / f"{tab.lower()}.png")
-    view.tab("Flame").button("By module").click("Block_1").screenshot(IMAGES / "flame.png")
+    view.tab("Flame").button("By module").click("MLP_1").screenshot(IMAGES / "flame.png")
 
     view = notebook.show("pv.example().show('timeline')")
     notebook.run(

@@ -1,5 +1,6 @@
 import { deepEqual, equal, ok } from "node:assert/strict";
 import { test } from "node:test";
+import { thinned } from "../../profviz/web/data/slices.js";
 import { byId, frames, idsOf, isNested, isWork, some, sorted, start } from "./case.js";
 
 const engine = await start();
@@ -76,5 +77,17 @@ test("a kernel has an arrow from its launch, and a backward node one from its fo
     const { tailNs, headNs, place } = placed.arrows(events.rowsOf([head.id]));
     ok(tailNs.some((ns, arrow) => ns === tail.start_ns && headNs[arrow] === head.start_ns));
     deepEqual([place.startNs, place.endNs], [head.start_ns, endOf(head)]);
+  }
+});
+
+test("a thinned row keeps every wide bar, and leaves no bar further than a cell from a kept one", () => {
+  const all = placed.slices(events.where(() => true));
+  const cellNs = all.end.reduce((last, ns) => Math.max(last, ns)) / 2;
+  const kept = new Set(thinned(all, cellNs).source);
+  equal(thinned(all, Infinity).id.length, new Set(all.rowStarts).size - 1);
+  let lastKept = -1;
+  for (const bar of all.id.keys()) {
+    if (kept.has(bar)) lastKept = bar;
+    else ok(!all.rowStarts.includes(bar) && all.end[bar] - all.end[lastKept] < cellNs);
   }
 });

@@ -26,6 +26,25 @@ export function filterSlices(slices, test) {
 }
 
 /**
+ * The bars that can show where a pixel is at least `cellNs` wide: of those that end in one cell, the first.
+ * @param {Slices} slices
+ * @param {number} cellNs
+ */
+export function thinned(slices, cellNs) {
+  const { rowStarts, end } = slices;
+  const isKept = new Uint8Array(end.length);
+  for (let row = 0; row + 1 < rowStarts.length; row++) {
+    let cellEndNs = -Infinity;
+    for (let bar = rowStarts[row]; bar < rowStarts[row + 1]; bar++) {
+      if (end[bar] < cellEndNs) continue;
+      isKept[bar] = 1;
+      cellEndNs = end[bar] + cellNs;
+    }
+  }
+  return filterSlices(slices, (bar) => isKept[bar]);
+}
+
+/**
  * One step's bars, on a clock that starts with it, and without the rows and lanes that are empty then.
  * @param {StepBars} table
  * @param {number} number

@@ -193,9 +193,11 @@ class FlameView {
     const found = this.#focusedGroup();
     const text = found && found.count > 1 ? `Unfold these ${found.count}` : "Fold";
     if (this.unfold.textContent !== text) this.unfold.textContent = text;
-    this.unfold.hidden = found === null;
+    // This runs for each frame of a zoom, and setting `hidden` again would lay the page out again.
+    this.unfold.toggleAttribute("hidden", found === null);
     // The key 0 zooms out without an update.
-    if (this.graph.focus === 0) this.callers.hidden = this.sandwich.element.hidden = true;
+    if (this.graph.focus === 0)
+      for (const element of [this.callers, this.sandwich.element]) element.toggleAttribute("hidden", true);
   }
 
   #toggleFocus() {

@@ -87,7 +87,7 @@ function drawRow(pen, tracks, row, box) {
   const { viewport, colouring } = tracks;
   const { colours } = tracks.shell.theme;
   const [all, matching, selected] = [tracks.all, tracks.matching, tracks.selected].map((layer) =>
-    layer.best(viewport),
+    layer.toDraw(viewport, box.widthPx),
   );
   for (const slices of [all, matching]) {
     if (!slices) continue;
