@@ -1,4 +1,4 @@
-"""Check that the runs of tests/capture/test_safety.py do harm without profviz's protection: `make hazards`.
+"""Check that the runs of tests/capture/test_outlasting.py do harm without profviz's protection: `make hazards`.
 
 If one does none, its protected run proves little. Where a stray write lands is partly chance, so this is
 no test. torch 2.14 mended the faults, and no harm is expected there.
@@ -7,7 +7,7 @@ no test. torch 2.14 mended the faults, and no harm is expected there.
 import signal
 import sys
 
-from tests.capture.hazards import OVERWRITTEN, SCENARIOS, hazard_server
+from tests.capture.safety.hazards import OVERWRITTEN, SCENARIOS, hazard_server
 
 _TRIES = 3
 _HARM = {OVERWRITTEN, -signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS}

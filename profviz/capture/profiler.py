@@ -9,7 +9,7 @@ import torch
 
 from profviz.capture import devices, private, threads
 from profviz.capture.code.files import File, files_of
-from profviz.capture.outlasting import Aftermath
+from profviz.capture.safety.outlasting import Aftermath
 from profviz.readers.assembly.records import Records
 from profviz.readers.live.call_lines import add_call_lines
 from profviz.readers.live.profiler import add_results, collector_paused

@@ -10,11 +10,11 @@ from typing import Any, ClassVar, Protocol
 import torch
 
 from profviz.analysis.linking.launches import linked
-from profviz.capture import devices, modules, mps, outlasting, private, settings, threads
+from profviz.capture import devices, modules, mps, private, settings, threads
 from profviz.capture.code.files import with_files
 from profviz.capture.code.listings import with_code
-from profviz.capture.compiled import tracing
 from profviz.capture.profiler import Profiler, refuse_if_profiling
+from profviz.capture.safety import outlasting, untraced
 from profviz.capture.spans import Span
 from profviz.readers.assembly.records import Records
 from profviz.readers.live.recorded import THREAD_MARK, Logbook, Moment, assemble_recording, without_recorder
@@ -100,7 +100,7 @@ class Session:
             elif self._roots:
                 self.notes["module_paths_unsupported"] += 1
             if options.stacks:
-                undo.enter_context(tracing.compiler_untraced())
+                undo.enter_context(untraced.compiler_untraced())
             undo.enter_context(threads.names_collected(log.thread_names))
             profiler.start()
             undo.callback(profiler.stop, self._records)

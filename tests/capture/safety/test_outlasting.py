@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.capture.features import needs_all_threads
-from tests.capture.hazards import SCENARIOS, hazard_server
+from tests.capture.safety.hazards import SCENARIOS, hazard_server
 
 pytestmark = [
     needs_all_threads,

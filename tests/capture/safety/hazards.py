@@ -1,4 +1,4 @@
-"""Runs that crash or overwrite a tensor before torch 2.14. test_safety.py runs this as a script.
+"""Runs that crash or overwrite a tensor before torch 2.14. test_outlasting.py runs this as a script.
 
 Each scenario runs in a fork, with profviz's protection or with the part that it needs turned off.
 """
@@ -21,7 +21,8 @@ from pathlib import Path
 import torch
 
 import profviz as pv
-from profviz.capture import outlasting, private, profiler, threads
+from profviz.capture import private, profiler, threads
+from profviz.capture.safety import outlasting
 from profviz.readers.assembly.records import Records
 
 OVERWRITTEN = 7
@@ -191,8 +192,8 @@ def hazard_server():
     Freed events are unmapped there, so a stray write either faults or lands in a tensor mapped since.
     """
     with subprocess.Popen(
-        [sys.executable, "-m", "tests.capture.hazards"],
-        cwd=Path(__file__).parents[2],
+        [sys.executable, "-m", "tests.capture.safety.hazards"],
+        cwd=Path(__file__).parents[3],
         env=os.environ | {"MALLOC_MMAP_THRESHOLD_": "16384", "MALLOC_ARENA_MAX": "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

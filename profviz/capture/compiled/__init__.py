@@ -1,1 +1,0 @@
-"""Recording under torch.compile."""

@@ -1,0 +1,1 @@
+"""What keeps a recording from harming the run, and from being lost."""
