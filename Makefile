@@ -7,7 +7,7 @@ NODE := node_modules/.installed
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test check format examples counts aliases screenshots browser
-.PHONY: bench bench-recording bench-verdicts bench-ranks fuzz hazards binder versions install-check
+.PHONY: bench bench-recording bench-verdicts bench-ranks fuzz hazards gpu-check binder versions install-check
 
 # Containers run as root, which Jupyter refuses unless it is told. The server stays on loopback, behind its token.
 lab: $(ENV)
@@ -57,6 +57,11 @@ fuzz: $(ENV)
 
 hazards: $(ENV)
 	$(BIN)/python -m scripts.check_hazards
+
+# Without a GPU the tests would all be skipped, and that must not pass for a success.
+gpu-check: $(ENV)
+	@$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit(f'torch {torch.__version__} sees no GPU.')"
+	$(BIN)/pytest -m cuda tests/capture $(ARGS)
 
 bench-recording: $(ENV)
 	$(BIN)/python -m benchmarks.recording $(ARGS)

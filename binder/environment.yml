@@ -16,6 +16,7 @@ dependencies:
   - pandas>=3.0
   - pip
   - plotly>=6.0
+  - psutil>=5.9
   - pyarrow>=17
   - scipy>=1.13
   - tqdm>=4.66

@@ -1,15 +1,26 @@
 """`%%profviz`, which `%load_ext profviz` installs."""
 
 import ast
+import inspect
 import keyword
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from IPython.core.error import UsageError
+from IPython.core.inputtransformer2 import TransformerManager
 from IPython.core.magic import no_var_expand
 from IPython.core.magic_arguments import MagicArgumentParser
 from IPython.display import display
 
 from profviz.api.recording import Recording, record
+
+# What IPython makes of a cell that starts with %%profviz.
+_CALL = "get_ipython().run_cell_magic('profviz', "
+# The variable that holds a recording whose stop was interrupted, if the user gave it no name.
+_RESCUED = "profviz_run"
 
 
 def _parser() -> Any:
@@ -27,6 +38,7 @@ def _parser() -> Any:
     add("--memory", action="store_true", help="Record allocations.")
     add("--sync", action="store_true", help="Make each op wait for an MPS GPU.")
     add("--workers", default="", metavar="A,B", help="RPC workers to record too.")
+    add("--max-memory", type=float, default=0.5, help="A share of the free memory, or bytes, not to pass.")
     add("--user-code", action="append", metavar="NAME", help="Count this package or folder as yours.")
     return parser
 
@@ -35,30 +47,69 @@ def register(shell: Any) -> None:
     parser = _parser()
 
     def profviz(line: str, cell: str) -> None:
-        options = vars(parser.parse_argstring(line))
-        output, run_name, quiet = (options.pop(name) for name in ("output", "run", "quiet"))
         code = _compiled(shell, cell)
-        for name in filter(None, (output, run_name)):
-            if not name.isidentifier() or keyword.iskeyword(name):
-                raise UsageError(f"{name!r} can't be the name of a variable.")
-        if (options["steps"] or options["warmup"]) and not run_name:
-            raise UsageError("--steps and --warmup count calls of run.step(). Add --run run, and call it.")
-        run = _recording(shell, options)
-        if run_name:
-            shell.user_ns[run_name] = run
-        try:
-            with run:
-                exec(code, shell.user_global_ns, shell.user_ns)
-        finally:
-            if output and run._trace is not None:
-                shell.user_ns[output] = run._trace
-        trace = run.trace
-        if not quiet:
-            display(trace)
+        if _awaits(code):
+            raise UsageError("A cell that uses await must have %%profviz as its first line.")
+        with _recorded(shell, parser, line):
+            exec(code, shell.user_global_ns, shell.user_ns)
+
+    async def awaiting(line: str, cell: str) -> None:
+        code = _compiled(shell, cell)
+        with _recorded(shell, parser, line):
+            await eval(code, shell.user_global_ns, shell.user_ns)
 
     profviz.__doc__ = parser.format_help()
+    profviz.awaiting = awaiting  # type: ignore[attr-defined]
     # IPython would expand the braces of `{"net": net}`.
     shell.register_magic_function(no_var_expand(profviz), "cell")
+    if _awaited not in shell.input_transformers_post:
+        shell.input_transformers_post.append(_awaited)
+
+
+def _awaited(lines: list[str]) -> list[str]:
+    """IPython awaits a cell but never a magic. So a cell that awaits calls our coroutine in its place."""
+    if len(lines) != 1 or not lines[0].startswith(_CALL):
+        return lines
+    arguments = lines[0].removeprefix(_CALL)
+    # The magic itself reports a syntax error, with the cell's own lines.
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        _, cell = ast.literal_eval(f"({arguments}")
+        source = TransformerManager().transform_cell(cell)
+        if _awaits(compile(source, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)):
+            return [f"await get_ipython().find_cell_magic('profviz').awaiting({arguments}"]
+    return lines
+
+
+def _awaits(code: Any) -> bool:
+    return bool(code.co_flags & inspect.CO_COROUTINE)
+
+
+@contextmanager
+def _recorded(shell: Any, parser: Any, line: str) -> Iterator[None]:
+    options = vars(parser.parse_argstring(line))
+    output, run_name, quiet = (options.pop(name) for name in ("output", "run", "quiet"))
+    for name in filter(None, (output, run_name)):
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise UsageError(f"{name!r} can't be the name of a variable.")
+    if (options["steps"] or options["warmup"]) and not run_name:
+        raise UsageError("--steps and --warmup count calls of run.step(). Add --run run, and call it.")
+    run = _recording(shell, options)
+    if run_name:
+        shell.user_ns[run_name] = run
+    try:
+        with run:
+            yield
+    finally:
+        if output and run._trace is not None:
+            shell.user_ns[output] = run._trace
+        elif output in shell.user_ns:
+            print(f"This cell made no trace, so `{output}` still holds what it did before.", file=sys.stderr)
+        if run._trace is None and run._state == "stopped" and run._why_none is None and not run_name:
+            shell.user_ns[_RESCUED] = run
+            print(f"The recording was kept. {_RESCUED}.trace finishes reading it.", file=sys.stderr)
+    trace = run.trace
+    if not quiet:
+        display(trace)
 
 
 def _compiled(shell: Any, cell: str) -> Any:
@@ -66,7 +117,8 @@ def _compiled(shell: Any, cell: str) -> Any:
     # The magic's own line is the cell's first, so that the numbers are those of the editor.
     source = "# %%profviz\n" + "\n" * (len(cell) - len(cell.lstrip("\n"))) + shell.transform_cell(cell)
     name = shell.compile.cache(source, shell.displayhook.prompt_count)
-    return shell.compile(shell.transform_ast(ast.parse(source, name)), name, "exec")
+    with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if shell.autoawait else 0):
+        return shell.compile(shell.transform_ast(ast.parse(source, name)), name, "exec")
 
 
 def _recording(shell: Any, options: dict[str, Any]) -> Recording:

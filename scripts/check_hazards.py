@@ -1,4 +1,4 @@
-"""Check that the runs of tests/capture/test_outlasting.py do harm without profviz's protection: `make hazards`.
+"""Check that the runs of test_outlasting.py do harm without the protection: `make hazards`.
 
 If one does none, its protected run proves little. Where a stray write lands is partly chance, so this is
 no test. torch 2.14 mended the faults, and no harm is expected there.

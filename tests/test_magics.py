@@ -71,3 +71,38 @@ def test_a_bad_line_is_refused_before_the_cell_runs(shell, line, message):
         shell.run_cell_magic("profviz", line, "ran = True")
 
     assert "ran" not in shell.user_ns
+
+
+def test_a_failure_in_the_warm_up_says_that_the_old_trace_is_still_there(shell, capsys):
+    shell.run_cell("%%profviz -o trace\ntorch.ones(2)").raise_error()
+    old = shell.user_ns["trace"]
+
+    result = shell.run_cell("%%profviz -o trace -r run --warmup 2\nrun.step()\n1 / 0")
+
+    assert isinstance(result.error_in_exec, ZeroDivisionError)
+    assert shell.user_ns["trace"] is old
+    assert "no trace, so `trace` still holds what it did before" in capsys.readouterr().err
+
+
+def test_a_cell_whose_stop_is_interrupted_keeps_its_recording(shell, capsys, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patches.setattr("profviz.capture.group.derive", interrupt)
+        shell.run_cell_magic("profviz", "", "torch.ones(2)")
+
+    assert "profviz_run.trace" in capsys.readouterr().err
+    assert "aten::ones" in shell.user_ns["profviz_run"].trace.ops().index
+
+
+def test_a_cell_may_await(shell):
+    cell = "%%profviz net -o trace\nimport asyncio\nawait asyncio.sleep(0.01)\nresult = net(torch.ones(2))"
+    shell.run_cell(cell, store_history=True).raise_error()
+
+    linear = shell.user_ns["trace"].events.query("name == 'aten::linear'").iloc[0]
+    assert shell.shown == [shell.user_ns["trace"]]
+    assert shell.user_ns["result"].shape == (2,)
+    assert (linear["module"], linear["source"][:6], linear["line"]) == ("model", "Cell 1", 4)
+    with pytest.raises(UsageError, match="first line"):
+        shell.run_cell_magic("profviz", "", "await asyncio.sleep(0)")

@@ -3,11 +3,13 @@
 import threading
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import ExitStack, suppress
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 from profviz.api.checks import whole_number
 from profviz.api.trace import Trace
+from profviz.readers.files.progress import Stages
 from profviz.tables.errors import TraceError, TraceWarning
 from profviz.tables.naming.user_code import UserCode, user_code_entries
 from profviz.tables.notes import FAULTS
@@ -15,6 +17,8 @@ from profviz.tables.notes import FAULTS
 if TYPE_CHECKING:
     from profviz.capture.group import Group
     from profviz.capture.session import Options
+
+_STOPPING = "Stopping the recording"
 
 
 def record(
@@ -29,6 +33,7 @@ def record(
     workers: Sequence[str] = (),
     sync: bool = False,
     user_code: UserCode = None,
+    max_memory: float | None = 0.5,
 ) -> "Recording":
     """Record a `with` block, on every thread and on the devices that it uses.
 
@@ -38,6 +43,8 @@ def record(
     calling thread only. `workers` names RPC workers to record too. `sync` makes each op wait for an
     MPS GPU, so that its time includes the GPU's work. `user_code` names installed packages, folders or files
     that count as your own code. With `stacks`, the trace keeps the text of your functions and cells that ran.
+    The recording ends early, with a warning, before its stop would need more than `max_memory`: a share of
+    the free memory up to 1, or else bytes. None sets no limit.
 
     >>> import torch
     >>> model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
@@ -50,6 +57,7 @@ def record(
     """
     steps = None if steps is None else whole_number("steps", steps, least=1)
     warmup = whole_number("warmup", warmup, least=0)
+    max_memory = None if max_memory is None else _memory_limit(max_memory)
     try:
         from profviz.capture.group import Group
         from profviz.capture.modules import named_roots
@@ -61,10 +69,19 @@ def record(
     named_roots(model)
     flags = {"stacks": stacks, "shapes": shapes, "memory": memory, "all_threads": all_threads, "sync": sync}
     entries = user_code_entries(user_code)
-    options = Options(steps, warmup, user_code=entries, **{name: bool(on) for name, on in flags.items()})
-    # The group is started once the warm-up is over.
-    group = Group(replace(options, warmup=0), model, [workers] if isinstance(workers, str) else workers)
-    return Recording(group, options)
+    flags = {name: bool(on) for name, on in flags.items()}
+    options = Options(steps, warmup, user_code=entries, max_memory=max_memory, **flags)
+    return Recording(Group(options, model, [workers] if isinstance(workers, str) else workers), options)
+
+
+def _memory_limit(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"max_memory must be a number or None, not {type(value).__name__}.")
+    if not (0 < float(value) <= 1 or float(value) >= 1e6):
+        raise ValueError(
+            f"max_memory must be a share of the free memory, such as 0.5, or bytes, such as 8e9, not {value}."
+        )
+    return float(value)
 
 
 class Recording:
@@ -80,39 +97,45 @@ class Recording:
     """
 
     def __init__(self, group: "Group", options: "Options") -> None:
-        self._group: Group | None = group
-        self._options = options
+        from profviz.capture.safety.interrupts import Interrupts
+
+        self._group, self._options = group, options
         self._state = "not started"
         self._step_calls = 0
-        self._stop_is_due = False
-        self._lock = threading.RLock()
+        self._stop_is_due = self._reading_is_due = False
+        self._lock, self._reading = threading.RLock(), threading.RLock()
         self._stopped = threading.Event()
+        self._interrupts, self._while_entered = Interrupts(Recording.__exit__.__code__), ExitStack()
         self._trace: Trace | None = None
-        self._failure: BaseException | None = None
+        self._why_none: str | None = None
         self._untold: list[str] = []
-        self._profiler: object = None
 
     def __enter__(self) -> Self:
         from profviz.capture.profiler import refuse_if_profiling
+        from profviz.capture.safety.forks import undone_in_children
 
         if self._state != "not started":
             raise RuntimeError("A recording can be entered once. Call pv.record again for another.")
-        if self._options.warmup:
-            refuse_if_profiling()
+        refuse_if_profiling()
+        try:
             self._state = "warming up"
-        else:
-            self._start()
+            self._while_entered.enter_context(undone_in_children(self._disown))
+            self._interrupts.arm()
+            self._warm_up()
+        except BaseException as error:
+            # Python calls `__exit__` only after a whole `__enter__`.
+            self.__exit__(type(error))
+            raise
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        try:
-            self._stop()
-        except Exception:
-            # The block's own exception matters more. `trace` reports ours.
-            if error_type is None:
-                raise
-        if self._state == "stopping":
-            self._stopped.wait()
+        # The block's own exception matters more than ours, which `trace` reports.
+        with suppress(*([Exception] if error_type else [])), Stages(_STOPPING) as stages:
+            with self._interrupts.held(), self._while_entered:
+                self._interrupts.disarm()
+                self._halt(stages)
+            if self._state in ("stopping", "stopped"):
+                self._read(stages)
         if error_type is None:
             self._tell(stacklevel=3)
 
@@ -130,14 +153,16 @@ class Recording:
                 raise RuntimeError("The recording has not started. Use it as `with pv.record() as run:`.")
             if self._state == "warming up":
                 self._step_calls += 1
-                if self._step_calls == self._options.warmup:
-                    self._start()
-            elif self._state == "recording" and self._group and not self._stop_is_due:
+                self._warm_up()
+            elif self._state == "recording" and not self._stop_is_due:
                 self._step_calls += 1
-                self._group.step()
-                self._stop_is_due = self._steps == self._options.steps
+                if self._group.step() or self._steps == self._options.steps:
+                    self._stop_is_due = True
         if self._stop_is_due:
             self._stop()
+            # The loop may go on for days, so an early end is told now.
+            if self._group.session.notes["max_memory"]:
+                self._tell(stacklevel=3)
 
     def stop(self) -> None:
         """Stop before the block ends. Calling it again does nothing.
@@ -156,20 +181,26 @@ class Recording:
     def trace(self) -> Trace:
         """The result, once the recording has stopped; after an exception, what ran until then.
 
+        If the stop was interrupted, this finishes it.
+
         >>> with pv.record() as run:
         ...     run.step()
         >>> type(run.trace).__name__
         'Trace'
         """
-        if self._stop_is_due:
-            self._stop()
-        if self._state == "stopping":
-            self._stopped.wait()
+        try:
+            with Stages(_STOPPING) as stages:
+                if self._stop_is_due:
+                    self._halt(stages)
+                if self._state in ("stopping", "stopped"):
+                    self._read(stages)
+        except Exception as error:
+            raise TraceError(f"The recording has no trace: {str(error) or type(error).__name__}") from error
         if self._trace is not None:
             self._tell(stacklevel=3)
             return self._trace
-        if self._failure is not None:
-            raise TraceError(f"The recording has no trace: {self._failure}") from self._failure
+        if self._why_none is not None:
+            raise TraceError(f"The recording has no trace: {self._why_none}")
         if self._stop_is_due:
             raise RuntimeError(
                 "The recording covers one thread, and its trace is ready when that thread next calls "
@@ -187,41 +218,81 @@ class Recording:
     def _steps(self) -> int:
         return max(self._step_calls - self._options.warmup, 0)
 
-    def _start(self) -> None:
-        assert self._group is not None
-        self._group.start()
-        self._state = "recording"
+    def _warm_up(self) -> None:
+        """Prepare a step ahead, and no sooner: from then on a GPU's records fill Kineto's buffers."""
+        left = self._options.warmup - self._step_calls
+        if left == min(self._options.warmup, 1):
+            with self._interrupts.held():
+                self._group.session.prepare()
+        if left == 0:
+            self._group.start_workers()
+            self._group.session.when_full = self._overflow
+            with self._interrupts.held():
+                self._group.session.start()
+                self._state = "recording"
 
     def _stop(self) -> None:
         """Never waits for a stop on another thread, which may itself be waiting for this callback."""
-        from profviz.capture.session import Session
+        with Stages(_STOPPING) as stages:
+            if self._halt(stages) or self._reading_is_due:
+                self._read(stages)
 
-        with self._lock:
+    def _overflow(self) -> None:
+        """Reading is left to the loop's next call, where it does not slow a step down."""
+        # `trace` reports the failure.
+        with suppress(Exception):
+            if self._halt(None):
+                self._reading_is_due = True
+
+    def _halt(self, stages: Stages | None) -> bool:
+        """True if this call stopped the profiler."""
+        if self._state not in ("warming up", "recording"):
+            return False
+        with self._interrupts.held(), ExitStack() as halting, self._lock:
             if self._state == "warming up":
-                self._failure = TraceError(
-                    f"it ended after {self._step_calls} of its {self._options.warmup} warm-up steps. "
-                    "Call run.step() at the end of each step."
-                )
-                self._state, self._group = "stopped", None
-            if self._state != "recording" or self._group is None:
-                return
-            self._stop_is_due = True
-            if (session := Session.running) and session.defer_stop():
-                return
-            # Freeing torch's raw events takes a sixth as long as reading them, so it waits until we go.
-            self._profiler = session and session.profiler
-            # Dropping the group lets go of the model.
-            self._state, group, self._group = "stopping", self._group, None
-        try:
-            tables = group.stop()
-            self._trace = Trace(tables)
-            self._untold = [message for kind, message in FAULTS.items() if tables.notes[kind]]
-        except BaseException as error:
-            self._failure = error
-            raise
-        finally:
-            self._state = "stopped"
-            self._stopped.set()
+                self._why_none = self._why_not_started()
+                halting.callback(self._have_stopped)
+                halting.callback(self._group.abandon)
+            elif self._state == "recording":
+                self._stop_is_due = True
+                if self._group.session.defer_stop():
+                    return False
+                halting.callback(self._have_stopped)
+                halting.callback(self._group.session.halt, stages)
+            else:
+                return False
+            self._state = "stopping"
+        return True
+
+    def _have_stopped(self) -> None:
+        self._state = "stopped"
+        self._stopped.set()
+        self._interrupts.disarm()
+
+    def _why_not_started(self) -> str:
+        if self._step_calls >= self._options.warmup:
+            return "it failed to start, or was interrupted then."
+        return (
+            f"it ended after {self._step_calls} of its {self._options.warmup} warm-up steps. "
+            "Call run.step() at the end of each step."
+        )
+
+    def _read(self, stages: Stages) -> None:
+        """torch's raw events are kept, so a reading that is interrupted or fails can be tried again."""
+        self._stopped.wait()
+        self._reading_is_due = False
+        with self._reading:
+            if self._trace is None and self._why_none is None:
+                tables = self._group.tables(stages)
+                self._untold = [message for kind, message in FAULTS.items() if tables.notes[kind]]
+                self._trace = Trace(tables)
+
+    def _disown(self) -> None:
+        """In a forked child."""
+        self._lock, self._reading, self._stopped = threading.RLock(), threading.RLock(), threading.Event()
+        self._why_none = "it belongs to the process that this one was forked from."
+        self._have_stopped()
+        self._interrupts.forget()
 
     def _tell(self, stacklevel: int) -> None:
         """Warn once, in the user's own flow: a stop may happen in a callback, or during an exception."""

@@ -1,9 +1,13 @@
 """Which devices a run uses, and which of them torch's profiler can time."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
 import torch
+
+from profviz.tables.notes import Notes
 
 _TIMED_BY_KINETO = ("cuda", "xpu", "mtia", "hpu")
 
@@ -22,42 +26,60 @@ def _backend_says(kind: str, question: str) -> bool:
     return bool(getattr(getattr(torch, kind, None), question, bool)())
 
 
-def profiled_kind(model_devices: set[str]) -> str | None:
+def profiled_kind() -> str | None:
     """The kind of device whose work to ask the profiler for.
 
-    Without a model, nothing says what the block is going to use, so any such device counts.
+    Any that is there counts, wherever the model is now: a trainer moves it once the recording has begun.
     """
     supported = {activity.name.lower() for activity in torch.profiler.supported_activities()}
     for kind in _TIMED_BY_KINETO:
-        is_wanted = not model_devices or _backend_says(kind, "is_initialized")
-        if kind in supported and is_wanted and _backend_says(kind, "is_available"):
+        # A child can't use a GPU that its parent had set up before the fork.
+        is_usable = kind in supported and not _backend_says(kind, "_is_in_bad_fork")
+        if is_usable and _backend_says(kind, "is_available"):
             return kind
     return None
 
 
-def accelerators_in_use() -> set[str]:
+def accelerators_in_use(notes: Notes) -> set[str]:
     """The devices on which torch holds memory. Asking about any other would initialise it."""
     found = set()
     for kind in _TIMED_BY_KINETO:
         if _backend_says(kind, "is_initialized"):
-            backend = getattr(torch, kind)
-            reserved = getattr(backend, "memory_reserved", lambda index: index == backend.current_device())  # noqa: B023
-            found |= {f"{kind}:{index}" for index in range(backend.device_count()) if reserved(index)}
+            backend, indices = getattr(torch, kind), []
+            with _noted(notes):
+                indices = [backend.current_device()]
+                if hasattr(backend, "memory_reserved"):
+                    indices = list(filter(backend.memory_reserved, range(backend.device_count())))
+            found |= {f"{kind}:{index}" for index in indices}
     return found
 
 
-def finish_work(kind: str | None) -> None:
-    """Wait for what was launched, which would otherwise be missing from the trace."""
-    for device in accelerators_in_use():
+def finish_work(kind: str | None, devices: set[str], notes: Notes) -> None:
+    """Wait for what was launched on those of `devices` that are of this kind."""
+    for device in sorted(devices):
         if device.startswith(f"{kind}:"):
-            getattr(torch, str(kind)).synchronize(device)
+            try:
+                getattr(torch, str(kind)).synchronize(device)
+            except RuntimeError:
+                # After a device-side assert every wait fails. The host's half of the trace is still good.
+                notes["device_failed"] = 1
 
 
-def describe(devices: set[str]) -> dict[str, str]:
+def describe(devices: set[str], notes: Notes) -> dict[str, str]:
     """Each device's product name, or else its kind."""
     names = {}
     for device in sorted(devices):
-        kind = device.partition(":")[0]
-        product = getattr(getattr(torch, kind, None), "get_device_name", None)
-        names[device] = str(product(device)) if product and kind in _TIMED_BY_KINETO else kind
+        names[device] = kind = device.partition(":")[0]
+        if kind in _TIMED_BY_KINETO and hasattr(getattr(torch, kind, None), "get_device_name"):
+            with _noted(notes):
+                names[device] = str(getattr(torch, kind).get_device_name(device))
     return names
+
+
+@contextmanager
+def _noted(notes: Notes) -> Iterator[None]:
+    """A pluggable allocator, such as RMM, raises when it is asked for statistics."""
+    try:
+        yield
+    except Exception:
+        notes["device_statistics_unread"] = 1

@@ -8,44 +8,51 @@ from typing import Any
 from profviz.analysis.derive.pipeline import derive
 from profviz.analysis.linking.workers import join_workers
 from profviz.analysis.rpc import with_rpc_notes
-from profviz.capture.profiler import refuse_if_profiling
 from profviz.capture.rpc.fleet import Fleet
 from profviz.capture.rpc.local import Process
 from profviz.capture.session import Options
+from profviz.readers.files.progress import Stages
 from profviz.tables.model import Tables
 
 
 class Group:
-    """`step` and `stop` may come from any thread, also from inside a request or a callback."""
+    """`step` and `halt` may come from any thread, also from inside a request or a callback."""
 
     def __init__(self, options: Options, model: Any = None, workers: Sequence[str] = ()) -> None:
-        self._options, self._model, self._token = options, model, uuid.uuid4().hex
-        self._fleet = Fleet(workers, self._token)
-
-    def start(self) -> None:
-        # Before the workers hear of it: they would drop the recording that they are in.
-        refuse_if_profiling()
-        self._process = Process(self._options, self._model, self._token)
+        self._options, token = options, uuid.uuid4().hex
+        self._fleet, self._process = Fleet(workers, token), Process(options, model, token)
         self._process.when_settled = self._fleet.request_stop
         self._process.calls.before_shutdown = self._collect_early
+        self.session = self._process.session
+
+    def start_workers(self) -> None:
+        """Call it once the session is prepared. That shows that no other recording is in the way."""
+        self._process.calls.recorded = self._fleet.start(self._options)
+
+    def step(self) -> bool:
+        """True if there is no room for more steps."""
+        self._process.ledger.step += 1
+        return self.session.step()
+
+    def abandon(self) -> None:
+        """Undo whatever was done of a start."""
         try:
-            self._process.calls.recorded = self._fleet.start(self._options)
-            self._process.session.start()
-        except BaseException:
+            self.session.halt()
+        finally:
+            self._fleet.collect()
+
+    def tables(self, stages: Stages) -> Tables:
+        """The whole recording, derived, once the session has halted."""
+        try:
+            own = self._process.part(stages)
+        except Exception:
             self._fleet.collect()
             raise
-
-    def step(self) -> None:
-        self._process.ledger.step += 1
-        self._process.session.step()
-
-    def stop(self) -> Tables:
-        """The whole recording, derived."""
-        try:
-            own = self._process.stop()
-        finally:
-            others = self._fleet.collect()
-        tables = derive(join_workers(own, others))
+        if self._process.calls.recorded:
+            stages.begin("waiting for the workers")
+        joined = join_workers(own, self._fleet.collect())
+        stages.begin(f"linking {len(joined):,} events")
+        tables = derive(joined)
         if lost := self._fleet.lost:
             tables = replace(tables, meta=tables.meta | {"lost_workers": lost}).noting(worker_lost=len(lost))
         return with_rpc_notes(tables, {*tables.texts("worker"), *self._process.calls.recorded, *lost})

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from profviz.capture import private
+from profviz.tables.notes import Notes
 
 DEVICE = "mps:0"
 # The allocator's smallest heap. A process that has made no MPS tensor holds less.
@@ -23,8 +24,8 @@ def is_available() -> bool:
 class Watcher:
     """Samples memory at steps and module boundaries, and with `sync` makes ops wait for the GPU."""
 
-    def __init__(self) -> None:
-        self.ops_wait = False
+    def __init__(self, notes: Notes) -> None:
+        self.ops_wait, self._notes = False, notes
         self._readings: list[tuple[int, int, int]] = []
 
     @contextmanager
@@ -45,8 +46,12 @@ class Watcher:
                 torch.mps.profiler.stop()
 
     def entering(self) -> None:
-        allocated, driver = torch.mps.current_allocated_memory(), torch.mps.driver_allocated_memory()
-        self._readings.append((time.time_ns(), allocated, driver))
+        try:
+            allocated, driver = torch.mps.current_allocated_memory(), torch.mps.driver_allocated_memory()
+        except Exception:
+            self._notes["device_statistics_unread"] = 1
+        else:
+            self._readings.append((time.perf_counter_ns(), allocated, driver))
 
     def leaving(self) -> None:
         # Kernels that bypass torch's MPS profiler don't wait. This keeps them in their module and step.

@@ -16,7 +16,10 @@ from unittest import mock
 import torch
 
 _BINDINGS = getattr(torch._C, "_profiler", None)
-_ANNOUNCEMENT = re.compile(rb"^USDT:.*\] profiler_(start|stop)\s*$")
+_ANNOUNCEMENT = rb"^USDT:.*\] profiler_(start|stop)\s*$"
+# Kineto prints this if a process's first profiler starts on another thread than the one that imported torch,
+# as an RPC worker's does. All that it skips is the set-up for being profiled on demand by a daemon.
+_OTHER_THREAD = rb"External init callback must run in same thread"
 _CALL_SLOT = "_compiled_call_impl"
 _CALL_METHODS = ("__call__", "_call_impl")
 # Modules that only wrap another: where the class is defined, its name, and the attribute of the other.
@@ -68,6 +71,42 @@ def clear_profiler_flag() -> None:
     getattr(torch.autograd.profiler, "_run_on_profiler_stop", bool)()
 
 
+def prepare(profile: Any) -> None:
+    """The first half of `profile.__enter__`, which torch's own schedule runs in its warm-up."""
+    if _has_halves(profile):
+        profile._prepare_trace()
+
+
+def start(profile: Any) -> None:
+    if _has_halves(profile):
+        profile._start_trace()
+    else:
+        profile.__enter__()
+
+
+def _has_halves(profile: Any) -> bool:
+    return hasattr(profile, "_prepare_trace") and hasattr(profile, "_start_trace")
+
+
+def drop_thread_profiler() -> None:
+    """Let go of this thread's profiler without reading its events. Paused, it records allocations."""
+    with suppress(AttributeError, RuntimeError, TypeError):
+        # The legacy profiler's way to do this touches only what both kinds have in common.
+        legacy: Any = torch._C._autograd
+        legacy._disable_profiler_legacy(legacy._ProfilerDisableOptions(True, False))
+
+
+def before_any_profiler(callback: Callable[[], None]) -> AbstractContextManager[object]:
+    def wrap(original: Any) -> Any:
+        def prepare(profile: Any) -> Any:
+            callback()
+            return original(profile)
+
+        return prepare
+
+    return _patched(torch.autograd.profiler.profile, "_prepare_trace", wrap)
+
+
 def other_profilers_refused() -> AbstractContextManager[object]:
     """A profiler that starts inside another takes its events and leaves it ready to crash."""
 
@@ -92,11 +131,13 @@ def pause_collection() -> None:
 
 
 def kineto_quiet() -> AbstractContextManager[object]:
-    """Drop the lines that announce each start and stop, unless the user has chosen a log level.
+    """Drop the lines that Kineto prints when nothing is wrong, unless the user has chosen a log level.
 
-    Kineto ranks them above its errors, so any level that hid them would hide those too, and for good.
+    It ranks them above its errors, so any level that hid them would hide those too, and for good.
     """
-    return nullcontext() if "KINETO_LOG_LEVEL" in os.environ else _stderr_without(_ANNOUNCEMENT)
+    if "KINETO_LOG_LEVEL" in os.environ:
+        return nullcontext()
+    return _stderr_without(re.compile(_ANNOUNCEMENT + b"|" + _OTHER_THREAD))
 
 
 @contextmanager

@@ -1,18 +1,17 @@
 """Start and stop torch's profiler without crashing the process or touching the user's memory."""
 
+import sys
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
 
-from profviz.capture import devices, private, threads
-from profviz.capture.code.files import File, files_of
-from profviz.capture.safety.outlasting import Aftermath
+from profviz.capture import private, spans, threads
+from profviz.capture.safety import forks, outlasting
 from profviz.readers.assembly.records import Records
-from profviz.readers.live.call_lines import add_call_lines
-from profviz.readers.live.profiler import add_results, collector_paused
+from profviz.readers.live.profiler import add_results
 
 # How long a stop waits for ops on other threads.
 WAIT_S = 2.0
@@ -26,8 +25,9 @@ _STALE_CALL = (
     "earlier one. Pass stacks=False, or upgrade to torch 2.7 or later."
 )
 
-# Held from a start until its results have been read, since only they say what is still running.
 _in_use = threading.Lock()
+# In a forked child, ends the profiler that came from its parent.
+_inherited = ExitStack()
 
 
 def refuse_if_profiling() -> None:
@@ -36,84 +36,109 @@ def refuse_if_profiling() -> None:
 
 
 class Profiler:
-    def __init__(
-        self, device_kind: str | None, all_threads: bool, user_code: Sequence[str] = (), **options: bool
-    ) -> None:
-        self._device_kind, self._all_threads, self._user_code = device_kind, all_threads, user_code
-        self.files: dict[str, File] = {}
-        """Those of the Python frames, once it has stopped."""
+    """`prepare`, `start`, `stop` and `read`, in that order. `stop` may follow `prepare` too."""
+
+    def __init__(self, device_kind: str | None, all_threads: bool, **options: bool) -> None:
+        self.device_kind, self._all_threads = device_kind, all_threads
         self._profile = torch.autograd.profiler.profile(
             use_kineto=True,
             use_device=device_kind,
             experimental_config=private.all_threads_config() if all_threads else None,
             **options,
         )
-        self._patches = ExitStack()
+        self._patches, self._is_started = ExitStack(), False
         self._async_labels: list[Any] = []
+        self._failure: Exception | None = None
 
-    def start(self) -> None:
+    def prepare(self) -> None:
+        """Turn the device's tracing on. That slows the first launches down, and is best done a step ahead."""
         if not _in_use.acquire(blocking=False):
             raise RuntimeError(_OVERLAP)
-        try:
-            if self._profile.with_stack:
-                # torch's Python tracer walks the interpreter's threads without their lock, and crashes on
-                # one that is just entering Python, as RPC's do for a moment after each answer (Python 3.11).
-                threads.let_others_run(_START_WAIT_S)
+        with ExitStack() as undo:
+            undo.callback(_in_use.release)
+            undo.callback(private.clear_profiler_flag)
             with private.kineto_quiet():
-                self._profile.__enter__()
-        except BaseException:
-            private.clear_profiler_flag()
-            _in_use.release()
-            raise
-        self._patches.enter_context(private.other_profilers_refused())
-        self._patches.enter_context(private.async_labels_kept(self._async_labels))
+                private.prepare(self._profile)
+            undo.enter_context(private.other_profilers_refused())
+            undo.enter_context(forks.undone_in_children(self._disown))
+            self._patches = undo.pop_all()
 
-    def stop(self, records: Records) -> None:
-        """Stop, whatever fails or interrupts on the way, and add the results to `records`."""
-        try:
+    def start(self) -> None:
+        if self._profile.with_stack:
+            # torch's Python tracer walks the interpreter's threads without their lock, and crashes on
+            # one that is just entering Python, as RPC's do for a moment after each answer (Python 3.11).
+            threads.let_others_run(_START_WAIT_S)
+        self._patches.enter_context(private.async_labels_kept(self._async_labels))
+        with private.kineto_quiet():
+            private.start(self._profile)
+        self._is_started = True
+
+    def stop(self, finish_device_work: Callable[[], object] = lambda: None) -> None:
+        """Stop, whatever fails on the way."""
+        with self._patches, ExitStack() as last:
+            last.callback(self._disable)
+            if not self._is_started:
+                # Kineto stays prepared until it has been started and stopped.
+                self.start()
             if self._all_threads:
                 private.pause_collection()
                 threads.wait_for_ops(WAIT_S)
-            self._finish_device_work(records)
-        finally:
-            try:
-                self._stop_and_read(records)
-            finally:
-                _in_use.release()
+            finish_device_work()
 
-    def _finish_device_work(self, records: Records) -> None:
-        # torch would wait for this thread's current device, which in a callback is not the run's.
-        self._profile.use_device = None
-        try:
-            devices.finish_work(self._device_kind)
-        except RuntimeError:
-            # After a device-side assert every wait fails. The host's half of the trace is still good.
-            records.notes["device_failed"] += 1
+    @property
+    def results(self) -> Any:
+        if self._profile.kineto_results is None:
+            raise self._failure or RuntimeError("torch's profiler did not stop.")
+        return self._profile.kineto_results
 
-    def _stop_and_read(self, records: Records) -> None:
-        aftermath = open_ops = None
-        try:
-            with self._patches, private.kineto_quiet():
-                aftermath = Aftermath()
-                try:
-                    self._disable()
-                finally:
-                    aftermath.end_spans()
-            with collector_paused():
-                add_results(records, self._profile.kineto_results)
-                open_ops = records.open_ops
-                self.files = files_of(records.names.values(), self._user_code)
-                user_paths = {path for path, file in self.files.items() if file.is_users}
-                add_call_lines(records, self._profile.kineto_results, user_paths)
-        finally:
-            if aftermath and self._all_threads:
-                aftermath.watch(open_ops)
+    def read(self) -> Records:
+        """What was recorded. It may be read again, as after an interrupt."""
+        records = Records()
+        add_results(records, self.results, self.device_kind)
+        outlasting.was_read(self.read, records.open_ops)
+        return records
 
     def _disable(self) -> None:
+        # torch would wait for this thread's current device, which in a callback is not the run's.
+        self._profile.use_device = None
+        aftermath = outlasting.Aftermath()
         try:
-            self._profile.__exit__(None, None, None)
+            with private.kineto_quiet():
+                self._profile.__exit__(None, None, None)
         except RuntimeError as error:
-            private.clear_profiler_flag()
-            if "Python replay stack is empty" in str(error):
-                raise RuntimeError(_STALE_CALL) from error
-            raise
+            self._failure = (
+                RuntimeError(_STALE_CALL) if "Python replay stack is empty" in str(error) else error
+            )
+            if self._failure is error:
+                raise
+            raise self._failure from error
+        finally:
+            aftermath.end_spans()
+            if self._all_threads:
+                aftermath.await_reading(self.read)
+
+    def _disown(self) -> None:
+        """Stop collecting, in a forked child.
+
+        A real stop would turn all the parent's events into objects, in every child, and would call CUPTI,
+        which a child must not. It is left until the child starts a profiler itself.
+        """
+        self._patches.close()
+        if not self._is_started:
+            return
+        private.pause_collection()
+        if self._profile.with_stack:
+            sys.setprofile(None)
+        if self._all_threads:
+            _inherited.callback(self._discard)
+            _inherited.enter_context(private.before_any_profiler(_inherited.close))
+        else:
+            private.drop_thread_profiler()
+            spans.close_all()
+
+    def _discard(self) -> None:
+        self._all_threads = False
+        with suppress(RuntimeError):
+            self._disable()
+        private.clear_profiler_flag()
+        self._profile.kineto_results = None

@@ -1,26 +1,34 @@
 """Record one process."""
 
+import itertools
 import threading
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import torch
 
 from profviz.analysis.linking.launches import linked
 from profviz.capture import devices, modules, mps, private, settings, threads
-from profviz.capture.code.files import with_files
+from profviz.capture.code.files import files_of, with_files
 from profviz.capture.code.listings import with_code
 from profviz.capture.profiler import Profiler, refuse_if_profiling
-from profviz.capture.safety import outlasting, untraced
+from profviz.capture.safety import forks, main_thread, outlasting, untraced
+from profviz.capture.safety.budget import Budget
 from profviz.capture.spans import Span
-from profviz.readers.assembly.records import Records
-from profviz.readers.live.recorded import THREAD_MARK, Logbook, Moment, assemble_recording, without_recorder
-from profviz.tables.combine import rename_worker
+from profviz.readers.files.progress import Stages
+from profviz.readers.live.call_lines import add_call_lines
+from profviz.readers.live.logbook import CLOCK_MARK, Logbook, Moment, on_profilers_clock
+from profviz.readers.live.profiler import collector_paused
+from profviz.readers.live.recorded import assemble_recording, without_recorder
 from profviz.tables.model import Tables
 from profviz.tables.notes import MESSAGES, Notes
+
+# torch takes a second or more to gather this much, in one call during which nothing can be shown.
+_LONG_STOP_BYTES = 500e6
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Options:
     all_threads: bool = True
     sync: bool = False
     user_code: tuple[str, ...] = ()
+    max_memory: float | None = None
 
 
 class Instrument(Protocol):
@@ -51,75 +60,107 @@ class Instrument(Protocol):
 
 
 class Session:
-    """One recording of this process. `start`, `step` and `stop` may come from different threads.
+    """One recording of this process. `start`, `step` and `halt` may come from different threads.
 
     That needs a profiler of all threads. Where there can be none, a session covers the starting thread
-    and must be stopped there; a `detached` one, whose starting thread only serves a request, refuses
+    and must be halted there; a `detached` one, whose starting thread only serves a request, refuses
     to start, with a RuntimeError that says why.
-    """
 
-    running: ClassVar["Session | None"] = None
-    """The session that is recording. torch allows one per process."""
+    A stop has two halves. `halt` ends the recording and undoes all that it changed, and must not be
+    interrupted. `tables` only reads, takes longer, and can be called again if it was cut short.
+    """
 
     def __init__(
         self,
         options: Options,
         model: Any = None,
         instruments: Sequence[Instrument] = (),
-        worker: str | None = None,
         *,
         detached: bool = False,
     ) -> None:
-        self._options, self._instruments, self._worker = options, instruments, worker
+        self._options, self._instruments = options, instruments
         self._roots, self._detached = modules.named_roots(model), detached
-        self._records = Records()
-        self.notes: Notes = self._records.notes
-        self._mps = mps.Watcher() if mps.is_available() else None
-        self._log = Logbook(self._now(), self._now())
+        self.notes: Notes = Counter()
+        self.when_full: Callable[[], None] = self.halt
+        """Called where the session can be halted, once it has grown to `max_memory`."""
+        self._mps = mps.Watcher(self.notes) if mps.is_available() else None
+        self._log = Logbook(Moment(0, 0), Moment(0, 0), time.time_ns() - time.perf_counter_ns())
+        self._marks = itertools.count()
+        self._profiler: Profiler | None = None
+        self._budget: Budget | None = None
+        self._is_recording = self._has_ended = False
+        # A forked child undoes the patches, and leaves the rest alone.
+        self._running, self._patches = ExitStack(), ExitStack()
+        self._halting = threading.RLock()
 
-    def start(self) -> None:
+    def prepare(self) -> None:
+        """Optional. It is best called one step before `start`."""
+        if self._profiler is not None:
+            return
         refuse_if_profiling()
-        options, log = self._options, self._log
-        log.all_threads = self._can_cover_all_threads()
-        self._devices = devices.devices_of(self._roots)
-        self._device_kind = devices.profiled_kind(self._devices)
-        self._settings, self._counters = settings.current_settings(), private.compiler_counters()
+        options, all_threads = self._options, self._can_cover_all_threads()
+        self._log.all_threads = all_threads
         self._flags = {
             "with_stack": options.stacks,
             "record_shapes": options.shapes,
-            "profile_memory": options.memory and not log.all_threads,
+            "profile_memory": options.memory and not all_threads,
         }
-        self.profiler = profiler = Profiler(
-            self._device_kind, log.all_threads, options.user_code, **self._flags
-        )
-        with ExitStack() as undo:
-            if self._mps and options.sync:
-                undo.enter_context(self._mps.waiting())
-            if self._roots and private.can_intercept_modules():
-                log.module_classes = undo.enter_context(modules.marked(self._roots, self._mps, self.notes))
-            elif self._roots:
-                self.notes["module_paths_unsupported"] += 1
-            if options.stacks:
-                undo.enter_context(untraced.compiler_untraced())
-            undo.enter_context(threads.names_collected(log.thread_names))
-            profiler.start()
-            undo.callback(profiler.stop, self._records)
-            Span(THREAD_MARK).close()
-            for instrument in self._instruments:
-                undo.callback(instrument.remove)
-                instrument.install()
-            self._undo = undo.pop_all()
+        profiler = Profiler(devices.profiled_kind(), all_threads, **self._flags)
+        profiler.prepare()
+        self._profiler = profiler
+        self._running.callback(self._patches.close)
+        self._running.callback(profiler.stop, self._finish_device_work)
+        self._running.enter_context(forks.undone_in_children(self._patches.close))
+
+    def start(self) -> None:
+        try:
+            self.prepare()
+            self._start()
+        except BaseException:
+            self.halt()
+            raise
+
+    def _start(self) -> None:
+        assert self._profiler is not None
+        options, log, patches = self._options, self._log, self._patches
+        self._settings, self._counters = settings.current_settings(), private.compiler_counters()
+        self._model_devices = devices.devices_of(self._roots)
+        if self._mps and options.sync:
+            self._running.enter_context(self._mps.waiting())
+        if self._roots and private.can_intercept_modules():
+            log.module_classes = patches.enter_context(modules.marked(self._roots, self._mps, self.notes))
+        elif self._roots:
+            self.notes["module_paths_unsupported"] += 1
+        if options.stacks:
+            patches.enter_context(untraced.compiler_untraced())
+        patches.enter_context(threads.names_collected(log.thread_names))
+        # The profiler does not see what is still queued, and step 0 would seem to wait on an idle device.
+        self._finish_device_work()
         self._starter, self._started_in = threading.get_ident(), private.backward_id()
-        Session.running = self
+        if options.max_memory is not None:
+            self._budget = Budget(options.max_memory, options.stacks, self._overflow)
+            self._running.callback(self._budget.end)
+        self._profiler.start()
+        for instrument in self._instruments:
+            self._running.callback(instrument.remove)
+            self._running.enter_context(forks.undone_in_children(instrument.remove))
+            instrument.install()
+        if self._budget:
+            self._budget.start()
         if self._mps:
             self._mps.entering()
-        log.start = self._now()
+        self._is_recording, log.start = True, self._now()
 
-    def step(self) -> None:
-        if not self._log.ran_on:
+    def step(self) -> bool:
+        """True if there is no room for more steps."""
+        if not self._has_ended:
             if self._mps:
                 self._mps.leaving()
             self._log.step_ends.append(self._now())
+        is_full = self._budget is not None and self._budget.is_nearly_spent
+        if is_full and len(self._log.step_ends) != self._options.steps:
+            self.notes["max_memory"] = 1
+        return is_full
 
     def defer_stop(self) -> bool:
         """True if the profiler can't be stopped from here. The trace ends now all the same."""
@@ -127,30 +168,79 @@ class Session:
         outside_backward = private.backward_id() in (-1, self._started_in)
         if self._log.all_threads or (threading.get_ident() == self._starter and outside_backward):
             return False
-        if not self._log.ran_on:
-            self._log.stop, self._log.ran_on = self._now(), True
+        self._log.ran_on = True
+        self._end()
         return True
 
-    def stop(self) -> Tables:
-        """The tables, assembled but not derived."""
-        if self.defer_stop():
-            raise RuntimeError(
-                "A recording of one thread can only be stopped there, outside a backward pass."
-            )
-        with self._undo:
-            Session.running = None
-            if not self._log.ran_on:
-                self._log.stop = Moment(time.time_ns(), threading.get_native_id())
-            if self._mps:
-                self._mps.entering()
-            for instrument in self._instruments:
-                instrument.settle(self.notes)
-        return self._tables()
+    def halt(self, stages: Stages | None = None) -> None:
+        """Only the first call does anything. Before `start`, it undoes `prepare`."""
+        with self._halting, ExitStack() as last:
+            was_recording, self._is_recording = self._is_recording, False
+            # The model is not kept alive for a trace that is read later.
+            last.callback(self._roots.clear)
+            if was_recording:
+                last.callback(self._take_stock)
+            last.callback(self._running.close)
+            if was_recording:
+                self._end()
+                self._settle(stages)
+
+    def _settle(self, stages: Stages | None) -> None:
+        if self._mps:
+            self._mps.entering()
+        for instrument in self._instruments:
+            instrument.settle(self.notes)
+        if stages:
+            is_long = self._budget is not None and self._budget.need_bytes > _LONG_STOP_BYTES
+            stages.begin("torch is gathering its events", is_long=is_long)
+
+    def tables(self, stages: Stages | None = None) -> Tables:
+        """Assembled but not derived."""
+        assert self._profiler is not None
+        begin = stages.begin if stages else lambda _stage: None
+        with collector_paused():
+            begin("reading the events")
+            records = self._profiler.read()
+            begin("finding the lines of your code")
+            files = files_of(records.names.values(), self._options.user_code)
+            user_paths = {path for path, file in files.items() if file.is_users}
+            add_call_lines(records, self._profiler.results, user_paths)
+        begin("ordering the events")
+        records.notes.update(self.notes)
+        log = on_profilers_clock(self._log, records)
+        tables = linked(assemble_recording(records, self._meta, log))
+        tables = with_code(without_recorder(with_files(tables, files), log), files)
+        is_unnoted = self._has_untimed_device and not tables.notes["device_unmeasured"]
+        return tables.noting(device_unmeasured=1) if is_unnoted else tables
 
     def _now(self) -> Moment:
+        """The mark also names this thread: an older torch knows a frame's thread only through an op."""
+        # torch reads its clock last of all when it opens a span, so ours is read right after that.
+        with Span(f"{CLOCK_MARK}{(number := next(self._marks))}"):
+            self._log.marks[number] = time_ns = time.perf_counter_ns()
         # Requests come on whichever thread of a pool is free, so their steps get a lane that stays.
         thread = threading.main_thread().native_id if self._detached else None
-        return Moment(time.time_ns(), thread or threading.get_native_id())
+        return Moment(time_ns, thread or threading.get_native_id())
+
+    def _end(self) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            self._log.stop = self._now()._replace(tid=threading.get_native_id())
+
+    def _overflow(self) -> None:
+        """Called on the budget's thread."""
+        if not self._has_ended:
+            self.notes["max_memory"], self._log.ran_on = 1, True
+        with main_thread.parked():
+            self.when_full()
+        # A profiler of one thread has only been marked as ended, and would go on growing.
+        if self._is_recording and self._starter == threading.main_thread().ident:
+            main_thread.call_soon(self.when_full)
+
+    def _finish_device_work(self) -> None:
+        assert self._profiler is not None
+        self._used = devices.devices_of(self._roots) | devices.accelerators_in_use(self.notes)
+        devices.finish_work(self._profiler.device_kind, self._used, self.notes)
 
     def _can_cover_all_threads(self) -> bool:
         if not (self._options.all_threads or self._detached):
@@ -170,31 +260,31 @@ class Session:
         self.notes[obstacle] += 1
         return False
 
-    def _tables(self) -> Tables:
-        used = self._devices | devices.accelerators_in_use() | {"cpu"}
-        if self._mps and self._mps.saw_use(self._devices):
+    def _take_stock(self) -> None:
+        """Note the state of the process at the stop. The tables may be read much later."""
+        assert self._profiler is not None
+        used = self._model_devices | self._used | {"cpu"}
+        if self._mps and self._mps.saw_use(self._model_devices):
             used.add(mps.DEVICE)
             self._log.samples = self._mps.samples()
-        untimed = devices.kinds_of(used) - {"cpu", self._device_kind}
+        self._has_untimed_device = untimed = bool(
+            devices.kinds_of(used) - {"cpu", self._profiler.device_kind}
+        )
         ops_waited = mps.DEVICE in used and self._mps is not None and self._mps.ops_wait
         if self._options.sync:
             outcome = "synchronized" if ops_waited else "sync_not_possible" if untimed else "sync_not_needed"
             self.notes[outcome] += 1
         # Thread counts belong to a thread, so another's would be wrong.
         on_starter = threading.get_ident() == self._starter
-        meta = {
+        self._meta = {
             "torch_version": str(torch.__version__),
-            "devices": devices.describe(used),
+            "devices": devices.describe(used, self.notes),
             "all_threads": self._log.all_threads,
             "mps": mps.DEVICE in used,
             "sync": ops_waited,
             "settings": settings.settings_since(self._settings) if on_starter else self._settings,
             "counters": settings.counter_changes(self._counters),
             **{flag: 1 for flag, is_on in self._flags.items() if is_on},
+            **settings.identity(),
             **settings.distributed_info(),
         }
-        tables, files = linked(assemble_recording(self._records, meta, self._log)), self.profiler.files
-        tables = with_code(without_recorder(with_files(tables, files), self._log), files)
-        if untimed and not tables.notes["device_unmeasured"]:
-            tables = tables.noting(device_unmeasured=1)
-        return tables if self._worker is None else rename_worker(tables, self._worker)

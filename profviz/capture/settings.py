@@ -1,5 +1,8 @@
 """The settings that change how fast a run is, for `trace.meta`."""
 
+import getpass
+import os
+import socket
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any
@@ -57,6 +60,15 @@ def counter_changes(before: dict[str, int]) -> dict[str, int]:
         for name, count in sorted(private.compiler_counters().items())
     }
     return {name: change for name, change in changes.items() if change}
+
+
+def identity() -> dict[str, str]:
+    """Where the run was. A report that is redacted on another machine finds the names to remove here."""
+    found = {"host_name": socket.gethostname(), "home": os.path.expanduser("~")}
+    # A container may run under a user id that has no name.
+    with suppress(KeyError, OSError):
+        found["user_name"] = getpass.getuser()
+    return found
 
 
 def distributed_info() -> dict[str, Any]:

@@ -127,6 +127,13 @@ def _run(command: argparse.ArgumentParser) -> None:
         command.add_argument(f"--no-{name}", dest=name.replace("-", "_"), action="store_false", help=about)
     command.add_argument("--memory", action="store_true", help="record allocations, on the main thread only")
     command.add_argument("--sync", action="store_true", help="on MPS, make each op wait for the GPU")
+    command.add_argument(
+        "--max-memory",
+        type=float,
+        default=0.5,
+        metavar="X",
+        help="end early rather than need more: a share of the free memory, or bytes (default: %(default)s)",
+    )
     _user_code(command)
     _redact(command)
 

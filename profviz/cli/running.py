@@ -16,7 +16,7 @@ from profviz.cli.files import REPORT, check_output, format_of, named_after, writ
 from profviz.cli.terminal import BAD_INPUT, INTERRUPTED, BadInput, Outcome, write_lines
 from profviz.tables.units import counted
 
-_OPTIONS = ("steps", "warmup", "stacks", "shapes", "memory", "all_threads", "sync", "user_code")
+_OPTIONS = ("steps", "warmup", "stacks", "shapes", "memory", "all_threads", "sync", "user_code", "max_memory")
 _START_UP = "The first step includes the script's start-up. --warmup 1 leaves that out."
 
 
@@ -52,9 +52,13 @@ def run(args: Namespace) -> Outcome:
     if not _has_torch():
         raise BadInput("profviz run needs torch: pip install torch")
     from profviz.capture.optimizers import after_each_step
+    from profviz.capture.safety.untraced import imports_untraced
 
-    recording = record(**{name: getattr(args, name) for name in _OPTIONS})
-    steps, unwritten = 0, dict(outputs)
+    try:
+        recording = record(**{name: getattr(args, name) for name in _OPTIONS})
+    except ValueError as error:
+        raise BadInput(str(error).replace("max_memory", "--max-memory")) from None
+    steps, unwritten, is_kept, pid = 0, dict(outputs), False, os.getpid()
 
     def keep() -> None:
         for output, ending in list(unwritten.items()):
@@ -62,16 +66,22 @@ def run(args: Namespace) -> Outcome:
             del unwritten[output]
 
     def end_step() -> None:
-        nonlocal steps
+        nonlocal steps, is_kept
         steps += 1
         recording.step()
-        if args.steps and steps == args.warmup + args.steps:
+        if recording._state == "stopped" and not is_kept and os.getpid() == pid:
+            is_kept = True
             # The script may go on for days, or be killed. A failure here is tried again at its end.
             with suppress(Exception):
                 keep()
                 write_lines([f"profviz: wrote {', '.join(outputs)}. The script goes on."], sys.stderr)
 
-    with _output_to_stderr() if args.json else nullcontext(), after_each_step(end_step), recording:
+    with (
+        _output_to_stderr() if args.json else nullcontext(),
+        imports_untraced() if args.stacks else nullcontext(),
+        after_each_step(end_step),
+        recording,
+    ):
         status = _execute(command[0], args.is_module)
     if steps < args.warmup:
         ended = f"The script ended after {counted(steps, 'optimizer step')}, within --warmup {args.warmup}"

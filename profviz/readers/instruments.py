@@ -182,6 +182,9 @@ def _signpost(row: Row, owner: _Process, gathered: _Gathered) -> _Interval:
         is_hidden = "<private>" in message or not message
         gathered.records.notes["private_labels"] += is_hidden
         name = hidden_name if is_hidden else _torch_name(message)
+        # Only a BlitCopy is the GPU's. This is a memcpy by the CPU, which shares the GPU's memory.
+        if message.startswith("MemCopy"):
+            cat, lane = "cpu_op", None
         if dims := _DIMS.findall(message):
             args["Input Dims"] = [[int(size) for size in re.findall(r"\d{1,18}", text)] for text in dims]
     thread = row.cells.get("start-thread") or row.cells.get("thread", EMPTY)

@@ -1,8 +1,14 @@
 """`pv.record`: steps, stopping, threads, labels, metadata and refusals."""
 
+import gc
 import json
 import os
+import socket
+import subprocess
+import sys
 import threading
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -251,6 +257,7 @@ def test_a_stop_that_fails_in_torch_says_why_and_the_next_recording_works(monkey
 def test_a_recording_prints_nothing_and_hides_nothing(capfd, monkeypatch):
     monkeypatch.delenv("KINETO_LOG_LEVEL", raising=False)
     error = "ERROR:2026-01-01 00:00:00 1:1 CuptiActivityApi.cpp:1] CUPTI failed\n"
+    monkeypatch.setattr("profviz.readers.files.progress._STAGES_AFTER_S", 3600)
     stop = torch.autograd.profiler.profile.__exit__
     monkeypatch.setattr(
         torch.autograd.profiler.profile, "__exit__", lambda *args: (os.write(2, error.encode()), stop(*args))
@@ -282,6 +289,9 @@ def test_a_profiler_inside_a_recording_is_refused_and_the_recording_goes_on():
         ({"model": {1: torch.nn.ReLU()}}, TypeError, "must be names"),
         ({"steps": 0}, ValueError, "steps must be at least 1"),
         ({"steps": 1.5}, TypeError, "whole number"),
+        ({"max_memory": "8GB"}, TypeError, "max_memory must be a number"),
+        ({"max_memory": 50}, ValueError, "such as 0.5, or bytes"),
+        ({"max_memory": float("nan")}, ValueError, "such as 0.5, or bytes"),
         ({"warmup": -1}, ValueError, "warmup must be at least 0"),
     ],
 )
@@ -345,16 +355,41 @@ def test_spans_fall_back_to_record_function(monkeypatch):
     assert named(run.trace, "aten::zeros")["module"].isna().all()
 
 
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA or ROCm GPU")
-def test_gpu_work_is_timed_and_given_to_its_module():
-    model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU()).cuda()
-    with pv.record(model, sync=True) as run:
-        model(torch.ones(512, 512, device="cuda")).sum().backward()
+@pytest.mark.parametrize("all_threads", [True, False])
+def test_steps_hold_their_ops_where_the_time_of_day_is_coarse(monkeypatch, all_threads):
+    """On Windows before Python 3.13 it ticks every 15.6 ms."""
+    time_ns = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: time_ns() // 15_625_000 * 15_625_000)
+    with pv.record(all_threads=all_threads) as run:
+        for step in range(20):
+            torch.ones(1)
+            # A profiler of one thread does not see another's mark.
+            on_a_thread(run.step) if step % 5 == 4 else run.step()
 
-    linear = run.trace.modules().loc["model.0"]
-    assert min(linear["forward_device_ns"], linear["backward_device_ns"]) > 0
-    assert run.trace.meta["devices"]["cuda:0"] == torch.cuda.get_device_name(0)
-    assert torch.cuda.get_device_name(0) in run.trace.summary()
-    assert "sync_not_needed" in notes(run.trace)
-    assert notes(run.trace).isdisjoint({"device_unmeasured", "lost_kernel"})
+    assert named(run.trace, "aten::ones")["step"].tolist() == list(range(20))
+    assert not run.trace.events["name"].str.contains(r"clock \d").any()
+
+
+def test_a_recording_names_its_host_and_does_not_keep_its_model_alive():
+    model = torch.nn.Linear(2, 2)
+    with pv.record(model) as run:
+        model(torch.ones(2))
+    reference, model = weakref.ref(model), None
+    gc.collect()
+
+    assert run.trace.meta["host_name"] == socket.gethostname()
+    assert reference() is None
+
+
+def test_a_first_recording_on_another_thread_prints_no_error():
+    """As an RPC worker's is."""
+    code = (
+        "import threading, torch, profviz as pv\n"
+        "def work():\n    with pv.record(stacks=False):\n        torch.ones(1)\n    print('recorded')\n"
+        "(thread := threading.Thread(target=work)).start(), thread.join()"
+    )
+    quiet = {name: value for name, value in os.environ.items() if name != "KINETO_LOG_LEVEL"}
+
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=quiet)
+
+    assert (done.stdout, "ERROR" in done.stderr) == ("recorded\n", False)

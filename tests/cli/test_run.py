@@ -113,3 +113,31 @@ def test_the_demo_writes_a_report_and_says_whether_it_recorded(cli, monkeypatch,
 
     assert (data["recorded"], "3 steps" in data["summary"][-1]) == (has_torch, True)
     assert Path("profviz-demo.html").read_text("utf-8").lower().startswith("<!doctype html>")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_imports_are_not_recorded_and_still_warn_and_fail_as_ever(tmp_path):
+    (tmp_path / "old.py").write_text("import warnings\nwarnings.warn('it is old', stacklevel=2)")
+    peak = "import atexit\natexit.register(lambda: print(open('/proc/self/status').read()))"
+    (tmp_path / "train.py").write_text(f"import scipy.stats, old\n{TRAINING}train(2)\n{peak}\nimport absent")
+
+    command = [sys.executable, "-m", "profviz", "run", "train.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert "train.py:1: UserWarning: it is old" in done.stderr
+    assert (done.returncode, "'absent'" in done.stderr, "importlib" in done.stderr) == (1, True, False)
+    assert int(done.stdout.partition("VmHWM:")[2].split()[0]) * 1024 < 1e9
+    trace = pv.load(tmp_path / "train.profviz")
+    assert len(trace.steps()) == 2
+    assert not trace.events["name"].str.contains("scipy").any()
+
+
+@pytest.mark.filterwarnings("default::profviz.TraceWarning")
+def test_a_recording_that_is_full_is_written_while_the_script_goes_on(run_script):
+    code = "import os\nwhile not os.path.exists('train.profviz'):\n    train(1)"
+
+    result = run_script(code, "--max-memory 2e7")
+
+    assert (result.status, "The script goes on" in result.err) == (0, True)
+    assert "max_memory" in pv.load("train.profviz").notes["kind"].tolist()
+    assert "--max-memory must be a share" in run_script("", "--max-memory 50").err

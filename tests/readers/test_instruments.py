@@ -68,6 +68,7 @@ def test_torchs_signposts_are_ops_copies_and_fallbacks():
                     "CPU Fallback::aten::i0:MPS:Float[4] (id=1, run=1, CopyOverhead=1 KiB)",
                 ),
                 (400, 30, "Operation", "<private>"),
+                (500, 10, "Copy", "MemCopy: CPU:Float[2, 3] --> MPS:Float[2, 3] (len=24 bytes)"),
             )
         )
     )
@@ -76,6 +77,7 @@ def test_torchs_signposts_are_ops_copies_and_fallbacks():
         ["BlitCopySync MPS to CPU", "memcpy", "mps:0", 100, 20],
         ["CPU Fallback::aten::i0", "op", "cpu", 200, 90],
         ["MPS operation", "kernel", "mps:0", 300, 30],
+        ["MemCopy CPU to MPS", "op", "cpu", 400, 10],
     ]
     assert trace.events["shapes"][0] == "[[8, 4], [2, 4]]"
     assert notes(trace)["private_labels"] == 1

@@ -11,7 +11,7 @@ from profviz.analysis.wall.doubts import unplaced_share
 _INCIDENTAL = frozenset(
     """
     origin_ns baseTimeNanoseconds traceName trace_id sources deviceProperties computeProperties
-    displayTimeUnit schemaVersion INFO WARNING ERROR process pid settings
+    displayTimeUnit schemaVersion INFO WARNING ERROR process pid settings home user_name
     """.split()  # noqa: SIM905
 )
 _OPTIONS = {

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from profviz.analysis.linking.remote_ops import link_legacy_rpc
+from profviz.analysis.linking.reused_threads import with_launches_on_their_threads
 from profviz.tables.arrays import Ints, Mask, latest_match, mask_of, split_by, take
 from profviz.tables.assembled import Arrows, Assembled
 from profviz.tables.model import Tables
@@ -22,7 +23,7 @@ _OVERRUN_NS = 1_000_000
 
 def linked(assembled: Assembled) -> Tables:
     """A reader's tables with `cause_id`, `arrow_id` and `lost_work`."""
-    tables, arrows = assembled
+    tables, arrows = with_launches_on_their_threads(assembled.tables), assembled.arrows
     cause = _by_correlation(tables)
     source, target = _arrow_ends(tables, arrows, arrows.is_launch, tables.is_host, tables.is_work)
     cause[target] = np.where(cause[target] < 0, source, cause[target])

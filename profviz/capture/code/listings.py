@@ -20,7 +20,7 @@ from profviz.tables.schema import CODE_COLUMNS, Kind
 from profviz.tables.vocabulary.python_frames import TOP_LEVEL, Frame, cell_path, parse_frame
 
 # What IPython runs in place of a cell that starts with %%.
-_CELL_MAGIC = "get_ipython().run_cell_magic("
+_CELL_MAGIC = ("get_ipython().run_cell_magic(", "await get_ipython().find_cell_magic(")
 
 
 class _Listing:

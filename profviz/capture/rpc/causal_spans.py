@@ -6,6 +6,7 @@ well be. So each end of a span is an instant mark, and `readers.live.marks` join
 
 import inspect
 import itertools
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -45,7 +46,7 @@ class Ledger:
     def __init__(self, process_number: int = 0) -> None:
         self.entries: dict[int, Entry] = {}
         self.closed_ns: int | None = None
-        self.step = 0
+        self.step, self._pid = 0, os.getpid()
         self._tags = itertools.count(process_number * _TAGS_PER_PROCESS + 1)
         self._changed = threading.Condition()
         self._open: set[int] = set()
@@ -133,6 +134,9 @@ class Ledger:
 
         Gives the time at which it was first called.
         """
+        if os.getpid() != self._pid:
+            # In a forked child, the lock may be held by a thread that did not come along.
+            self._pid, self._changed = os.getpid(), threading.Condition()
         with self._changed:
             if self.closed_ns is None:
                 self.closed_ns = steady_ns()

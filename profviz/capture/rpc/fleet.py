@@ -75,9 +75,10 @@ class Fleet:
         """What the workers recorded. Only the first call asks them."""
         with self._lock:
             self.request_stop()
-            names = [name for name in self._stops if name not in self.lost]
-            self._parts += self._each(names, self._fetch).values()
-            self._stops = {}
+            # One by one, so that a call that was interrupted can be made again.
+            for name in list(self._stops):
+                self._parts += self._each([] if name in self.lost else [name], self._fetch).values()
+                del self._stops[name]
             return self._parts
 
     def _fetch(self, name: str) -> tuple[Part, Lead]:

@@ -10,8 +10,10 @@ from profviz.capture.rpc import causal_spans, internals
 from profviz.capture.rpc.callbacks import Callbacks
 from profviz.capture.rpc.calls import Calls
 from profviz.capture.session import Options, Session
+from profviz.readers.files.progress import Stages
 from profviz.readers.live.marks import fold_marks
 from profviz.tables.assembled import only_rows
+from profviz.tables.combine import rename_worker
 from profviz.tables.notes import Notes
 from profviz.tables.schema import Kind
 
@@ -24,16 +26,18 @@ class Process:
     """The recording of one process: its session, and its ledger of spans. Process 0 runs the loop."""
 
     def __init__(self, options: Options, model: Any, token: str, number: int = 0) -> None:
-        self.name, self.token = internals.own_name(), token
+        self.token = token
         self.ledger = causal_spans.Ledger(number)
+        self._python_threads: frozenset[str] = frozenset()
         self.when_settled: Callable[[], None] | None = None
-        self._is_remote, self._starter = number > 0, str(threading.get_native_id())
+        self._is_remote = number > 0
         callbacks = Callbacks(self.ledger)
         self.calls = Calls(self.ledger, callbacks, token)
         instruments = (self, callbacks, self.calls)
-        self.session = Session(options, model, instruments, self.name, detached=self._is_remote)
+        self.session = Session(options, model, instruments, detached=self._is_remote)
 
     def install(self) -> None:
+        self.name, self._starter = internals.own_name(), str(threading.get_native_id())
         if self.calls.recorded:
             self.ledger.instant(None)
 
@@ -46,27 +50,28 @@ class Process:
             self.wait()
         finally:
             self.ledger.close()
+        # `threading` makes a stand-in for a foreign thread that asks for itself.
+        own = [one for one in threading.enumerate() if type(one).__name__ != "_DummyThread"]
+        self._python_threads = frozenset(str(one.native_id) for one in own)
         if self.when_settled is not None:
             self.when_settled()
 
     def remove(self) -> None:
         self.ledger.close()
 
-    def stop(self) -> Part:
-        recorded = self.session.stop()
+    def part(self, stages: Stages | None = None) -> Part:
+        """Once the session has halted."""
         closed_ns = self.ledger.close()
-        tables, steady_ns = fold_marks(recorded, self.ledger.entries, closed_ns)
+        tables, steady_ns = fold_marks(self.session.tables(stages), self.ledger.entries, closed_ns)
         if self.name is not None:
-            tables = name_transfers(tables)
+            tables = name_transfers(rename_worker(tables, self.name))
         if self._is_remote:
             # The request that started this worker's profiler returned without torch seeing it. Its frames
             # would seem to hold all later ones, so they are left out.
             is_stale = tables.of_kind(Kind.PYTHON) & tables.where("thread", self._starter.__eq__)
             tables = only_rows(tables, ~is_stale)
-        # `threading` makes a stand-in for a foreign thread that asks for itself.
-        threads = {str(t.native_id) for t in threading.enumerate() if type(t).__name__ != "_DummyThread"}
         native_calls = dict(self.calls.native_calls)
-        return Part(self.name or "", tables, steady_ns, closed_ns, native_calls, frozenset(threads))
+        return Part(self.name or "", tables, steady_ns, closed_ns, native_calls, self._python_threads)
 
 
 _lock = threading.Lock()
@@ -82,7 +87,7 @@ def start(options: Options, driver: str, token: str, workers: list[str]) -> None
     """A request from the worker `driver`, to be recorded along with `workers`."""
     with _lock:
         if abandoned := _recording_for.pop(driver, None):
-            abandoned.stop()
+            abandoned.session.halt()
         if _recording_for:
             raise RuntimeError(f"It is being recorded by {next(iter(_recording_for))!r}.")
         # Requests run on any thread of a pool, and the steps are the driver's.
@@ -98,4 +103,6 @@ def stop(driver: str, token: str) -> Part:
     with _lock:
         if driver not in _recording_for or _recording_for[driver].token != token:
             raise RuntimeError("It was not recording.")
-        return _recording_for.pop(driver).stop()
+        process = _recording_for.pop(driver)
+        process.session.halt()
+        return process.part()

@@ -12,17 +12,35 @@ from typing import Any
 import torch
 
 from profviz.capture import private, spans, threads
+from profviz.capture.safety import forks
 from profviz.readers.assembly.records import OpenOp
-from profviz.readers.live.recorded import OWN_PREFIX
+from profviz.readers.live.logbook import OWN_PREFIX
 
 _IS_FIXED = torch.__version__ >= (2, 14)
 # One function for each op or span that outlasted a recording. It says whether that may still be running.
 _watched: list[Callable[[], bool]] = []
+# Only a recording's results say what outlasted it. After an interrupted stop nobody may have read them yet.
+_unread: dict[Callable[[], object], "Aftermath"] = {}
+# A child has none of its parent's other threads.
+forks.in_every_child(_watched.clear)
+forks.in_every_child(_unread.clear)
 
 
 def any_may_be_running() -> bool:
+    for read in list(_unread):
+        try:
+            read()
+        except Exception:
+            was_read(read, None)
     _watched[:] = [may_be_running for may_be_running in _watched if may_be_running()]
     return bool(_watched)
+
+
+def was_read(read: Callable[[], object], open_ops: list[OpenOp] | None) -> None:
+    """None means that torch's results could not be read."""
+    if aftermath := _unread.get(read):
+        aftermath.watch(open_ops)
+        _unread.pop(read, None)
 
 
 class Aftermath:
@@ -42,10 +60,13 @@ class Aftermath:
         spans.close_all()
         self._ended.update(str(label.name) for label in self._labels if private.end_label(label))
 
+    def await_reading(self, read: Callable[[], object]) -> None:
+        """`read` reads the results and calls `was_read`. The next recording runs it, if nobody has."""
+        if not _IS_FIXED:
+            _unread[read] = self
+
     def watch(self, open_ops: list[OpenOp] | None) -> None:
-        """Watch the ops that could not be ended. None means that torch's results could not be read."""
-        if _IS_FIXED:
-            return
+        """Watch the ops that could not be ended."""
         if open_ops is None:
             _watched.append(_forever)
         for op in open_ops or []:

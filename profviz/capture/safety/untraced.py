@@ -1,7 +1,8 @@
-"""Keep the compiler's own Python frames out of a recording.
+"""Keep the Python frames of the compiler and of imports out of a recording.
 
 One cold torch.compile of a small language model makes millions of calls, and torch 2.13 took over
 17 GB to turn them into events. The compiler's phases are recorded as ops, so they stay.
+An import of scipy.optimize alone makes 690,000 calls.
 """
 
 import ctypes
@@ -51,4 +52,24 @@ def compiler_untraced() -> Iterator[None]:
     with ExitStack() as patches:
         patches.callback(waiting.clear)
         wrap_loaded()
+        yield
+
+
+@contextmanager
+def imports_untraced() -> Iterator[None]:
+    # The interpreter looks this function up for each module that is not loaded yet.
+    machinery = sys.modules["importlib._bootstrap"]
+    find_and_load = machinery._find_and_load
+
+    def load(*args: Any) -> Any:
+        _suspend(_this_thread())
+        try:
+            return find_and_load(*args)
+        finally:
+            _resume(_this_thread())
+
+    # Python knows the frames of its import machinery by their file's name. It leaves them out of tracebacks,
+    # and passes them by when a module warns whoever imports it.
+    load.__code__ = load.__code__.replace(co_filename=find_and_load.__code__.co_filename)
+    with mock.patch.object(machinery, "_find_and_load", load):
         yield

@@ -1,7 +1,11 @@
 """A progress bar that leaves nothing behind, in a terminal or in a notebook."""
 
 import sys
+import threading
+import time
 from typing import Any
+
+_STAGES_AFTER_S = 1.5
 
 
 def progress_bar(items: Any = None, **options: Any) -> Any:
@@ -13,7 +17,35 @@ def progress_bar(items: Any = None, **options: Any) -> Any:
 
     shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
     place: dict[str, Any] = {"file": _CellOutput(), "ncols": 80} if hasattr(shell, "kernel") else {}
-    return tqdm(items, leave=False, **place, **options)
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        # tqdm would leave a thread behind, and its own lock would fix the start method of multiprocessing.
+        monitor_interval = 0
+        _lock = threading.RLock()
+
+    return Bar(items, leave=False, **place, **options)
+
+
+class Stages:
+    """Shows which stage a job is in, once it has taken a while or is known to be long."""
+
+    def __init__(self, title: str) -> None:
+        self._title, self._show_at = title, time.monotonic() + _STAGES_AFTER_S
+        self._bar: Any = None
+
+    def begin(self, stage: str, *, is_long: bool = False) -> None:
+        text = f"{self._title}: {stage}"
+        if self._bar is not None:
+            self._bar.set_description_str(text)
+        elif is_long or time.monotonic() > self._show_at:
+            self._bar = progress_bar(desc=text, bar_format="{desc} [{elapsed}]")
+
+    def __enter__(self) -> "Stages":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
 class _CellOutput:

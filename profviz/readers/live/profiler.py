@@ -44,7 +44,9 @@ def read_profiler(profiler: Any) -> Assembled:
     records = Records()
     with collector_paused():
         if getattr(inner, "kineto_results", None) is not None:
-            add_results(records, inner.kineto_results)
+            add_results(records, inner.kineto_results, _device_kind(profiler, inner))
+            # This backend keeps the GPU's records to itself, and torch 2.13 merges them only at an export.
+            records.notes["kernels_only_in_export"] += bool(getattr(profiler, "_use_cupti_monitor", False))
             _refuse_warm_up(profiler, records)
             records.notes["earlier_cycles"] += _has_earlier_cycles(inner)
         elif not hasattr(inner, "kineto_results") and getattr(inner, "function_events", None) is not None:
@@ -56,6 +58,10 @@ def read_profiler(profiler: Any) -> Assembled:
             )
     meta: dict[str, Any] = {option: 1 for option in _OPTIONS if getattr(inner, option, False)}
     return assemble(records, meta | _added_metadata(profiler), "The profiler")
+
+
+def _device_kind(profiler: Any, inner: Any) -> str | None:
+    return getattr(profiler, "use_device", None) or getattr(inner, "use_device", None)
 
 
 def _added_metadata(profiler: Any) -> dict[str, Any]:
@@ -88,13 +94,13 @@ def _has_earlier_cycles(inner: Any) -> bool:
     return bool(inner.acc_events and len(accumulated) > inner._stats.number_of_events)
 
 
-def add_results(records: Records, results: Any) -> None:
-    """Add what Kineto recorded."""
+def add_results(records: Records, results: Any, device_kind: str | None) -> None:
+    """Add what Kineto recorded. `device_kind` is the accelerator that the profiler was asked for."""
     events = results.events()
     if hasattr(results, "trace_activities"):
         _add_activities(records, results.trace_activities(), events)
     else:
-        _add_kineto_events(records, events, EventTree(results))
+        _add_kineto_events(records, events, EventTree(results, device_kind))
 
 
 def _add_activities(records: Records, activities: list[Any], events: list[Any]) -> None:

@@ -1,14 +1,15 @@
 """Turn what `pv.record` gathered into tables: its own spans named, its own frames left out."""
 
 import os
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from profviz.readers.assembly.assemble import assemble
 from profviz.readers.assembly.records import Records
+from profviz.readers.live.logbook import CLOCK_MARK, OWN_PREFIX, Logbook, Moment
 from profviz.tables.arrays import Mask, categorical, mask_of, take
 from profviz.tables.assembled import Assembled, from_first_event, renumbered
 from profviz.tables.forest import nearest, subtree_sums
@@ -22,35 +23,9 @@ from profviz.tables.vocabulary.python_frames import (
     is_own_frame,
 )
 
-OWN_PREFIX = "profviz::"
 # Marks a call of DDP or of a compiled wrapper, which has the path of the module inside it.
 MODULE_WRAPPER_PREFIX = "nn.Module wrapper: "
-# An instant on the starting thread. An older torch tells which thread a frame is on only through an op.
-THREAD_MARK = "thread mark"
 _WHOLE_RUN = OWN_PREFIX + "pv.record"
-
-
-class Moment(NamedTuple):
-    """A time on the wall clock, and the thread that read it."""
-
-    time_ns: int
-    tid: int
-
-
-@dataclass
-class Logbook:
-    """What the recorder knows and torch doesn't."""
-
-    start: Moment
-    stop: Moment
-    step_ends: list[Moment] = field(default_factory=list)
-    all_threads: bool = True
-    ran_on: bool = False
-    """The profiler could not be stopped at `stop`, and recorded what it was not meant to."""
-    module_classes: dict[str, str] = field(default_factory=dict)
-    thread_names: dict[int, str] = field(default_factory=dict)
-    samples: list[tuple[str, str, int, int]] = field(default_factory=list)
-    """Each has a device, a name, a time on the wall clock and bytes."""
 
 
 def assemble_recording(records: Records, meta: dict[str, Any], log: Logbook) -> Assembled:
@@ -63,8 +38,8 @@ def assemble_recording(records: Records, meta: dict[str, Any], log: Logbook) -> 
 def without_recorder(tables: Tables, log: Logbook) -> Tables:
     """`tables` must be linked, so that the device work of a launch that is left out goes with it."""
     is_whole_run = tables.where("name", _WHOLE_RUN.__eq__)
-    is_thread_mark = tables.where("name", (OWN_PREFIX + THREAD_MARK).__eq__)
-    keep = ~(is_whole_run | is_thread_mark | _is_recorders(tables, log) | _is_wrapped(tables))
+    is_mark = tables.where("name", lambda name: name.startswith(OWN_PREFIX + CLOCK_MARK))
+    keep = ~(is_whole_run | is_mark | _is_recorders(tables, log) | _is_wrapped(tables))
     keep &= ~_is_bystander(tables, keep, log)
     if not keep.any():
         keep, tables = is_whole_run, tables.noting(nothing_recorded=1)
@@ -73,7 +48,7 @@ def without_recorder(tables: Tables, log: Logbook) -> Tables:
 
 
 def _add_own_spans(records: Records, log: Logbook) -> None:
-    """Add the steps as spans, from clock readings.
+    """Add the steps as spans, from the times of their ends.
 
     A real span can't mark a step: it would have to stay open across threads, and across the stop.
     """

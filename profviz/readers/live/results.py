@@ -4,6 +4,7 @@ What an export would hold is then spread over a flat list of events and a tree o
 """
 
 import os
+import re
 from typing import Any, NamedTuple
 
 OP_CATS = ("cpu_op", "user_annotation")
@@ -12,6 +13,8 @@ _LONGEST_LIST = 30
 # torch's id for any thread that made no call during the recording.
 _SLEEPING_THREAD = 2**64 - 1
 _INSTANTS = ("[memory]", "[OutOfMemory]")
+# Of CUDA, ROCm and Intel's two runtimes. Only its name tells a call that no op made from an op.
+_RUNTIME_CALL = re.compile(r"(?:cuda|cu|hip|ur|ze)[A-Z][A-Za-z0-9]*(?:_v\d+|_ptsz)*")
 
 
 class Described(NamedTuple):
@@ -29,7 +32,11 @@ class Unlisted(NamedTuple):
 class EventTree:
     """The nodes of `results.experimental_event_tree()`, by what their events know of them."""
 
-    def __init__(self, results: Any) -> None:
+    def __init__(self, results: Any, device_kind: str | None) -> None:
+        # An export tells its accelerator by the category of the runtime's calls.
+        backend = device_kind if device_kind in ("xpu", "mtia") else "cuda"
+        self._runtime_cat = f"{backend}_runtime"
+        self._kernel_cat = {"mtia": "mtia_ccp_events", "hpu": "hpu_op"}.get(device_kind or "", "kernel")
         self._ops: dict[int, Any] = {}
         self._frames: list[Any] = []
         self._allocations: dict[tuple[int, int], Any] = {}
@@ -52,13 +59,14 @@ class EventTree:
             cat, args = "cpu_instant_event", self._memory_args(event)
         elif device_type != 0:
             pid, args = event.device_index(), {"correlation": event.correlation_id()}
-            cat = {"Memcpy": "gpu_memcpy", "Memset": "gpu_memset"}.get(name[:6], "kernel")
+            cat = {"Memcpy": "gpu_memcpy", "Memset": "gpu_memset"}.get(name[:6], self._kernel_cat)
             cat = "cuda_sync" if name.endswith((" Sync", " Wait Event")) else cat
             cat = "gpu_user_annotation" if event.is_user_annotation() else cat
-        elif event.linked_correlation_id() > 0 or (
-            name.startswith(("cu", "hip")) and name.isalnum() and not name.islower()
-        ):
-            cat, args = "cuda_runtime", {"correlation": event.correlation_id()}
+        elif tid == 0 and event.device_index() == -1 and not _is_frame(event):
+            # CUPTI's overhead. torch gives it the correlation id of whatever op it fell into.
+            cat, pid = "overhead", -1
+        elif (op_id := event.linked_correlation_id()) > 0 or _RUNTIME_CALL.fullmatch(name):
+            cat, args = self._runtime_cat, {"correlation": event.correlation_id(), "External id": op_id}
         elif event.correlation_id() == 0:
             cat = "python_function"
         else:
@@ -113,6 +121,10 @@ def op_args(external_id: int, sequence_nr: int, forward_thread: int | None, shap
     if sequence_nr >= 0:
         args |= {"Sequence number": sequence_nr, "Fwd thread id": forward_thread or 0}
     return args | ({"Input Dims": shapes} if shapes else {})
+
+
+def _is_frame(event: Any) -> bool:
+    return bool(getattr(event, "is_python_function", bool)())
 
 
 def _cat_of(node: Any) -> str:

@@ -23,6 +23,10 @@ FAULTS = {
         "Kernel launches have no kernel in the trace, so device time is incomplete. "
         "Synchronize the device before the profiler stops."
     ),
+    "kernels_only_in_export": (
+        "With the cupti_monitor backend, torch adds the GPU's work only to an exported file, so device time "
+        "is missing here. Call export_chrome_trace on the profiler, and load that file."
+    ),
     "earlier_cycles": (
         "The profiler holds a timeline of its last cycle only. To keep every cycle, record with "
         "on_trace_ready=tensorboard_trace_handler(folder) and load that folder."

@@ -6,6 +6,10 @@ FAULTS = {
         "running, and before torch 2.14 it would corrupt memory if it ended in a recording of all threads. "
         "Let it finish, restart the process, or upgrade torch."
     ),
+    "max_memory": (
+        "The recording ended early, because a longer one would have needed more than max_memory to stop. "
+        "Record fewer steps, pass stacks=False, or raise max_memory."
+    ),
     "device_failed": "The device raised an error when it was waited for, so its last work may be missing.",
     "sync_not_possible": (
         "sync=True had no effect: torch can make ops wait only on MPS, and only while its own MPS "
@@ -34,6 +38,10 @@ REMARKS = {
     "code_changed": (
         "A file of your code was edited after Python loaded it, so its text is not kept, and its line "
         "numbers are those of the old text. Restart, or reload the module."
+    ),
+    "device_statistics_unread": (
+        "A device's name or memory could not be read, as happens with a pluggable allocator. Only the "
+        "model's devices and the current one were waited for, so the last work of others may be missing."
     ),
     "nothing_recorded": "No op ran during the recording. The trace holds one span of its length.",
     "synchronized": (

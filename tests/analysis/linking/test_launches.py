@@ -137,3 +137,24 @@ def test_device_time_is_missing_where_a_device_ran_unmeasured(evidence):
 
 def test_device_time_is_zero_in_a_cpu_run():
     assert column(build("a 0 5"), "device_ns") == {"a": 0}
+
+
+@pytest.mark.parametrize(
+    ("op_end", "own_op", "expected"),
+    [(130, [], "aten::mm"), (105, [], None), (130, [span("aten::add", 108, 10, tid=2)], "aten::add")],
+    ids=["covered", "the op has ended", "its own thread has an op"],
+)
+def test_a_launch_on_a_dead_threads_lane_goes_to_the_op_that_made_it(op_end, own_op, expected):
+    trace = build(
+        [
+            span("aten::relu", 0, 10, tid=2),
+            span("aten::mm", 100, op_end - 100, tid=3, args={"External id": 9}),
+            span(
+                "cudaLaunchKernel", 110, 5, "cuda_runtime", tid=2, args={"External id": 9, "correlation": 1}
+            ),
+            kernel("gemm", 200, 50, correlation=1),
+            *own_op,
+        ]
+    )
+
+    assert list(trace.ops().query("self_device_ns > 0").index) == ([expected] if expected else [])

@@ -40,13 +40,13 @@ def skew_clocks(ahead_ns):
     from profviz.capture import session
     from profviz.capture.rpc import causal_spans
 
-    stop, steady_ns = session.Session.stop, causal_spans.steady_ns
+    read, steady_ns = session.Session.tables, causal_spans.steady_ns
 
-    def skewed_stop(self):
-        tables = stop(self)
+    def skewed(self, stages):
+        tables = read(self, stages)
         return replace(tables, meta=tables.meta | {"origin_ns": tables.meta["origin_ns"] + ahead_ns})
 
-    session.Session.stop, causal_spans.steady_ns = skewed_stop, lambda: steady_ns() - 3 * ahead_ns
+    session.Session.tables, causal_spans.steady_ns = skewed, lambda: steady_ns() - 3 * ahead_ns
 
 
 def work(x):

@@ -23,7 +23,6 @@ import torch
 import profviz as pv
 from profviz.capture import private, profiler, threads
 from profviz.capture.safety import outlasting
-from profviz.readers.assembly.records import Records
 
 OVERWRITTEN = 7
 
@@ -59,9 +58,11 @@ def busy_threads(count=12):
         # Building tables beside two busy threads is slow, so most cycles leave that out.
         for _ in range(count):
             bare = profiler.Profiler(None, all_threads=True)
+            bare.prepare()
             bare.start()
             time.sleep(0.002)
-            bare.stop(Records())
+            bare.stop()
+            bare.read()
         assert next(cycles(1)).meta["all_threads"]
 
 

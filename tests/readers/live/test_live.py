@@ -12,6 +12,7 @@ from torch.profiler import profile, record_function, schedule
 
 import profviz as pv
 from tests.builders import column, notes
+from tests.capture.features import HAS_ACTIVITIES
 from tests.models import profiled, training
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Profiler clears events")
@@ -21,7 +22,6 @@ PROFILERS = {
     "autograd": torch.autograd.profiler.profile,
     "legacy": torch.autograd.profiler_legacy.profile,
 }
-HAS_ACTIVITIES = hasattr(torch._C._autograd._ProfilerResult, "trace_activities")
 # Arguments of a finished op that only activities hold. profviz needs none of them.
 ACTIVITY_ARGS = {"Record function id", "Input Strides", "Ev Idx", "finished"}
 OPTIONS = [{"record_shapes": True, "profile_memory": True}, {"with_stack": True}]

@@ -1,8 +1,10 @@
 import base64
 import gzip
 import re
+import socket
 
 import pytest
+from torch.profiler import record_function
 
 import profviz as pv
 from profviz.views.bundle import linked_module
@@ -36,6 +38,25 @@ def test_redaction_leaves_no_host_user_or_home(tmp_path, as_diff):
         secret for secret in secrets if re.search(rf"(?<![A-Za-z0-9+/]){secret}\b|/{secret}/", redacted)
     ] == []
     assert as_diff or "~/project/train.py(7): main" in redacted
+
+
+def test_a_recording_is_redacted_on_another_machine_too(tmp_path, monkeypatch):
+    with monkeypatch.context() as there:
+        there.setattr(socket, "gethostname", lambda: "node-417")
+        there.setenv("HOME", "/vol/lab-nine/fk")
+        there.setenv("LOGNAME", "fkramer")
+        with (
+            pv.record(stacks=False) as run,
+            record_function("fkramer reads /vol/lab-nine/fk/data on node-417"),
+        ):
+            pass
+    run.trace.save(tmp_path / "run.profviz")
+
+    pv.load(tmp_path / "run.profviz").to_html(tmp_path / "redacted.html", redact=True)
+
+    redacted = everything_in(tmp_path / "redacted.html")
+    assert "[user] reads ~/data on [host]" in redacted
+    assert not re.search("fkramer|lab-nine|node-417", redacted)
 
 
 @pytest.mark.parametrize("name", ["transformer/after", "rocm_resnet_checkpoint"])

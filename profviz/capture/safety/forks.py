@@ -1,0 +1,33 @@
+"""Take a recording out of the processes that are forked during it, such as a DataLoader's workers."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+_undos: dict[object, Callable[[], object]] = {}
+
+
+@contextmanager
+def undone_in_children(undo: Callable[[], object]) -> Iterator[None]:
+    """A child that is forked during the block calls `undo` first. Inner blocks go before outer ones."""
+    _undos[key := object()] = undo
+    try:
+        yield
+    finally:
+        _undos.pop(key, None)
+
+
+def in_every_child(undo: Callable[[], object]) -> None:
+    # Windows can't fork.
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=undo)
+
+
+def _undo_all() -> None:
+    with ExitStack() as undos:
+        for undo in _undos.values():
+            undos.callback(undo)
+        _undos.clear()
+
+
+in_every_child(_undo_all)

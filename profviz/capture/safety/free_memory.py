@@ -1,0 +1,39 @@
+"""How much more memory this process can take before it is killed."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# By the controller's name in /proc, which is empty in cgroup v2: the files of the limit and of the use, and
+# the line of memory.stat with the cached files that the kernel would drop first.
+_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+
+
+def free_bytes() -> int:
+    """A container or a SLURM job has less than the machine, and the ranks of a machine all stop at once."""
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    shared = min(psutil.virtual_memory().available, *_room_in_groups(), 2**62)
+    return max(int(shared) // max(int(ranks) if ranks.isdecimal() else 1, 1), 0)
+
+
+def _room_in_groups() -> Iterator[int]:
+    """Under the limit of each of Linux's control groups around this process."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if controller not in _FILES:
+            continue
+        limit, used, cached = _FILES[controller]
+        own = Path(path.lstrip("/"))
+        for folder in (_GROUPS / controller / group for group in (own, *own.parents)):
+            # A container sees only some of the folders, and a group without a limit has "max" for it.
+            with suppress(OSError, ValueError):
+                stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                room = int((folder / limit).read_text()) - int((folder / used).read_text())
+                yield room + int(stat.get(cached, 0))

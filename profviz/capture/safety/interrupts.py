@@ -1,0 +1,96 @@
+"""Put off Ctrl-C while the profiler starts or stops.
+
+An interrupt in the middle of either would leave torch's profiler running, with nobody to stop it. Any other
+signal that has a Python handler can raise too, such as a scheduler's SIGTERM, and is put off likewise.
+"""
+
+import signal
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import CodeType, FrameType
+from typing import Any
+
+from profviz.capture import private
+
+_Handler = Callable[[int, FrameType | None], Any]
+
+
+class Interrupts:
+    """Stands before the program's signal handlers, and passes each signal on unless it is being held.
+
+    Python looks for signals on entering a function, before its first statement. A Ctrl-C during a block's
+    last op is therefore raised in `__exit__`, before any `try` there. Only a handler that is in place all
+    along can catch that one. So signals are also held in the function `exit_code`, which must begin with
+    `held` and call `disarm` inside it.
+    """
+
+    def __init__(self, exit_code: CodeType) -> None:
+        self._exit_code, self._is_armed, self._holds = exit_code, False, 0
+        self._wrapped: list[tuple[int, _Handler, _Handler]] = []
+        self._pending: dict[int, _Handler] = {}
+
+    def arm(self) -> None:
+        if _on_main_thread():
+            self._is_armed = True
+            for number in signal.valid_signals():
+                self._wrap(number)
+
+    def disarm(self) -> None:
+        """Give the handlers back at the end of this hold."""
+        if _on_main_thread():
+            self._is_armed = False
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Signals that come during the block are handled after it. Other threads never get any."""
+        if not _on_main_thread():
+            yield
+            return
+        # A notebook's kernel sets this handler anew for each cell.
+        self._wrap(signal.SIGINT)
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+            if not self._holds:
+                self._release()
+
+    def forget(self) -> None:
+        """In a forked child, which has no recording to protect."""
+        self._is_armed, self._pending = False, {}
+        self._release()
+
+    def _wrap(self, number: int) -> None:
+        handler = signal.getsignal(number)
+        if callable(handler) and not any(handler is ours for _, ours, _ in self._wrapped):
+            self._wrapped.append((number, ours := partial(self._handle, handler), handler))
+            signal.signal(number, ours)
+
+    def _handle(self, handler: _Handler, number: int, frame: FrameType | None) -> None:
+        callers = (caller.f_code for caller, _ in traceback.walk_stack(frame))
+        if self._holds or (self._is_armed and self._exit_code in callers):
+            self._pending[number] = handler
+        else:
+            handler(number, frame)
+
+    def _release(self) -> None:
+        with ExitStack() as due:
+            while self._pending:
+                number, handler = self._pending.popitem()
+                due.callback(handler, number, None)
+            while self._wrapped and not self._is_armed:
+                number, ours, theirs = self._wrapped.pop()
+                # A handler that the program has set meanwhile stays.
+                if signal.getsignal(number) is ours:
+                    signal.signal(number, theirs)
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+private.never_compile(Interrupts._handle)

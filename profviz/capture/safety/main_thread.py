@@ -1,0 +1,53 @@
+"""Reach the main thread from another, in the middle of whatever Python it is running."""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from profviz.capture import private
+
+# The main thread may hold a lock that the other one needs, so it is never parked for longer.
+_PARKED_S = 2.0
+
+
+class _Due:
+    """Python runs a pending C function on the main thread. Ours asks for this object's truth.
+
+    A callback of ctypes would do too, but it would swallow a Ctrl-C that came meanwhile.
+    """
+
+    def __init__(self) -> None:
+        self.calls: list[Callable[[], object]] = []
+
+    def __bool__(self) -> bool:
+        while self.calls:
+            self.calls.pop(0)()
+        return False
+
+
+private.never_compile(_Due.__bool__)
+_due = _Due()
+
+
+def call_soon(function: Callable[[], object]) -> None:
+    """It runs between two bytecodes, as a signal's handler does."""
+    # That may be inside a compiled function, whose callees Dynamo would compile.
+    disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
+    _add(disable(function) if disable else function)
+
+
+def _add(function: Callable[[], object]) -> None:
+    _due.calls.append(function)
+    ctypes.pythonapi.Py_AddPendingCall(ctypes.pythonapi.PyObject_IsTrue, ctypes.py_object(_due))
+
+
+@contextmanager
+def parked() -> Iterator[None]:
+    """Hold the main thread. It would take the GIL for 5 ms whenever we let go, and make 10,000 events."""
+    gate = threading.Lock()
+    with gate:
+        _add(partial(gate.acquire, timeout=_PARKED_S))
+        yield

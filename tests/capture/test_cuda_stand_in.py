@@ -1,0 +1,168 @@
+"""Recording on a GPU, against a stand-in. test_on_a_gpu.py has the tests that need a real one."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+from torch.profiler import ProfilerActivity, profile
+
+import profviz as pv
+from profviz.capture import private
+from tests.builders import notes
+from tests.capture.cuda_stand_in import KERNEL_NS, SHAPES, Gpu
+from tests.capture.features import HAS_ACTIVITIES, needs_all_threads
+
+# What one step launches, in order: the ReLU and the second layer pass a gradient on, and the first need not.
+STEP = [
+    *[("model.0", "forward"), ("model.1", "forward"), ("model.2", "forward")],
+    *[("model.2", "backward")] * 2,
+    *[("model.1", "backward"), ("model.0", "backward")],
+]
+
+
+@pytest.fixture(params=SHAPES)
+def shape(request):
+    if request.param == "activities" and not HAS_ACTIVITIES:
+        pytest.skip("this torch's results have no activities")
+    return request.param
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    return Gpu(monkeypatch, "activities" if HAS_ACTIVITIES else "events")
+
+
+@pytest.fixture
+def model():
+    return nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8))
+
+
+def forward(model):
+    return model(torch.ones(4, 8)).sum()
+
+
+def kernels(trace):
+    return trace.events.query("kind == 'kernel'")
+
+
+def origins(trace):
+    return list(kernels(trace)[["module", "phase"]].itertuples(index=False, name=None))
+
+
+@needs_all_threads
+def test_a_host_that_runs_ahead_with_backward_on_its_own_thread(monkeypatch, shape, model):
+    gpu = Gpu(monkeypatch, shape)
+    with ThreadPoolExecutor(1) as autograd_thread, pv.record(model) as run:
+        for _ in range(3):
+            autograd_thread.submit(forward(model).backward).result()
+            run.step()
+
+    trace, steps = run.trace, run.trace.steps()
+    assert origins(trace) == STEP * 3
+    assert kernels(trace)["step"].tolist() == [step for step in range(3) for _ in STEP]
+    assert kernels(trace)["source"].str.endswith(": forward").all()
+    assert steps["wall_ns"].tolist()[1:] == [len(STEP) * KERNEL_NS] * 2
+    done_ns = gpu.kernels[len(STEP) - 1].start_ns + KERNEL_NS - trace.meta["origin_ns"]
+    assert steps.loc[0, "start_ns"] + steps.loc[0, "wall_ns"] == done_ns
+    assert set(steps["bound"]) == {"device"}
+    assert "Stand-in GPU" in trace.summary()
+    assert not notes(trace)
+
+
+def test_cuptis_overhead_is_no_op_and_leaves_the_frames_on_their_thread(monkeypatch, shape, model):
+    Gpu(monkeypatch, shape)
+    with pv.record(model) as run:
+        forward(model)
+
+    events = run.trace.events
+    overhead = events[events["name"].isin(["Activity Buffer Request", "Buffer Flush"])]
+    assert overhead[["kind", "process"]].to_numpy().tolist() == [["other", "-1"]] * 2
+    assert set(events.query("kind == 'python'")["thread"]) == {str(threading.get_native_id())}
+    assert events.query("name == 'aten::addmm'")["source"].str.endswith(": forward").all()
+
+
+@needs_all_threads
+def test_launches_of_short_lived_threads_keep_their_op(monkeypatch, shape, model):
+    Gpu(monkeypatch, shape).reuses_thread_ids = True
+    with pv.record(model, stacks=False) as run:
+        for _ in range(5):
+            # As DataParallel runs a replica.
+            thread = threading.Thread(target=forward, args=[model])
+            thread.start()
+            thread.join()
+
+    assert origins(run.trace) == STEP[:3] * 5
+    assert run.trace.events.query("kind == 'runtime'")["thread"].nunique() == 5
+
+
+@pytest.mark.parametrize("kind", ["cuda", "xpu"])
+def test_work_is_on_the_device_that_ran_it(monkeypatch, shape, model, kind):
+    Gpu(monkeypatch, shape, kind)
+    with pv.record(model, stacks=False) as run:
+        forward(model)
+    with profile(activities=[ProfilerActivity.CPU, getattr(ProfilerActivity, kind.upper())]) as profiler:
+        forward(model)
+
+    for trace in (run.trace, pv.load(profiler)):
+        assert kernels(trace)["device"].tolist() == [f"{kind}:0"] * 3
+        assert trace.ops().loc["aten::addmm", "device_ns"] == 2 * KERNEL_NS
+    assert run.trace.meta["devices"] == {"cpu": "cpu", f"{kind}:0": "Stand-in GPU"}
+
+
+def test_a_model_that_moves_to_the_gpu_inside_the_block_gets_its_work(gpu, model):
+    gpu.is_initialized = False
+    with pv.record(model, stacks=False) as run:
+        gpu.is_initialized = True
+        forward(model)
+
+    assert origins(run.trace) == STEP[:3]
+    assert gpu.calls == ["prepare", "enable", "synchronize", "disable"]
+
+
+def test_the_last_warm_up_step_prepares_and_queued_work_is_waited_for(gpu, model):
+    with pv.record(model, warmup=3, steps=1, stacks=False) as run:
+        for step in range(4):
+            gpu.calls.append(step)
+            forward(model)
+            run.step()
+
+    assert gpu.calls == [0, 1, "prepare", 2, "synchronize", "enable", 3, "synchronize", "disable"]
+    assert origins(run.trace) == STEP[:3]
+
+
+def test_a_block_that_ends_once_prepared_leaves_no_profiler(gpu, model):
+    with pytest.raises(ZeroDivisionError), pv.record(warmup=1, stacks=False):
+        raise ZeroDivisionError
+
+    assert gpu.calls[-1] == "disable"
+    assert not private.profiler_is_running()
+    with pv.record(model, stacks=False) as run:
+        forward(model)
+    assert origins(run.trace) == STEP[:3]
+
+
+@pytest.mark.parametrize("statistic", ["memory_reserved", "get_device_name", "device_count"])
+def test_a_statistic_that_fails_costs_a_note(gpu, monkeypatch, model, statistic):
+    def fail(*_):
+        raise RuntimeError("CUDAPluggableAllocator does not yet support getDeviceStats.")
+
+    monkeypatch.setattr(torch.cuda, statistic, fail)
+    with pv.record(model, stacks=False) as run:
+        forward(model)
+
+    assert origins(run.trace) == STEP[:3]
+    assert "device_statistics_unread" in notes(run.trace)
+    assert "cuda:0" in run.trace.meta["devices"]
+    assert gpu.calls[-2:] == ["synchronize", "disable"]
+
+
+def test_the_cupti_monitors_kernels_are_said_to_be_missing(model):
+    with profile(activities=[ProfilerActivity.CPU]) as profiler:
+        forward(model)
+    # The backend needs a GPU to start. It leaves this flag, and results that hold only the host's events.
+    profiler._use_cupti_monitor = True
+
+    with pytest.warns(pv.TraceWarning, match="kernels only in export"):
+        assert "export_chrome_trace" in pv.load(profiler).notes["message"].iloc[0]

@@ -1,0 +1,141 @@
+"""Recording on a real CUDA or ROCm GPU, against what torch itself measures. `make gpu-check` runs this."""
+
+from itertools import pairwise
+
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+from torch import nn
+from torch.profiler import ProfilerActivity, profile, record_function
+from torch.utils.data import DataLoader
+
+import profviz as pv
+from tests.builders import notes
+from tests.cli.test_cli import cli  # noqa: F401
+
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA or ROCm GPU"),
+]
+DEVICE, WIDTH, ROWS, LAYERS = "cuda", 2048, 4096, 6
+
+
+class Training:
+    """Its products are large enough to keep any GPU busy while the host queues the next."""
+
+    def __init__(self):
+        self.model = nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(LAYERS)))
+
+    def move(self):
+        self.model.to(DEVICE)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-4)
+        self.batch = torch.randn(ROWS, WIDTH, device=DEVICE)
+        return self
+
+    def step(self):
+        self.optimizer.zero_grad()
+        self.model(self.batch).square().mean().backward()
+        self.optimizer.step()
+
+    def record(self, steps=5, after_step=lambda: None, **options):
+        with pv.record(self.model, warmup=3, steps=steps, **options) as run:
+            for _ in range(3 + steps):
+                self.step()
+                after_step()
+                run.step()
+        return run.trace
+
+
+def test_kernels_have_their_ops_and_modules_in_both_directions():
+    trace = Training().move().record(sync=True)
+
+    kernels = trace.events.query("kind == 'kernel' and step >= 0")
+    products = kernels.query("category == 'matmul'")
+    assert (kernels["cause_id"] >= 0).all()
+    assert trace.ops()["self_device_ns"].sum() >= kernels["dur_ns"].sum() > 0
+    assert set(zip(products["module"], products["phase"], strict=True)) == {
+        (f"model.{layer}", phase) for layer in range(LAYERS) for phase in ("forward", "backward")
+    }
+    assert products["source"].str.endswith(": step").all()
+    assert torch.cuda.get_device_name(0) in trace.summary()
+    assert "sync_not_needed" in notes(trace)
+    assert notes(trace).keys().isdisjoint({"device_unmeasured", "lost_kernel"})
+
+
+def test_a_model_that_moves_inside_the_block_gets_its_work():
+    training = Training()
+    with pv.record(training.model, stacks=False) as run:
+        training.move().step()
+
+    assert run.trace.modules().loc["model.1", ["forward_device_ns", "backward_device_ns"]].min() > 0
+
+
+def test_wall_time_agrees_with_cuda_events():
+    ends = []
+
+    def mark():
+        ends.append(torch.cuda.Event(enable_timing=True))
+        ends[-1].record()
+
+    steps = Training().move().record(after_step=mark, stacks=False).steps()
+
+    # Step 0 begins after the profiler's start, which lies between its event and the one before.
+    expected_ms = [earlier.elapsed_time(later) for earlier, later in pairwise(ends[3:])]
+    assert (steps["wall_ns"].iloc[1:] / 1e6).tolist() == pytest.approx(expected_ms, rel=0.03, abs=0.1)
+    assert set(steps["bound"].iloc[1:]) == {"device"}
+
+
+def test_a_live_load_equals_the_exported_file(tmp_path):
+    training = Training().move()
+    training.step()
+    torch.cuda.synchronize()
+    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], record_shapes=True) as profiler:
+        for step in range(2):
+            with record_function(f"ProfilerStep#{step}"):
+                training.step()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+
+    live, file = pv.load(profiler), pv.load(tmp_path / "trace.json")
+
+    def work(trace):
+        events = trace.events.query("kind in ['op', 'runtime', 'kernel', 'memcpy', 'memset']")
+        columns = ["key", "kind", "device", "thread", "dur_ns", "device_ns", "step", "phase", "category"]
+        return events[columns].astype(str).reset_index(drop=True)
+
+    assert "kernel" in set(work(live)["kind"])
+    assert_frame_equal(work(live), work(file))
+    assert live.steps()["wall_ns"].tolist() == file.steps()["wall_ns"].tolist()
+
+
+def test_the_memory_peak_is_torchs():
+    training = Training().move()
+    training.step()
+    torch.cuda.synchronize()
+    torch.cuda.reset_peak_memory_stats()
+    with pv.record(training.model, memory=True, stacks=False) as run:
+        training.step()
+
+    peak = run.trace.memory_peak().query("device == 'cuda:0'")
+    assert peak["bytes"].sum() == torch.cuda.max_memory_allocated()
+
+
+def test_a_planted_slow_kernel_fails_the_gate(cli):  # noqa: F811
+    training = Training().move()
+    for name in ("before", "same"):
+        training.record(steps=10, stacks=False).save(f"{name}.profviz")
+    # One launch more, of a product as large as those of all the layers' forwards.
+    wide = torch.randn(WIDTH, LAYERS * WIDTH, device=DEVICE)
+    training.record(steps=10, after_step=lambda: training.batch @ wide, stacks=False).save("slow.profviz")
+
+    assert cli("diff before.profviz same.profviz --fail-above 10%").status == 0
+    assert cli("diff before.profviz slow.profviz --fail-above 10%").status == 1
+
+
+def test_a_loaders_forked_workers_run_beside_a_recording():
+    training = Training().move()
+    with pv.record(training.model) as run:
+        for _ in DataLoader(range(4), num_workers=2, timeout=60):
+            training.step()
+            run.step()
+
+    assert run.trace.events.query("kind == 'kernel' and step >= 0")["step"].nunique() == 4
