@@ -140,6 +140,11 @@ def kineto_quiet() -> AbstractContextManager[object]:
     return _stderr_without(re.compile(_ANNOUNCEMENT + b"|" + _OTHER_THREAD))
 
 
+def tracer_quiet() -> AbstractContextManager[object]:
+    """torch warns when it frees a Python tracer that was dropped, and then stops it."""
+    return _stderr_without(re.compile(rb"PythonTracer::stop\(\)"))
+
+
 @contextmanager
 def _stderr_without(unwanted: re.Pattern[bytes]) -> Iterator[None]:
     """Hold back what C++ writes to stderr, then pass on every other line."""

@@ -124,21 +124,24 @@ class Profiler:
         which a child must not. It is left until the child starts a profiler itself.
         """
         self._patches.close()
-        if not self._is_started:
-            return
-        private.pause_collection()
-        if self._profile.with_stack:
-            sys.setprofile(None)
-        if self._all_threads:
-            _inherited.callback(self._discard)
-            _inherited.enter_context(private.before_any_profiler(_inherited.close))
-        else:
-            private.drop_thread_profiler()
-            spans.close_all()
+        if self._is_started:
+            private.pause_collection()
+            if self._profile.with_stack:
+                sys.setprofile(None)
+            if not self._all_threads:
+                private.drop_thread_profiler()
+                spans.close_all()
+                self._is_started = False
+        _inherited.callback(self._discard)
+        _inherited.enter_context(private.before_any_profiler(_inherited.close))
 
     def _discard(self) -> None:
-        self._all_threads = False
-        with suppress(RuntimeError):
+        self._all_threads = self._profile.with_stack = False
+        with suppress(RuntimeError), private.tracer_quiet():
+            # Kineto is still at work, and can only be stopped through a profiler that runs.
+            if not self._is_started:
+                self.start()
             self._disable()
+        self._patches.close()
         private.clear_profiler_flag()
         self._profile.kineto_results = None

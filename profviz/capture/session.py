@@ -27,8 +27,8 @@ from profviz.readers.live.recorded import assemble_recording, without_recorder
 from profviz.tables.model import Tables
 from profviz.tables.notes import MESSAGES, Notes
 
-# torch takes a second or more to gather this much, in one call during which nothing can be shown.
-_LONG_STOP_BYTES = 500e6
+# A stop that needs this much takes seconds, partly in calls during which nothing can be shown.
+_LONG_STOP_BYTES = 300e6
 
 
 @dataclass(frozen=True)
@@ -191,13 +191,19 @@ class Session:
         for instrument in self._instruments:
             instrument.settle(self.notes)
         if stages:
-            is_long = self._budget is not None and self._budget.need_bytes > _LONG_STOP_BYTES
-            stages.begin("torch is gathering its events", is_long=is_long)
+            stages.begin("torch is gathering its events", is_long=self._is_large())
+
+    def _is_large(self) -> bool:
+        return self._budget is not None and self._budget.need_bytes > _LONG_STOP_BYTES
 
     def tables(self, stages: Stages | None = None) -> Tables:
         """Assembled but not derived."""
         assert self._profiler is not None
-        begin = stages.begin if stages else lambda _stage: None
+
+        def begin(stage: str) -> None:
+            if stages:
+                stages.begin(stage, is_long=self._is_large())
+
         with collector_paused():
             begin("reading the events")
             records = self._profiler.read()
@@ -233,9 +239,10 @@ class Session:
             self.notes["max_memory"], self._log.ran_on = 1, True
         with main_thread.parked():
             self.when_full()
-        # A profiler of one thread has only been marked as ended, and would go on growing.
-        if self._is_recording and self._starter == threading.main_thread().ident:
-            main_thread.call_soon(self.when_full)
+        # A profiler of one thread has only been marked as ended, and would go on growing. Inside a backward
+        # pass it can't be stopped on its own thread either.
+        if self._starter == threading.main_thread().ident:
+            main_thread.call_until(lambda: not self._is_recording, self.when_full)
 
     def _finish_device_work(self) -> None:
         assert self._profiler is not None

@@ -76,13 +76,19 @@ def run(args: Namespace) -> Outcome:
                 keep()
                 write_lines([f"profviz: wrote {', '.join(outputs)}. The script goes on."], sys.stderr)
 
-    with (
-        _output_to_stderr() if args.json else nullcontext(),
-        imports_untraced() if args.stacks else nullcontext(),
-        after_each_step(end_step),
-        recording,
-    ):
-        status = _execute(command[0], args.is_module)
+    try:
+        with (
+            _output_to_stderr() if args.json else nullcontext(),
+            imports_untraced() if args.stacks else nullcontext(),
+            after_each_step(end_step),
+            recording,
+        ):
+            status = _execute(command[0], args.is_module)
+        if steps >= args.warmup:
+            keep()
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+        write_lines(["profviz: the recording is still being written. Ctrl-C again gives it up."], sys.stderr)
     if steps < args.warmup:
         ended = f"The script ended after {counted(steps, 'optimizer step')}, within --warmup {args.warmup}"
         write_lines([f"profviz: error: {ended}, so nothing was recorded."], sys.stderr)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import profviz as pv
+from profviz.capture import group
 from tests.capture.features import needs_all_threads
 from tests.cli.test_cli import cli  # noqa: F401
 
@@ -82,6 +83,22 @@ def test_what_ran_before_an_exception_is_kept(run_script):
     assert len(pv.load("train.profviz").steps()) == 2
 
 
+def test_ctrl_c_during_the_stop_still_writes_the_trace(run_script, monkeypatch):
+    interrupts = [KeyboardInterrupt]
+
+    def derive(tables, real=group.derive):
+        if interrupts:
+            raise interrupts.pop()
+        return real(tables)
+
+    monkeypatch.setattr(group, "derive", derive)
+
+    result = run_script("train(2)")
+
+    assert (result.status, "Ctrl-C again" in result.err) == (130, True)
+    assert len(pv.load("train.profviz").steps()) == 2
+
+
 def test_a_script_that_ends_within_the_warm_up_is_told_so(run_script):
     result = run_script("train(1)", "--warmup 5")
 
@@ -121,7 +138,7 @@ def test_imports_are_not_recorded_and_still_warn_and_fail_as_ever(tmp_path):
     peak = "import atexit\natexit.register(lambda: print(open('/proc/self/status').read()))"
     (tmp_path / "train.py").write_text(f"import scipy.stats, old\n{TRAINING}train(2)\n{peak}\nimport absent")
 
-    command = [sys.executable, "-m", "profviz", "run", "train.py"]
+    command = [sys.executable, "-m", "profviz", "run", "--max-memory", "5e8", "train.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     assert "train.py:1: UserWarning: it is old" in done.stderr

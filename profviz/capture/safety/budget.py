@@ -19,6 +19,7 @@ from typing import NamedTuple
 import psutil
 
 from profviz.capture.safety.free_memory import free_bytes
+from profviz.capture.safety.untraced import suspensions
 
 # What the stop needs for each byte by which the heap grew, from the table above.
 _FOR_PYTHON, _FOR_OPS = 120, 18
@@ -48,19 +49,23 @@ class Estimate:
     def __init__(self, heap_bytes: int) -> None:
         self.need_bytes = self._held_bytes = 0.0
         self._last_bytes = self._least_bytes = heap_bytes
+        self._runs_own_bytes = float(heap_bytes)
 
     def add(self, now: Reading) -> None:
         change, self._last_bytes = now.heap_bytes - self._last_bytes, now.heap_bytes
-        if abs(change) <= now.span_s * _FASTEST_BYTES_PER_S:
+        # The run is freeing what it had before the recording, such as a queue of batches.
+        is_draining = now.heap_bytes < self._least_bytes
+        if abs(change) <= now.span_s * _FASTEST_BYTES_PER_S and not is_draining:
             growth: float = max(change, 0)
         else:
-            # A jump hides what the profiler took meanwhile. During one long call that is next to nothing.
+            # That, or a jump, hides what the profiler took. During one long call it took next to nothing.
             growth = now.span_s * _USUAL_BYTES_PER_S if now.is_moving else 0
         self._held_bytes += growth
         self.need_bytes += growth * (_FOR_PYTHON if now.in_python else _FOR_OPS)
+        if is_draining:
+            self._least_bytes, self._runs_own_bytes = now.heap_bytes, now.heap_bytes - self._held_bytes
         # Once a step's activations are freed, the heap shows how much of its growth they were.
-        self._least_bytes = min(self._least_bytes, now.heap_bytes)
-        if (total := now.heap_bytes - self._least_bytes) < self._held_bytes:
+        elif (total := now.heap_bytes - self._runs_own_bytes) < self._held_bytes:
             self.need_bytes *= total / self._held_bytes
             self._held_bytes = total
 
@@ -74,7 +79,7 @@ class Budget:
         self._heap_bytes = _heap_meter()
         self._estimate = Estimate(self._heap_bytes())
         self._thread = threading.Thread(target=self._watch, name="profviz budget", daemon=True)
-        self.is_nearly_spent = False
+        self._untraced_s, self.is_nearly_spent = suspensions.seconds(), False
 
     @property
     def need_bytes(self) -> float:
@@ -111,6 +116,10 @@ class Budget:
         time.sleep(_GLANCE_S)
         in_python = self._has_stacks and time.perf_counter() - began_s > _GLANCE_S + _GIL_WAIT_S
         span_s = paused_s + _GLANCE_S + (2 * sys.getswitchinterval() if in_python else 0)
+        # Imports and the compiler fill the heap with things of their own, and make few events.
+        before_s, self._untraced_s = self._untraced_s, suspensions.seconds()
+        if self._untraced_s - before_s > span_s / 4:
+            span_s = 0
         return Reading(span_s, self._heap_bytes(), in_python, self._place() != place)
 
     def _place(self) -> tuple[int, int] | None:

@@ -16,6 +16,7 @@ from typing import Any
 from profviz.capture import private
 
 _Handler = Callable[[int, FrameType | None], Any]
+_SIGNALS = sorted(signal.valid_signals())
 
 
 class Interrupts:
@@ -35,8 +36,7 @@ class Interrupts:
     def arm(self) -> None:
         if _on_main_thread():
             self._is_armed = True
-            for number in signal.valid_signals():
-                self._wrap(number)
+            self._wrap()
 
     def disarm(self) -> None:
         """Give the handlers back at the end of this hold."""
@@ -49,10 +49,11 @@ class Interrupts:
         if not _on_main_thread():
             yield
             return
-        # A notebook's kernel sets this handler anew for each cell.
-        self._wrap(signal.SIGINT)
         self._holds += 1
         try:
+            # The program may have set handlers since, as a trainer does when it starts.
+            if self._holds == 1:
+                self._wrap()
             yield
         finally:
             self._holds -= 1
@@ -64,17 +65,20 @@ class Interrupts:
         self._is_armed, self._pending = False, {}
         self._release()
 
-    def _wrap(self, number: int) -> None:
-        handler = signal.getsignal(number)
-        if callable(handler) and not any(handler is ours for _, ours, _ in self._wrapped):
-            self._wrapped.append((number, ours := partial(self._handle, handler), handler))
-            signal.signal(number, ours)
+    def _wrap(self) -> None:
+        for number in _SIGNALS:
+            handler = signal.getsignal(number)
+            if callable(handler) and not any(handler is ours for _, ours, _ in self._wrapped):
+                self._wrapped.append((number, ours := partial(self._handle, handler), handler))
+                signal.signal(number, ours)
 
     def _handle(self, handler: _Handler, number: int, frame: FrameType | None) -> None:
         callers = (caller.f_code for caller, _ in traceback.walk_stack(frame))
         if self._holds or (self._is_armed and self._exit_code in callers):
             self._pending[number] = handler
         else:
+            # The signal may have come just as the handlers were to be given back.
+            self._unwrap()
             handler(number, frame)
 
     def _release(self) -> None:
@@ -82,11 +86,18 @@ class Interrupts:
             while self._pending:
                 number, handler = self._pending.popitem()
                 due.callback(handler, number, None)
-            while self._wrapped and not self._is_armed:
-                number, ours, theirs = self._wrapped.pop()
-                # A handler that the program has set meanwhile stays.
-                if signal.getsignal(number) is ours:
-                    signal.signal(number, theirs)
+            # A handler that is back in place can raise before the others are.
+            due.callback(self._unwrap)
+            self._unwrap()
+
+    def _unwrap(self) -> None:
+        if self._is_armed:
+            return
+        for number, ours, theirs in self._wrapped[::-1]:
+            # A handler that the program has set meanwhile stays.
+            if signal.getsignal(number) is ours:
+                signal.signal(number, theirs)
+        self._wrapped.clear()
 
 
 def _on_main_thread() -> bool:

@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,7 +11,8 @@ from functools import partial
 from profviz.capture import private
 
 # The main thread may hold a lock that the other one needs, so it is never parked for longer.
-_PARKED_S = 2.0
+_PARKED_S = 0.5
+_RETRY_S = 0.005
 
 
 class _Due:
@@ -32,11 +34,15 @@ private.never_compile(_Due.__bool__)
 _due = _Due()
 
 
-def call_soon(function: Callable[[], object]) -> None:
-    """It runs between two bytecodes, as a signal's handler does."""
+def call_until(is_done: Callable[[], bool], function: Callable[[], object]) -> None:
+    """It runs between two bytecodes, as a signal's handler does, and again until it has had its effect."""
     # That may be inside a compiled function, whose callees Dynamo would compile.
     disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
-    _add(disable(function) if disable else function)
+    function = disable(function) if disable else function
+    while not is_done():
+        if not _due.calls:
+            _add(function)
+        time.sleep(_RETRY_S)
 
 
 def _add(function: Callable[[], object]) -> None:

@@ -9,6 +9,7 @@ import ctypes
 import functools
 import importlib
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -23,6 +24,28 @@ _suspend, _resume = (
     ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((f"PyThreadState_{verb}Tracing", ctypes.pythonapi))
     for verb in ("Enter", "Leave")
 )
+
+
+class _Suspensions:
+    """Keeps count of the time in which no frames were recorded."""
+
+    def __init__(self) -> None:
+        self._depth, self._past_s, self._since_s = 0, 0.0, 0.0
+
+    def __enter__(self) -> None:
+        if self._depth == 0:
+            self._since_s = time.perf_counter()
+        self._depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._past_s, self._since_s = self.seconds(), time.perf_counter()
+        self._depth -= 1
+
+    def seconds(self) -> float:
+        return self._past_s + (time.perf_counter() - self._since_s if self._depth else 0)
+
+
+suspensions = _Suspensions()
 
 
 @contextmanager
@@ -41,7 +64,8 @@ def compiler_untraced() -> Iterator[None]:
         def call(*args: Any, **kwargs: Any) -> Any:
             _suspend(_this_thread())
             try:
-                result = function(*args, **kwargs)
+                with suspensions:
+                    result = function(*args, **kwargs)
                 wrap_loaded()  # The first compilation imports Inductor.
                 return result
             finally:
@@ -64,7 +88,8 @@ def imports_untraced() -> Iterator[None]:
     def load(*args: Any) -> Any:
         _suspend(_this_thread())
         try:
-            return find_and_load(*args)
+            with suspensions:
+                return find_and_load(*args)
         finally:
             _resume(_this_thread())
 

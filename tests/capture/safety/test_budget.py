@@ -7,10 +7,12 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 
 import profviz as pv
+from profviz.capture import private
 from profviz.capture.safety import budget, free_memory
 from profviz.capture.safety.budget import Estimate, Reading
 from tests.builders import notes
@@ -19,6 +21,7 @@ MB = 10**6
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.skipif(not hasattr(psutil, "heap_info"), reason="this psutil can't measure the heap")
 def test_endless_runs_stop_within_their_limit_with_a_warning_and_whole_steps():
     command = [sys.executable, "-m", "tests.capture.safety.overflowing", "500e6"]
     done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
@@ -55,6 +58,26 @@ def test_a_share_is_of_what_is_free_and_none_sets_no_limit(monkeypatch):
     assert {"aten::ones", "aten::zeros"} & set(run.trace.ops().index) == {"aten::ones"}
 
 
+def test_a_recording_of_one_thread_that_fills_up_in_backward_stops_after_it(monkeypatch):
+    free = [10**12]
+    monkeypatch.setattr(budget, "free_bytes", lambda: free[0])
+
+    def fill_up(_):
+        free[0] = 0
+        while not run._stop_is_due:
+            time.sleep(0.01)
+        time.sleep(0.1)
+
+    value = torch.ones(1, requires_grad=True)
+    value.register_hook(fill_up)
+    with pytest.warns(pv.TraceWarning, match="ended early"), pv.record(all_threads=False) as run:  # noqa: PT031
+        value.sum().backward()
+        deadline = time.monotonic() + 30
+        while private.profiler_is_running() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert not private.profiler_is_running()
+
+
 def need_mb(heaps_mb, **state):
     estimate = Estimate(1000 * MB)
     for heap_mb in heaps_mb:
@@ -71,6 +94,8 @@ def test_the_estimate_tells_the_profilers_growth_from_the_runs():
     assert need_mb(sawtooth, is_moving=True) == pytest.approx(steady)
     # Activations that grow slowly count until they are freed.
     assert need_mb([*range(1, 101), 10]) == pytest.approx(steady / 10)
+    # A queue of batches is used up, faster than the events come.
+    assert need_mb(range(-1, -101, -1), is_moving=True) >= steady
     assert need_mb(range(1, 101), in_python=True) > 5 * steady
 
 

@@ -54,7 +54,7 @@ def test_a_worker_records_nothing_and_has_no_patches(options):
 
 
 @pytest.mark.parametrize("options", MODES, ids=str)
-def test_a_worker_can_record_for_itself(options):
+def test_a_worker_can_record_for_itself(options, capfd):
     def work():
         run.step()
         with pytest.raises(pv.TraceError, match="forked from"):
@@ -74,4 +74,5 @@ def test_a_worker_can_record_for_itself(options):
 
     assert names & {"aten::zeros", "aten::eye", "aten::arange"} == {"aten::zeros", "aten::eye"}
     assert (module, source.endswith(": work")) == ("model.0", True)
+    assert "[W" not in capfd.readouterr().err
     assert "aten::eye" not in run.trace.events["name"].tolist()

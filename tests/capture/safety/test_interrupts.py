@@ -70,6 +70,23 @@ def test_inside_the_block_signals_come_at_once_and_the_programs_handlers_stay():
     assert seen == [signal.SIGINT]
 
 
+def test_a_handler_that_was_set_inside_the_block_waits_for_the_stop_too(monkeypatch):
+    def disable(real=torch.autograd.profiler._disable_profiler):
+        signal.raise_signal(signal.SIGTERM)
+        return real()
+
+    monkeypatch.setattr(torch.autograd.profiler, "_disable_profiler", disable)
+    before, traces = signal.getsignal(signal.SIGTERM), []
+    try:
+        with pv.record(stacks=False) as run:
+            signal.signal(signal.SIGTERM, lambda *_: traces.append(run.trace))
+            torch.ones(1)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+    assert traces == [run.trace]
+
+
 def test_a_reading_that_failed_can_be_tried_again(monkeypatch):
     def fail(_):
         raise MemoryError
