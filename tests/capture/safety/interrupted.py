@@ -31,7 +31,8 @@ class Trigger:
     def _trace(self, frame, event, _):
         if not any(part in frame.f_code.co_filename for part in ("profviz", "autograd/profiler")):
             return None
-        if event in ("call", "line"):
+        # Python ignores whatever is raised while it frees an unfinished generator.
+        if event in ("call", "line") and frame.f_code.co_name != "<genexpr>":
             self.places.append((frame.f_code.co_filename, frame.f_lineno))
             if len(self.places) - 1 == self.nth:
                 sys.settrace(None)
