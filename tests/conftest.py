@@ -1,6 +1,7 @@
 """Fixtures that every test folder shares."""
 
 import functools
+import gc
 import warnings
 from pathlib import Path
 
@@ -9,6 +10,11 @@ import pytest
 import profviz as pv
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_collection_finish():
+    """Each recording and each full collection searches the heap, and would visit all that was imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """`%%profviz`, in a real IPython shell."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from IPython.core.error import UsageError
@@ -98,7 +99,9 @@ def test_a_cell_whose_stop_is_interrupted_keeps_its_recording(shell, capsys, mon
 
 def test_a_cell_may_await(shell):
     cell = "%%profviz net -o trace\nimport asyncio\nawait asyncio.sleep(0.01)\nresult = net(torch.ones(2))"
-    shell.run_cell(cell, store_history=True).raise_error()
+    # The browser tests keep an event loop running on the main thread.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(shell.run_cell, cell, store_history=True).result().raise_error()
 
     linear = shell.user_ns["trace"].events.query("name == 'aten::linear'").iloc[0]
     assert shell.shown == [shell.user_ns["trace"]]

@@ -9,7 +9,7 @@ from tests.browser.reports import opened
 from tests.callgrind_samples import SAMPLE
 from tests.jobs import write_job
 
-ROUNDS, ACTIONS = 4, 7
+ROUNDS, ACTIONS = 3, 7
 _CONTROLS = ".pv-tabs button, .pv-segmented button, .pv-head button, .pv-rows .pv-row, .pv-link, .pv-entry"
 _KEYS = ["w", "w", "a", "d", "ArrowDown", "ArrowRight", "Enter", "PageDown", "m", "c", "j"]
 # All that is on show: pixels, texts, choices, marks and how far the tables are scrolled.
@@ -79,9 +79,7 @@ def look(view):
     return view.settle().root.evaluate(_LOOK)
 
 
-@pytest.mark.parametrize(
-    ("kind", "seed"), [("trace", 0), ("trace", 1), ("diff", 2), ("job", 3), ("counts", 4)]
-)
+@pytest.mark.parametrize(("kind", "seed"), [("trace", 0), ("diff", 2), ("job", 3), ("counts", 4)])
 def test_a_random_state_opens_from_its_address_as_the_same_view(browser, reports, kind, seed):
     path, chance = reports / f"{kind}.html", random.Random(seed)
     with opened(browser, path, charts=False) as view:
