@@ -60,13 +60,11 @@ def record(
     max_memory = None if max_memory is None else _memory_limit(max_memory)
     try:
         from profviz.capture.group import Group
-        from profviz.capture.modules import named_roots
         from profviz.capture.session import Options
     except ModuleNotFoundError as error:
         if error.name != "torch":
             raise
         raise ModuleNotFoundError("pv.record needs torch: pip install torch", name="torch") from None
-    named_roots(model)
     flags = {"stacks": stacks, "shapes": shapes, "memory": memory, "all_threads": all_threads, "sync": sync}
     entries = user_code_entries(user_code)
     flags = {name: bool(on) for name, on in flags.items()}
@@ -248,6 +246,7 @@ class Recording:
         """True if this call stopped the profiler."""
         if self._state not in ("warming up", "recording"):
             return False
+        # The lock is let go before `halting` runs: a stop waits for callbacks, which may call `step`.
         with self._interrupts.held(), ExitStack() as halting, self._lock:
             if self._state == "warming up":
                 self._why_none = self._why_not_started()

@@ -110,10 +110,10 @@ def before_any_profiler(callback: Callable[[], None]) -> AbstractContextManager[
 def other_profilers_refused() -> AbstractContextManager[object]:
     """A profiler that starts inside another takes its events and leaves it ready to crash."""
 
-    def refuse(*_: object) -> None:
+    def refuse() -> None:
         raise RuntimeError("A torch profiler can't start inside pv.record. Stop the recording first.")
 
-    return _patched(torch.autograd.profiler.profile, "_prepare_trace", lambda _: refuse)
+    return before_any_profiler(refuse)
 
 
 def _patched(owner: type, name: str, wrap: Callable[[Any], Any]) -> AbstractContextManager[object]:

@@ -106,12 +106,11 @@ class Profiler:
             with private.kineto_quiet():
                 self._profile.__exit__(None, None, None)
         except RuntimeError as error:
-            self._failure = (
-                RuntimeError(_STALE_CALL) if "Python replay stack is empty" in str(error) else error
-            )
-            if self._failure is error:
-                raise
-            raise self._failure from error
+            if "Python replay stack is empty" in str(error):
+                self._failure = RuntimeError(_STALE_CALL)
+                raise self._failure from error
+            self._failure = error
+            raise
         finally:
             aftermath.end_spans()
             if self._all_threads:

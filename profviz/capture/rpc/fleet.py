@@ -77,7 +77,8 @@ class Fleet:
             self.request_stop()
             # One by one, so that a call that was interrupted can be made again.
             for name in list(self._stops):
-                self._parts += self._each([] if name in self.lost else [name], self._fetch).values()
+                if name not in self.lost:
+                    self._parts += self._each([name], self._fetch).values()
                 del self._stops[name]
             return self._parts
 
