@@ -91,3 +91,13 @@ test("a thinned row keeps every wide bar, and leaves no bar further than a cell 
     else ok(!all.rowStarts.includes(bar) && all.end[bar] - all.end[lastKept] < cellNs);
   }
 });
+
+test("a thinned row covers all the time that its bars did", () => {
+  const all = placed.slices(events.where(() => true));
+  const { source, end } = thinned(all, all.end.reduce((last, ns) => Math.max(last, ns)) / 2);
+  let kept = -1;
+  for (const bar of all.id.keys()) {
+    if (source[kept + 1] === bar) kept += 1;
+    ok(all.end[bar] <= end[kept]);
+  }
+});

@@ -26,22 +26,24 @@ export function filterSlices(slices, test) {
 }
 
 /**
- * The bars that can show where a pixel is at least `cellNs` wide: of those that end in one cell, the first.
+ * Fewer bars, for pixels that are at least `cellNs` wide. Of bars that together fit in a cell, the first is
+ * kept and stretched over the others, so that a busy lane gets no holes.
  * @param {Slices} slices
  * @param {number} cellNs
  */
 export function thinned(slices, cellNs) {
-  const { rowStarts, end } = slices;
+  const { rowStarts, start } = slices;
+  const end = slices.end.slice();
   const isKept = new Uint8Array(end.length);
   for (let row = 0; row + 1 < rowStarts.length; row++) {
-    let cellEndNs = -Infinity;
+    let kept = -1;
     for (let bar = rowStarts[row]; bar < rowStarts[row + 1]; bar++) {
-      if (end[bar] < cellEndNs) continue;
-      isKept[bar] = 1;
-      cellEndNs = end[bar] + cellNs;
+      if (kept >= 0 && end[bar] - start[kept] < cellNs) end[kept] = end[bar];
+      else kept = bar;
+      isKept[kept] = 1;
     }
   }
-  return filterSlices(slices, (bar) => isKept[bar]);
+  return filterSlices({ ...slices, end }, (bar) => isKept[bar]);
 }
 
 /**
