@@ -27,6 +27,9 @@ import json, resource, sys, time, warnings
 warnings.simplefilter("ignore")
 path = sys.argv[1]
 {setup}
+if path:  # The disk is not what is measured.
+    with open(path, "rb") as file:
+        while file.read(1 << 20): pass
 import psutil, threading
 most = [0]
 def watch(me=psutil.Process()):

@@ -5,7 +5,7 @@ import pandas as pd
 
 from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import Ints, Mask, mask_of
-from profviz.tables.forest import subtree_sums
+from profviz.tables.forest import holding
 from profviz.tables.model import Tables
 from profviz.tables.schema import Category, GraphPart, Phase
 from profviz.tables.vocabulary.compiler import COMPILED_GRAPH
@@ -64,6 +64,6 @@ def _does_other_work(tables: Tables, node: Ints, outer: Ints) -> Mask:
     recomputes = (tables.column("sequence_nr") >= 0) & ~mask_of(np.append(node, outer), len(tables))
     other = (recomputes & (phase == Phase.BACKWARD)) | (phase == Phase.COMPILE) | tables.named(COMPILED_GRAPH)
     # DDP's hooks run beside the node, inside its wrapper.
-    communicates = subtree_sums(up, tables.of_category(Category.COMMUNICATION))[outer] > 0
-    found: Mask = (subtree_sums(up, other)[node] > 0) | communicates
+    communicates = holding(up, tables.of_category(Category.COMMUNICATION))[outer]
+    found: Mask = (holding(up, other)[node]) | communicates
     return found

@@ -1,6 +1,7 @@
 """The call trees behind the flame graph, and what each node cost in each step, thread, phase and category."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,7 +12,8 @@ from profviz.analysis.modules import module_parents
 from profviz.analysis.steps import step_index
 from profviz.analysis.visible import PythonFrames, is_one_process, lane_names, visible_rows
 from profviz.analysis.wall.ledger import ledger_of, wall_windows
-from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, sum_by, take
+from profviz.tables.arrays import Ints, Mask, group_numbers, places_in, split_by, sum_by, take
+from profviz.tables.blocks import in_blocks
 from profviz.tables.calltree import GROUP, MODULE, CallTree, Label, merge_paths, prune
 from profviz.tables.forest import closest, nearest, subtree_sums
 from profviz.tables.model import Tables
@@ -158,9 +160,7 @@ def _pieces(tables: Tables, host: Mask) -> tuple[Segments, Ints]:
     edges = np.unique(np.concatenate([steps["start_ns"], steps["start_ns"] + steps["dur_ns"]]))
     pieces = cut_segments(tables.self_segments(host), edges)
     step = tables.column("step")[pieces.row]
-    straddles = np.searchsorted(edges, tables.column("start_ns"), "right") < np.searchsorted(
-        edges, tables.end_ns
-    )
+    straddles = places_in(edges, tables.column("start_ns"), "right") < places_in(edges, tables.end_ns)
     worker, workers = tables.column("worker")[pieces.row], tables.texts("worker")
     for chosen in split_by(worker, np.flatnonzero(straddles[pieces.row])):
         own = steps[steps["worker"] == workers[worker[chosen[0]]]]
@@ -199,17 +199,32 @@ def flame_costs(tables: Tables, layout: Layout, python: PythonFrames) -> FlameCo
         keep = share > np.sort(share)[-MAX_NODES - 1]
         keep[0] = True
         tree, folded = prune(tree, keep), int(np.count_nonzero(~keep))
-    row, step = (np.concatenate([getattr(cost, name) for cost in costs.values()]) for name in ("row", "step"))
-    places = {
-        "node": take(tree.node_of, row, 0),
-        "step": step,
-        "lane": take(flame.lane, row),
-        "phase": take(tables.column("phase"), row, Phase.OTHER),
-        "category": take(tables.column("category"), row),
-    }
+    return FlameCosts(tree, flame.lane, _cells(tables, tree.node_of, flame.lane, costs), folded)
+
+
+def _cells(tables: Tables, node_of: Ints, lane: Ints, costs: dict[Metric, Cost]) -> pd.DataFrame:
+    phase, category = tables.column("phase"), tables.column("category")
+
+    def summed(metric: Metric, block: slice) -> list[Ints]:
+        row, step, amount = (column[block] for column in costs[metric])
+        places = [
+            take(node_of, row, 0),
+            step,
+            take(lane, row),
+            take(phase, row, Phase.OTHER),
+            take(category, row),
+        ]
+        cell, first = group_numbers(*places)
+        sums = sum_by(cell, amount, len(first))
+        return [*(values[first] for values in places), *(sums * (one == metric) for one in costs)]
+
+    parts = [
+        part for metric, cost in costs.items() for part in in_blocks(partial(summed, metric), len(cost.row))
+    ]
+    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    places = dict(zip(("node", "step", "lane", "phase", "category"), columns, strict=False))
     cell, first = group_numbers(*places.values())
-    columns = {name: values[first].astype(np.int32) for name, values in places.items()}
-    ends = np.cumsum([len(cost.row) for cost in costs.values()])
-    for (metric, cost), own_cells in zip(costs.items(), np.split(cell, ends[:-1]), strict=True):
-        columns[metric] = sum_by(own_cells, cost.amount, len(first))
-    return FlameCosts(tree, flame.lane, pd.DataFrame(columns).sort_values(["step", "node"]), folded)
+    cells = {name: values[first].astype(np.int32) for name, values in places.items()}
+    for metric, amounts in zip(costs, columns[len(places) :], strict=True):
+        cells[metric] = sum_by(cell, amounts, len(first))
+    return pd.DataFrame(cells).sort_values(["step", "node"])

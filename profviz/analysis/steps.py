@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from profviz.tables.arrays import Ints, Mask, take
+from profviz.tables.arrays import Ints, Mask
+from profviz.tables.intervals import position_at
 from profviz.tables.model import Tables, remembered
+from profviz.tables.nesting import Segments
 from profviz.tables.schema import Kind, Phase, Stage
 
 # Among stages with as many steps, the first of these is what the run is about.
@@ -14,8 +16,7 @@ _PREFERRED = (Stage.TRAIN, Stage.DECODE, Stage.INFERENCE, Stage.PREFILL, Stage.E
 def step_index(steps: pd.DataFrame, times_ns: Ints) -> Ints:
     """The position in one worker's `steps` of the step at each time."""
     starts = steps["start_ns"].to_numpy()
-    index = np.searchsorted(starts, times_ns, side="right") - 1
-    return np.where(times_ns < take(starts + steps["dur_ns"].to_numpy(), index, 0), index, -1)
+    return position_at(Segments(starts, starts, steps["dur_ns"].to_numpy()), times_ns)
 
 
 @remembered

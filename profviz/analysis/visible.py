@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from profviz.tables.arrays import Ints, Mask, sum_by, take
-from profviz.tables.forest import nearest, subtree_sums
+from profviz.tables.forest import holding, nearest
 from profviz.tables.model import Tables, remembered
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.loop import LOADER_PROCESS
@@ -41,7 +41,7 @@ def _costly_library_calls(tables: Tables, shown: Mask) -> Mask:
     These are the outermost frames with nothing shown inside. A library's own threads stay hidden.
     """
     parent = tables.parent
-    is_bare = (subtree_sums(parent, shown) == 0) & (nearest(parent, shown) >= 0)
+    is_bare = ~holding(parent, shown) & (nearest(parent, shown) >= 0)
     key = np.where(is_bare & ~take(is_bare, parent, False), tables.column("key"), -1)
     ns = sum_by(key, tables.column("dur_ns"), len(tables.texts("key")))
     return take(

@@ -11,8 +11,9 @@ from uuid import uuid4
 from profviz.analysis.ranks.digest import Digest, digest
 from profviz.api.sources import read_source
 from profviz.readers.files.places import json_bytes
-from profviz.readers.files.processes import Processes, may_start_processes, usable_cores
+from profviz.readers.files.processes import Processes, may_start_processes
 from profviz.readers.files.progress import progress_bar
+from profviz.tables.blocks import usable_cores
 from profviz.tables.combine import narrow
 from profviz.tables.errors import TraceError
 from profviz.tables.model import Tables
@@ -77,10 +78,23 @@ def _on_workers(
     """A worker that dies takes other files with it. So each lost file is tried again, alone."""
     found = _attempt(paths, executors, progress)
     for path in [path for path in paths if path not in found]:
-        found |= _attempt([path], executors, progress=False) or {
-            path: f"{path}: its worker died, most likely for lack of memory."
-        }
+        if _is_broken(executors):
+            found[path] = (
+                f"{path} was not read: one of the executor's workers died, and it takes no more work."
+            )
+        else:
+            died = f"{path}: its worker died, most likely for lack of memory."
+            found |= _attempt([path], executors, progress=False) or {path: died}
     return [found[path] for path in paths]
+
+
+def _is_broken(executors: Callable[[], AbstractContextManager[Executor]]) -> bool:
+    with executors() as executor:
+        try:
+            executor.submit(int)
+        except BrokenExecutor:
+            return True
+    return False
 
 
 def _attempt(

@@ -145,7 +145,7 @@ def as_declared(events: pd.DataFrame, among: Iterable[str] = EVENT_COLUMNS) -> d
             raise ValueError(f"it lacks the column {name}")
         elif column.default is None:
             dtype = pd.CategoricalDtype(pd.Index([], dtype="str")) if column.dtype is TEXT else column.dtype
-            found[name] = pd.Categorical.from_codes(np.full(len(events), -1), dtype=dtype)
+            found[name] = pd.Categorical.from_codes(np.full(len(events), -1, np.int8), dtype=dtype)
         else:
             found[name] = np.full(len(events), column.default, dtype=column.dtype)
     return found

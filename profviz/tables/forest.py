@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from profviz.tables.arrays import Array, Ints, Mask, narrowed, split_by, take
+from profviz.tables.arrays import Array, Ints, Mask, distinct, narrowed, split_by, take
+from profviz.tables.blocks import blocks_of, by_blocks
 
 _CLIMBS = 64
 
@@ -14,18 +15,29 @@ def nearest(parent: Ints, marked: Mask) -> Ints:
     """
     if not marked.any():
         return np.full(len(parent), -1, dtype=np.int64)
-    up = np.where(marked, np.arange(len(parent)), parent)
-    active = np.flatnonzero(~marked & (up >= 0))
-    # Each round doubles the distance that is climbed.
-    for _ in range(len(parent).bit_length() + 1):
-        if len(active) == 0:
-            break
-        above = up[active]
-        climbing = ~marked[above]
-        active, above = active[climbing], up[above[climbing]]
-        up[active] = above
-        active = active[above >= 0]
-    up[active] = -1
+    up = by_blocks(
+        lambda block: np.where(marked[block], np.arange(block.start, block.stop), parent[block]),
+        len(parent),
+        np.int64,
+    )
+
+    def climb(active: Ints) -> Ints:
+        """Each round doubles the distance that is climbed. Gives the rows that are still on their way."""
+        for _ in range(len(parent).bit_length() + 1):
+            if len(active) == 0:
+                break
+            above = up[active]
+            climbing = ~marked[above]
+            active, above = active[climbing], up[above[climbing]]
+            up[active] = above
+            active = active[above >= 0]
+        return active
+
+    # Parents mostly come first, so a row that climbs out of its block finds the answer there.
+    left = [
+        climb(block.start + np.flatnonzero(~marked[block] & (up[block] >= 0))) for block in blocks_of(len(up))
+    ]
+    up[climb(np.concatenate(left))] = -1
     return up
 
 
@@ -50,12 +62,20 @@ def depths(parent: Ints) -> Ints:
     """The number of ancestors of each row."""
     depth = (parent >= 0).astype(np.int32)
     up = parent.copy()
-    active = np.flatnonzero(up >= 0)
-    while len(active):
-        above = up[active]
-        depth[active] += depth[above]
-        up[active] = up[above]
-        active = active[up[active] >= 0]
+
+    def climb(active: Ints) -> Ints:
+        for _ in range(len(parent).bit_length() + 1):
+            if len(active) == 0:
+                break
+            above = up[active]
+            depth[active] += depth[above]
+            up[active] = above = up[above]
+            active = active[above >= 0]
+        return active
+
+    climb(
+        np.concatenate([climb(block.start + np.flatnonzero(up[block] >= 0)) for block in blocks_of(len(up))])
+    )
     return depth
 
 
@@ -64,12 +84,41 @@ def levels(parent: Ints) -> list[Ints]:
     return split_by(narrowed(depths(parent)), np.arange(len(parent)))
 
 
-def subtree_sums(parent: Ints, values: Array, add: np.ufunc = np.add) -> Ints:
+def holding(parent: Ints, marked: Mask) -> Mask:
+    """The marked rows, and all their ancestors."""
+    found = np.append(marked, True)
+
+    def climb(block: slice) -> bool:
+        rows = block.start + np.flatnonzero(marked[block])
+        for _ in range(_CLIMBS):
+            rows = parent[rows]
+            rows = distinct(rows[~found[rows]])
+            if len(rows) == 0:
+                return True
+            found[rows] = True
+        return False
+
+    if all(map(climb, blocks_of(len(parent)))):
+        return found[:-1]
+    deep: Mask = subtree_sums(parent, marked) > 0
+    return deep
+
+
+def subtree_sums(parent: Ints, values: Array) -> Ints:
     """Each row's value plus those of all its descendants."""
     sums = values.astype(np.int64)
     if sums.any():
-        for rows in reversed(levels(parent)[1:]):
-            add.at(sums, parent[rows], sums[rows])
+        # If no parent is in a later block than its child, a block is complete once the later ones are done.
+        blocks = blocks_of(len(parent))
+        if any(parent[block].max() >= block.stop for block in blocks):
+            blocks = [slice(0, len(parent))]
+        for block in reversed(blocks):
+            own, totals = parent[block], sums[block]
+            inner = np.maximum(own - block.start, -1)
+            for rows in reversed(levels(inner)[1:]):
+                np.add.at(totals, inner[rows], totals[rows])
+            leaving = np.flatnonzero((own >= 0) & (inner < 0))
+            np.add.at(sums, own[leaving], totals[leaving])
     return sums
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from profviz.tables import nesting
 from profviz.tables.args import ArgsStore
-from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
+from profviz.tables.arrays import Array, Ints, Mask, gathered, group_numbers, take
 from profviz.tables.notes import Notes
 from profviz.tables.schema import (
     CHARGE_COLUMNS,
@@ -113,8 +113,7 @@ class Tables:
         passed = np.array([bool(test(text)) for text in self.texts(name)], dtype=bool)
         if not passed.any():
             return np.zeros(len(self), dtype=bool)
-        found: Mask = np.append(passed, False).take(self.column(name))
-        return found
+        return gathered(np.append(passed, False), self.column(name))
 
     def named(self, pattern: str) -> Mask:
         """The rows whose key starts with a match of the regular expression."""

@@ -8,12 +8,15 @@
 Rows must be in event order: by start, longer first.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from profviz.tables.arrays import Ints, Mask, split_by, take
+from profviz.tables.arrays import Ints, Mask, chosen_rows, split_by, take
+from profviz.tables.blocks import blocks_of, concatenated, in_blocks
 
+_Result = TypeVar("_Result")
 # Real stacks settle in a few dozen rounds. Past this, a plain scan is the linear way to finish.
 _VECTOR_ROUNDS = 96
 _MOST_CROSSED = 16
@@ -32,7 +35,11 @@ class Segments(NamedTuple):
         return self.start_ns + self.dur_ns
 
     def only(self, chosen: Mask | Ints | slice) -> "Segments":
-        return Segments(self.row[chosen], self.start_ns[chosen], self.dur_ns[chosen])
+        return Segments(*chosen_rows(self, chosen))
+
+
+def joined(parts: Sequence[Segments]) -> Segments:
+    return Segments(*(concatenated(list(column)) for column in zip(*parts, strict=True)))
 
 
 def nest(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints, leaves: Mask | None = None) -> Ints:
@@ -43,7 +50,8 @@ def nest(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints, leaves: Mask | No
     """
     parent = np.full(len(lane), -1, dtype=np.int64)
     can_hold = end_ns > start_ns if leaves is None else (end_ns > start_ns) & ~leaves
-    for members in split_by(lane, rows):
+
+    def settle(members: Ints, own: int, _: int | None) -> None:
         ends = end_ns[members]
         reach = np.where(can_hold[members], ends, _NO_REACH)
         # Later spans search past a leaf, so it may only skip what ended before it began.
@@ -52,17 +60,47 @@ def nest(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints, leaves: Mask | No
         holder = found.copy()
         while len(short := short[(holder[short] >= 0) & (reach[holder[short]] < ends[short])]):
             holder[short] = found[holder[short]]
-        parent[members] = take(members, holder)
+        parent[members[own:]] = take(members, holder[own:])
+
+    for members in split_by(lane, rows):
+        _along_lane(settle, members, start_ns, end_ns)
     return parent
 
 
 def self_segments(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints) -> Segments:
     """Cut each lane into stretches owned by the last-started span of `rows` that is still open."""
-    lasting = rows[end_ns[rows] > start_ns[rows]]
-    parts = [_lane_segments(members, start_ns, end_ns) for members in split_by(lane, lasting)]
-    if not parts:
-        return Segments(lasting, lasting, lasting)
-    return Segments(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def segments(members: Ints, own: int, until_ns: int | None) -> Segments:
+        found = _lane_segments(members, start_ns, end_ns)
+        first = np.searchsorted(found.start_ns, start_ns[members[own]])
+        if until_ns is None:
+            return found.only(slice(first, None))
+        row, starts, lengths = found.only(slice(first, np.searchsorted(found.start_ns, until_ns)))
+        return Segments(row, starts, np.minimum(lengths, until_ns - starts))
+
+    lasting = rows[(end_ns > start_ns)[rows]]
+    parts = [part for own in split_by(lane, lasting) for part in _along_lane(segments, own, start_ns, end_ns)]
+    return joined(parts) if parts else Segments(lasting, lasting, lasting)
+
+
+def _along_lane(
+    work: Callable[[Ints, int, int | None], _Result], members: Ints, start_ns: Ints, end_ns: Ints
+) -> list[_Result]:
+    """Run `work` on each block of a lane's spans, with the earlier spans that are still open put in front.
+
+    It gets those rows, the position of the block's own first, and the start of the next block.
+    """
+    still_open = {0: members[:0]}
+    for block in blocks_of(len(members))[:-1]:
+        rows = np.concatenate([still_open[block.start], members[block]])
+        still_open[block.stop] = rows[end_ns[rows] >= start_ns[members[block.stop]]]
+
+    def run(block: slice) -> _Result:
+        until_ns = int(start_ns[members[block.stop]]) if block.stop < len(members) else None
+        earlier = still_open[block.start]
+        return work(np.concatenate([earlier, members[block]]), len(earlier), until_ns)
+
+    return in_blocks(run, len(members))
 
 
 def crossing_pairs(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints) -> tuple[Ints, Ints]:
@@ -87,7 +125,14 @@ def crossing_pairs(lane: Ints, start_ns: Ints, end_ns: Ints, rows: Ints) -> tupl
 
 def cut_segments(segments: Segments, cuts_ns: Ints) -> Segments:
     """Split segments so that none has one of the sorted times `cuts_ns` inside it."""
+    return joined(in_blocks(lambda block: _cut(segments.only(block), cuts_ns), len(segments.row)))
+
+
+def _cut(segments: Segments, cuts_ns: Ints) -> Segments:
+    if len(segments.row) == 0:
+        return segments
     end_ns = segments.start_ns + segments.dur_ns
+    cuts_ns = cuts_ns[slice(*np.searchsorted(cuts_ns, [segments.start_ns.min(), end_ns.max() + 1]))]
     first = np.searchsorted(cuts_ns, segments.start_ns, side="right")
     pieces = np.searchsorted(cuts_ns, end_ns, side="left") - first + 1
     source = np.repeat(np.arange(len(pieces)), pieces)

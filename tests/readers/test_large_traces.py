@@ -46,9 +46,13 @@ def test_helpers_give_what_one_reader_does_also_of_a_damaged_file(
     alone, sent = assembled(tmp_path / "trace.json", strict), []
 
     class Threads(ThreadPoolExecutor):
-        def submit(self, work, chunk):
-            sent.append(len(chunk))
-            (future := super().submit(work, chunk)).result()
+        def __init__(self, count, prepare, *trays):
+            super().__init__(count)
+            monkeypatch.setattr(helpers, "_trays", trays)
+
+        def submit(self, work, *arguments):
+            sent.append(arguments[-1] if len(arguments) > 1 else 0)
+            (future := super().submit(work, *arguments)).result()
             return future
 
     monkeypatch.setattr(helpers, "WORTH_HELPERS_BYTES", 0)

@@ -5,11 +5,12 @@ frame and closes inside another, so frames would cut it off from what it holds.
 """
 
 import json
+from collections.abc import Callable
 
 import numpy as np
 
-from profviz.tables.arrays import Ints, Mask, latest_match, nullable, split_by, sum_by, take
-from profviz.tables.forest import nearest, subtree_sums
+from profviz.tables.arrays import Array, Ints, Mask, latest_match, nullable, split_by, sum_by, take
+from profviz.tables.forest import holding, nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.ops import FILTERED_BY_TORCH
@@ -21,17 +22,17 @@ def with_calls(tables: Tables) -> Tables:
     looks_through = bool((tables.is_nested & ~counted).any())
     parent = tables.with_adoptions(tables.nest(counted), counted) if looks_through else tables.caller
 
-    def under(own: Ints) -> Ints:
-        sums = subtree_sums(parent, own)
-        return np.where(counted, sums, subtree_sums(tables.caller, own)) if looks_through else sums
+    def under(gather: Callable[[Ints, Array], Array], own: Array) -> Array:
+        sums = gather(parent, own)
+        return np.where(counted, sums, gather(tables.caller, own)) if looks_through else sums
 
     work_ns = np.where(tables.is_work, dur_ns, 0)
     launch = np.where(tables.is_work, tables.cause, -1)
     op = take(nearest(parent, counted & ~tables.of_kind(Kind.RUNTIME)), launch)
-    device_ns = under(sum_by(launch, work_ns, size)) + work_ns
+    device_ns = under(subtree_sums, sum_by(launch, work_ns, size)) + work_ns
     self_device_ns = sum_by(np.where(op >= 0, op, np.arange(size)), work_ns, size)
     if tables.device_measured:
-        unmeasured = (device_ns == 0) & (under(tables.column("lost_work")) > 0)
+        unmeasured = (device_ns == 0) & under(holding, tables.column("lost_work"))
     else:
         unmeasured = np.ones(size, dtype=bool)
 

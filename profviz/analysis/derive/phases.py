@@ -10,7 +10,7 @@ import pandas as pd
 from profviz.analysis.derive.backward import Backward
 from profviz.analysis.derive.links import Links
 from profviz.tables.arrays import Ints, Mask, mask_of, split_by, take
-from profviz.tables.forest import closest, nearest, nearest_above, subtree_sums
+from profviz.tables.forest import closest, holding, nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASE_DTYPE, Kind, Phase, Stage
 from profviz.tables.vocabulary.loop import (
@@ -108,8 +108,10 @@ def _by_position(tables: Tables, rows: Ints, mark: Ints, is_anchor: Mask, is_bar
 def _spread(tables: Tables, parent: Ints, phase: Ints) -> Ints:
     """Give each frame and annotation a phase: its contents' if they share one, else its parent's."""
     is_mixed = tables.named(STEP_MARK) | (tables.column("chore") >= 0)
-    bits = np.where((phase != _UNSET) & (phase != Phase.OTHER), 1 << phase.clip(0).astype(np.int64), 0)
-    held = subtree_sums(parent, np.where(is_mixed, 1 << Phase.OTHER, bits), np.bitwise_or)
+    held = np.zeros(len(phase), dtype=np.int8)
+    for code in Phase:
+        is_own = is_mixed if code == Phase.OTHER else (phase == int(code)) & ~is_mixed
+        held |= holding(parent, is_own).view(np.int8) << int(code)
     without_compile = held & ~(1 << Phase.COMPILE)
     held = np.where(without_compile > 0, without_compile, held)
     sole = np.full(1 << len(Phase), Phase.OTHER, dtype=np.int8)

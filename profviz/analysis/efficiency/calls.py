@@ -10,8 +10,8 @@ import pandas as pd
 
 from profviz.analysis.efficiency.flops import FORMULAS, WITH_VALUES, WRAPPERS, Call, count_flops
 from profviz.analysis.efficiency.traffic import Tensor, count_bytes, only_moves_memory, operands, tensors_of
-from profviz.tables.arrays import Array, Ints, Mask, group_numbers, mask_of, take
-from profviz.tables.forest import closest, nearest, nearest_above
+from profviz.tables.arrays import Array, Ints, Mask, chosen_rows, group_numbers, mask_of, take
+from profviz.tables.forest import closest, holding, nearest, nearest_above
 from profviz.tables.model import Tables, remembered
 from profviz.tables.schema import Category, Kind, Phase
 from profviz.tables.vocabulary.autograd import CONVOLUTION_NODE
@@ -39,7 +39,7 @@ class Calls(NamedTuple):
     """For each, a list of `Tensor`."""
 
     def only(self, chosen: Mask | Ints) -> "Calls":
-        return Calls(*(column[chosen] for column in self))  # type: ignore[arg-type]
+        return Calls(*chosen_rows(self, chosen))
 
 
 class _Inputs(msgspec.Struct):
@@ -112,7 +112,7 @@ def _computing(tables: Tables) -> Mask:
         tables.column("op_id")[tables.is_work & np.isin(tables.column("category"), HEAVY)]
     )
     rows = np.flatnonzero(is_known)
-    above = nearest_above(tables.parent, is_known)[rows]
+    above = closest(tables.parent, is_known, tables.parent[rows])
     parent = np.where(above >= 0, np.searchsorted(rows, above), -1)
     counts = ~(tables.where("key", WRAPPERS.__contains__)[rows] & mask_of(parent, len(rows)))
     found = mask_of(rows[counts & (nearest_above(parent, counts) < 0)], len(tables))
@@ -136,13 +136,9 @@ def _moving(tables: Tables, computes: Mask) -> Mask:
 
 def _apart_from(tables: Tables, chosen: Mask, others: Mask) -> Mask:
     """The outermost of the chosen that are neither inside nor around one of the others."""
-    chosen = chosen & (nearest(tables.parent, others) < 0)
-    around = np.flatnonzero(others)
-    above = nearest_above(tables.parent, chosen)
-    while len(around := np.unique(above[around][above[around] >= 0])):
-        chosen[around] = False
-    found: Mask = chosen & (nearest_above(tables.parent, chosen) < 0)
-    return found
+    chosen = chosen & ~holding(tables.parent, others)
+    rows = np.flatnonzero(chosen)
+    return mask_of(rows[closest(tables.parent, chosen | others, tables.parent[rows]) < 0], len(tables))
 
 
 def _longest_kernels(tables: Tables, rows: Ints) -> Ints:

@@ -7,7 +7,7 @@ import numpy as np
 
 from profviz.analysis.gpu.waiting import host_waits
 from profviz.analysis.wall.host import roles
-from profviz.tables.arrays import Ints, group_numbers, mask_of, take
+from profviz.tables.arrays import Ints, group_numbers, mask_of, narrowed, take
 from profviz.tables.forest import nearest
 from profviz.tables.intervals import cut_by
 from profviz.tables.model import Tables, remembered
@@ -90,9 +90,9 @@ class BlameIndex:
         )
         self._row, self._reason = row[first], reason[first]
         # The helpers inside an op repeat its label.
-        heads = np.flatnonzero(np.diff(label, prepend=-1))
+        heads = np.flatnonzero(np.append(True, label[1:] != label[:-1])[: len(label)])
         self._layer = Segments(label[heads], pieces.start_ns[heads], np.add.reduceat(pieces.dur_ns, heads))
-        order = np.argsort(self._layer.row, kind="stable")
+        order = np.argsort(narrowed(self._layer.row), kind="stable")
         self._keys = self._layer.row[order].astype(np.int64) * len(heads) + order
         self._sums_ns = np.append(0, np.cumsum(self._layer.dur_ns[order]))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.analysis.wall.ledger import mean_ledger, step_count
-from profviz.tables.arrays import group_numbers, sum_by, take
+from profviz.tables.arrays import chosen_rows, group_numbers, sum_by, take
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES, Phase, Resource
 
@@ -12,18 +12,16 @@ from profviz.tables.schema import PHASES, Phase, Resource
 def device_costs(tables: Tables, *resources: Resource) -> pd.DataFrame:
     """By name, most first: `wall_ns`, a column for each phase, and a `row` that its main op launched."""
     ledger = mean_ledger(tables)
-    chosen = np.flatnonzero(take(tables.is_work, ledger.row, False) & np.isin(ledger.resource, resources))
-    rows = ledger.row[chosen]
+    chosen = take(tables.is_work, ledger.row, False) & np.isin(ledger.resource, resources)
+    rows, dur_ns, phase = chosen_rows([ledger.row, ledger.dur_ns, ledger.phase], chosen)
     op_key = take(tables.column("key"), tables.launching_op[rows])
     origin, heads = group_numbers(tables.column("name")[rows], op_key)
-    origin_ns = sum_by(origin, ledger.dur_ns[chosen], len(heads))[origin]
-    ledger = ledger.only(chosen[np.argsort(-origin_ns, kind="stable")])
-    group, first = group_numbers(tables.column("name")[ledger.row])
-    ns = sum_by(group * len(Phase) + ledger.phase, ledger.dur_ns, len(first) * len(Phase)).reshape(
-        -1, len(Phase)
-    )
+    order = np.argsort(-sum_by(origin, dur_ns, len(heads)), kind="stable")
+    group, first = group_numbers(tables.column("name")[rows[heads[order]]])
+    cell = (group * len(Phase))[np.argsort(order)][origin] + phase
+    ns = sum_by(cell, dur_ns, len(first) * len(Phase)).reshape(-1, len(Phase))
     frame = pd.DataFrame(ns / step_count(tables), columns=PHASES)
-    frame = frame.assign(wall_ns=ns.sum(axis=1) / step_count(tables), row=ledger.row[first])
+    frame = frame.assign(wall_ns=ns.sum(axis=1) / step_count(tables), row=rows[heads[order[first]]])
     return frame.sort_values("wall_ns", ascending=False, kind="stable", ignore_index=True)
 
 
@@ -32,7 +30,8 @@ def module_costs(tables: Tables) -> tuple[pd.DataFrame, bool]:
 
     It is wherever a module launched work, and else the host's.
     """
-    ledger, paths = mean_ledger(tables), tables.texts("module")
+    paths = tables.texts("module")
+    ledger = mean_ledger(tables) if paths else mean_ledger(tables).only(slice(0))
     module = take(tables.column("module"), ledger.row).astype(np.int64)
     is_backward = ledger.phase == Phase.BACKWARD
     chosen = (module >= 0) & (is_backward | (ledger.phase == Phase.FORWARD))

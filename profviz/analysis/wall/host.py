@@ -10,7 +10,7 @@ from profviz.analysis.loops.loaders import awaited_work, in_loader_worker
 from profviz.analysis.steps import step_index
 from profviz.analysis.wall.host_phases import phases_and_chores, with_gaps_filled
 from profviz.tables.arrays import Ints, Mask, mask_of, split_by, take
-from profviz.tables.forest import nearest, subtree_sums
+from profviz.tables.forest import holding, nearest
 from profviz.tables.intervals import cut_by, flattened, overlay, position_at
 from profviz.tables.model import Tables, remembered
 from profviz.tables.nesting import Segments, self_segments
@@ -99,7 +99,7 @@ class _Threads:
     def may_wait_for_collective(self) -> Mask:
         """A wait for gloo records nothing of its own. These are the spans in whose self time one can lie."""
         tables, role = self._tables, roles(self._tables)
-        holds_one = subtree_sums(tables.caller, tables.of_category(Category.COMMUNICATION)) > 0
+        holds_one = holding(tables.caller, tables.of_category(Category.COMMUNICATION))
         silent = tables.of_kind(Kind.ANNOTATION, Kind.OTHER) | role.waits_for_thread | self.is_mark
         # A built-in function runs no Python of its own, so one that starts a collective is waiting for it.
         runs_python = role.is_frame & ~tables.where("name", lambda name: name.startswith("<built-in "))

@@ -14,8 +14,8 @@ from profviz.analysis.wall.ledger import (
     wall_windows,
     windows_by_worker,
 )
-from profviz.tables.arrays import Ints, Mask, group_numbers, sum_by, take
-from profviz.tables.forest import nearest, subtree_sums
+from profviz.tables.arrays import Ints, Mask, chosen_rows, group_numbers, sum_by, take
+from profviz.tables.forest import holding, nearest
 from profviz.tables.intervals import cut_by, flattened
 from profviz.tables.model import Tables, remembered
 from profviz.tables.nesting import Segments
@@ -32,11 +32,12 @@ def host_costs(tables: Tables) -> pd.DataFrame:
     `unseen` is the time between ops that no frame accounts for. Its `row` is the label around it, or -1.
     """
     ledger = mean_ledger(tables)
-    ledger = ledger.only((ledger.resource == Resource.HOST) & ~ledger.is_left_out)
-    event, first = group_numbers(ledger.row)
-    ns = sum_by(event, ledger.dur_ns, len(first))
+    on_host = (ledger.resource == Resource.HOST) & ~ledger.is_left_out
+    rows, dur_ns = chosen_rows([ledger.row, ledger.dur_ns], on_host)
+    event, first = group_numbers(rows)
+    ns = sum_by(event, dur_ns, len(first))
     order = np.argsort(-ns, kind="stable")
-    row, ns = ledger.row[first[order]], ns[order]
+    row, ns = rows[first[order]], ns[order]
 
     role, phase = roles(tables), tables.column("phase")
     # `backward()` is the autograd engine's time between its nodes, and neither Python nor a wait.
@@ -51,19 +52,19 @@ def host_costs(tables: Tables) -> pd.DataFrame:
     }
     activities = np.array([*tests, "unseen"])
     code = np.select([take(test, row, False) for test in tests.values()], range(len(tests)), len(tests))
-    activity = activities[code]
+    is_op, is_python = (code == list(tests).index(name) for name in ("ops", "python"))
     if tables.is_work.any():
         # Beside a GPU, an op's host time is the cost of calling it, helpers and launches included.
         # A slow launch, as when it loads its kernel, is named itself.
         is_slow = take(tables.of_kind(Kind.RUNTIME) & (tables.column("dur_ns") > SLOW_CALL_NS), row, False)
-        row = np.where((activity == "ops") & ~is_slow, take(host_blame(tables).row, row), row)
-    if (activity == "python").any():
-        row = np.where(activity == "python", take(_python_owners(tables), row), row)
+        row = np.where(is_op & ~is_slow, take(host_blame(tables).row, row), row)
+    if is_python.any():
+        row = np.where(is_python, take(_python_owners(tables), row), row)
     row[take(tables.named(STEP_MARK) | is_engine, row, False)] = -1
     group, first = group_numbers(code, take(tables.column("key"), row))
     frame = pd.DataFrame(
         {
-            "activity": pd.array(activity[first], dtype="str"),
+            "activity": pd.array(activities[code[first]], dtype="str"),
             "row": row[first],
             "wall_ns": sum_by(group, ns, len(first)) / step_count(tables),
         }
@@ -78,7 +79,7 @@ def _python_owners(tables: Tables) -> Ints:
     says more than the NumPy calls that it makes. A frame that also calls ops is named for itself.
     """
     is_frame, parent = tables.of_kind(Kind.PYTHON), tables.parent
-    is_pure = is_frame & (subtree_sums(parent, tables.of_kind(Kind.OP, Kind.RUNTIME)) == 0)
+    is_pure = is_frame & ~holding(parent, tables.of_kind(Kind.OP, Kind.RUNTIME))
     return nearest(
         parent, ~is_pure | ~take(is_pure, parent, False) | tables.where("name", tables.is_user_frame)
     )

@@ -5,7 +5,7 @@ import pandas as pd
 
 from profviz.analysis.loops.loaders import in_loader_worker
 from profviz.analysis.steps import step_index
-from profviz.tables.arrays import Ints, Mask, sum_by, take
+from profviz.tables.arrays import Ints, Mask, places_in, sum_by, take
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
 from profviz.tables.schema import Phase
@@ -21,7 +21,7 @@ def with_gaps_filled(phase: Ints, window: Ints) -> Ints:
     `CHORE` stands for time that is known to be `other`, and so is no gap.
     """
     known, gaps = np.flatnonzero(phase != Phase.OTHER), np.flatnonzero(phase == Phase.OTHER)
-    after = np.searchsorted(known, gaps)
+    after = places_in(known, gaps)
     left, right = take(known, after - 1), take(known, np.where(after < len(known), after, -1))
     inside = (left >= 0) & (right >= 0) & (phase[left] == phase[right]) & (window[left] == window[right])
     filled = phase.copy()

@@ -13,7 +13,8 @@ import pandas as pd
 from profviz.analysis.gpu.clock import device_clock
 from profviz.analysis.steps import steady_steps
 from profviz.analysis.wall.host import host_timelines, roles
-from profviz.tables.arrays import Ints, Mask, split_by, take
+from profviz.tables.arrays import Ints, Mask, chosen_rows, gathered, split_by, take
+from profviz.tables.blocks import concatenated, in_blocks
 from profviz.tables.combine import narrow
 from profviz.tables.intervals import flattened, overlay, position_at
 from profviz.tables.model import Tables, remembered
@@ -35,8 +36,8 @@ class Ledger(NamedTuple):
     is_left_out: Mask
     """Its event is not in this selection."""
 
-    def only(self, chosen: Mask | Ints) -> "Ledger":
-        return Ledger(*(column[chosen] for column in self))  # type: ignore[arg-type]
+    def only(self, chosen: Mask | Ints | slice) -> "Ledger":
+        return Ledger(*chosen_rows(self, chosen))
 
 
 _NONE, _NO_CODES = np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int8)
@@ -146,7 +147,7 @@ def selection(tables: Tables, keep: Mask) -> Tables:
 
 
 def _joined(parts: list[Ledger]) -> Ledger:
-    return Ledger(*map(np.concatenate, zip(*parts, strict=True)))
+    return Ledger(*(concatenated(list(column)) for column in zip(*parts, strict=True)))
 
 
 def _kept(tables: Tables, worker: str, windows: Segments) -> Ledger:
@@ -172,31 +173,38 @@ def _charged(tables: Tables, worker: str, work: Ints, windows: Segments) -> Ledg
         for rows in (work[is_kernel & ~communicates], work[~is_kernel], work[communicates])
     ]
     # Host pieces are numbered past the events, so that each keeps its own phase.
-    size = len(tables)
-    pieces, window = _in_windows(
-        [*layers, host.pieces._replace(row=size + np.arange(len(host.phase)))], windows
-    )
-    on_host = pieces.row >= size
-    piece = np.where(on_host, pieces.row - size, 0)
-    row = np.where(on_host, host.pieces.row[piece], pieces.row)
-    own_phase = take(tables.column("phase"), row, Phase.OTHER)
-    is_communication = take(roles(tables).is_collective, row, False)
-    is_communication |= ~on_host & (tables.column("category")[row] == Category.COMMUNICATION)
-    resource = np.select(
-        [is_communication, ~on_host, own_phase == Phase.DATA],
-        [Resource.COMMUNICATION, Resource.DEVICE, Resource.DATA],
-        Resource.HOST,
-    ).astype(np.int8)
-    phase = np.where(on_host, host.phase[piece], own_phase).astype(np.int8)
+    size, is_collective = len(tables), roles(tables).is_collective
+    phases, categories = tables.column("phase"), tables.column("category")
+    host_layer = host.pieces._replace(row=np.arange(size, size + len(host.phase)))
+    pieces, window = _in_windows([*layers, host_layer], windows)
+    resource, phase = np.empty((2, len(window)), dtype=np.int8)
+
+    def charge(block: slice) -> None:
+        row = pieces.row[block]
+        on_host = row >= size
+        piece = np.where(on_host, row - size, 0)
+        row[:] = np.where(on_host, host.pieces.row[piece], row)
+        own_phase = take(phases, row, Phase.OTHER)
+        is_communication = take(is_collective, row, False)
+        is_communication |= ~on_host & (categories[row] == int(Category.COMMUNICATION))
+        resource[block] = np.select(
+            [is_communication, ~on_host, own_phase == int(Phase.DATA)],
+            [Resource.COMMUNICATION, Resource.DEVICE, Resource.DATA],
+            Resource.HOST,
+        )
+        phase[block] = np.where(on_host, host.phase[piece], own_phase)
+
+    in_blocks(charge, len(window))
     return Ledger(
-        window, pieces.start_ns, pieces.dur_ns, row, resource, phase, np.zeros(len(row), dtype=bool)
+        window, pieces.start_ns, pieces.dur_ns, pieces.row, resource, phase, np.zeros(len(window), dtype=bool)
     )
 
 
 def _in_windows(layers: list[Segments], windows: Segments) -> tuple[Segments, Ints]:
     pieces = overlay(layers, np.append(windows.start_ns, windows.end_ns))
     position = position_at(windows, pieces.start_ns)
-    return pieces.only(position >= 0), windows.row[position[position >= 0]]
+    position, *columns = chosen_rows([position, *pieces], position >= 0)
+    return Segments(*columns), gathered(windows.row, position)
 
 
 @remembered

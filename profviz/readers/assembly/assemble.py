@@ -22,7 +22,7 @@ from profviz.readers.chrome.joined_ranks import split_ranks
 from profviz.readers.chrome.pairs import join_halves
 from profviz.readers.live.call_lines import lines_of
 from profviz.tables.args import ArgsStore, parse_json
-from profviz.tables.arrays import Array, Ints, Mask, categorical, mask_of
+from profviz.tables.arrays import Array, Ints, Mask, categorical, gathered, mask_of
 from profviz.tables.assembled import Arrows, Assembled
 from profviz.tables.columns import GRAPH_COLUMNS, as_declared
 from profviz.tables.errors import TraceError
@@ -69,7 +69,7 @@ def assemble(records: Records, meta: dict[str, Any], source_name: str) -> Assemb
     shapes = [_shapes_text(text) for text in records.shapes.values()]
     order = _event_order(spans, kept, names, shapes, lanes)
     for column in spans:
-        spans[column] = spans[column][order]
+        spans[column] = gathered(spans[column], order)
     notes["unfinished"] += int(np.count_nonzero(~spans["finished"]))
 
     origin_ns = int(spans["start_ns"][0])

@@ -11,6 +11,7 @@ from profviz.readers.chrome.clock import json_array
 from profviz.readers.chrome.span_args import SpanArgs, memory_columns
 from profviz.tables.args import ArgsBlock
 from profviz.tables.arrays import Array, Ints
+from profviz.tables.blocks import concatenated
 from profviz.tables.notes import Notes
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -75,7 +76,7 @@ class Columns:
 
     def finish(self) -> dict[str, Array]:
         """The whole columns. Each one's batches are freed before the next is joined."""
-        return {name: np.concatenate(self._parts.pop(name)) for name in list(self._parts)}
+        return {name: concatenated(self._parts.pop(name)) for name in list(self._parts)}
 
 
 class Records:

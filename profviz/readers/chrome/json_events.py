@@ -195,7 +195,7 @@ class EventStream:
         """
         sent: deque[tuple[bytes, bytes, Future[Records | None]]] = deque()
         while True:
-            while len(sent) < 2 * helpers.count:
+            while len(sent) < helpers.most_sent:
                 self._fill(self._chunk_bytes)
                 cut = self._last_gap(min(self._at + self._chunk_bytes, len(self._text)))
                 if cut is None or not (gap := _BETWEEN.match(self._text, cut - 1)):

@@ -48,7 +48,7 @@ def read_chrome(
     """With `windows`, only what touches them is kept."""
     gatherer, room = _Gatherer(windows), Room(stream)
     records = gatherer.records
-    with closing(Helpers(stream, partial(_read_chunk, windows))) as helpers:
+    with closing(Helpers(stream, partial(_read_chunk, windows), chunking.size_bytes)) as helpers:
         events = EventStream(stream, strict=strict, chunking=chunking, helpers=helpers)
         for batch in events:
             if isinstance(batch, Batch):

@@ -5,20 +5,18 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
+from functools import partial
 from types import ModuleType
 from typing import Any
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def may_start_processes() -> bool:
     return not multiprocessing.current_process().daemon
 
 
-def _serve_parent() -> None:
+def _serve_parent(prepare: Callable[..., None] | None, *arguments: Any) -> None:
     """An interrupt is the parent's to handle. A parent that was killed, as a kernel often is, ends no one."""
 
     def outlive() -> None:
@@ -28,12 +26,17 @@ def _serve_parent() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=outlive, daemon=True).start()
+    if prepare:
+        prepare(*arguments)
 
 
 class Processes(ProcessPoolExecutor):
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, prepare: Callable[..., None] | None = None, *arguments: Any) -> None:
+        """Each process first calls `prepare(*arguments)`."""
         # Forking is unsafe in a process with threads, as every notebook's kernel is.
-        super().__init__(count, multiprocessing.get_context("spawn"), _serve_parent)
+        super().__init__(
+            count, multiprocessing.get_context("spawn"), partial(_serve_parent, prepare, *arguments)
+        )
 
     def submit(self, work: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
         # A spawned process first runs its parent's script again, which needs a guard that few scripts have.

@@ -13,7 +13,7 @@ from profviz.readers.assembly.records import Records
 from profviz.readers.live.logbook import CLOCK_MARK, OWN_PREFIX, Logbook, Moment, Stretch
 from profviz.tables.arrays import Mask, categorical, mask_of, take
 from profviz.tables.assembled import Assembled, from_first_event, renumbered
-from profviz.tables.forest import nearest, subtree_sums
+from profviz.tables.forest import holding, nearest
 from profviz.tables.model import Tables
 from profviz.tables.naming.keys import key_of
 from profviz.tables.schema import KIND_DTYPE, SAMPLE_COLUMNS, Kind
@@ -89,7 +89,7 @@ def _is_recorders(tables: Tables, log: Logbook) -> Mask:
     is_users = ~is_own & ~found & (~is_python | is_module | tables.where("name", tables.is_user_frame))
     # Under our wrappers are the user's code, which stays, and our own helpers, which go. A helper is a frame
     # with nothing of the user's inside it.
-    helper = take(own_frame, parent, False) & (subtree_sums(parent, is_users) == 0)
+    helper = take(own_frame, parent, False) & ~holding(parent, is_users)
     # torch's frame of a module call that one of our spans stands for.
     doubled = is_module & mask_of(parent[own_frame], len(tables))
     return found | own_frame | doubled | (nearest(parent, helper) >= 0)

@@ -23,10 +23,12 @@ from profviz.analysis.derive.loop.repeats import call_steps, update_steps
 from profviz.analysis.derive.loop.stages import with_stages
 from profviz.analysis.derive.loop.tokens import find_tokens
 from profviz.analysis.rpc import is_rpc_call
-from profviz.analysis.steps import step_index
-from profviz.tables.arrays import Ints, split_by, take
+from profviz.tables.arrays import Ints, gathered, split_by, take
+from profviz.tables.blocks import by_blocks
 from profviz.tables.forest import nearest
+from profviz.tables.intervals import position_at
 from profviz.tables.model import Tables
+from profviz.tables.nesting import Segments
 from profviz.tables.schema import MARK_COLUMNS, STAGE_COLUMNS, STAGE_DTYPE, Stage
 from profviz.tables.vocabulary.rpc_names import REGISTRATION
 
@@ -137,8 +139,10 @@ def _steps_of_events(tables: Tables, workers: list[_Worker], marked: Ints, origi
         rows = worker.rows
         step[rows] = _by_time(worker.steps, "step", start_ns[rows], end_ns[rows])
     is_mark = tables.is_host & (marked >= 0)
-    step = np.where(np.isin(marked, step[step >= 0]) | is_mark, marked, step)
-    return np.where(is_mark, step, step[origin]).astype(np.int32)
+    named = np.flatnonzero(marked >= 0)
+    named = named[is_mark[named] | np.isin(marked[named], pd.unique(step))]
+    step[named] = marked[named]
+    return np.where(is_mark, step, gathered(step, origin))
 
 
 def _stages_of_events(tables: Tables, workers: list[_Worker], steps: pd.DataFrame, step: Ints) -> Ints:
@@ -169,7 +173,15 @@ def _origins(tables: Tables) -> Ints:
 
 def _by_time(parts: pd.DataFrame, column: str, start_ns: Ints, end_ns: Ints) -> Ints:
     """A column of the part in which a span starts, unless the span outlasts a whole part."""
-    index = step_index(parts.assign(dur_ns=parts["end_ns"] - parts["start_ns"]), start_ns)
-    starts_with_it = start_ns == take(parts["start_ns"].to_numpy(), index)
-    covered = np.append(parts["end_ns"], np.iinfo(np.int64).max)[index + ~starts_with_it]
-    return take(parts[column].to_numpy(), np.where(end_ns > covered, -1, index))
+    values, since_ns, until_ns = (parts[name].to_numpy() for name in (column, "start_ns", "end_ns"))
+    layer, limits_ns = (
+        Segments(values, since_ns, until_ns - since_ns),
+        np.append(until_ns, np.iinfo(np.int64).max),
+    )
+
+    def found(block: slice) -> Ints:
+        index = position_at(layer, start_ns[block])
+        starts_with_it = start_ns[block] == take(since_ns, index)
+        return take(values, np.where(end_ns[block] > limits_ns[index + ~starts_with_it], -1, index))
+
+    return by_blocks(found, len(start_ns), values.dtype)

@@ -9,7 +9,7 @@ from profviz.analysis.findings.inspection import Cure, Finding, Inspection, cost
 from profviz.analysis.wall.host import roles
 from profviz.analysis.wall.replay.what_if import Change
 from profviz.tables.arrays import Ints, Mask, mask_of, sum_by, take
-from profviz.tables.forest import closest, nearest, nearest_above, subtree_sums
+from profviz.tables.forest import closest, holding, nearest, nearest_above
 from profviz.tables.intervals import flattened
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
@@ -63,9 +63,7 @@ def find(inspection: Inspection) -> Iterator[Finding]:
 def _outermost(tables: Tables, rows: Ints, ns: Ints, is_model: Mask) -> tuple[Ints, Ints]:
     """For each piece, the widest function around it that runs none of the model."""
     is_apart = (
-        tables.of_kind(Kind.PYTHON)
-        & tables.where("name", parse_frame)
-        & (subtree_sums(tables.caller, is_model) == 0)
+        tables.of_kind(Kind.PYTHON) & tables.where("name", parse_frame) & ~holding(tables.caller, is_model)
     )
     root = nearest(tables.caller, is_apart & (nearest_above(tables.caller, is_apart) < 0))[rows]
     return np.where(root >= 0, root, rows), ns

@@ -13,7 +13,7 @@ from profviz.analysis.wall.ledger import full_ledger, wall_windows
 from profviz.analysis.wall.replay import remote
 from profviz.analysis.wall.replay.device import DeviceWaits
 from profviz.analysis.wall.replay.draft import Draft, Turn
-from profviz.tables.arrays import Ints, Mask, distinct, split_by, sum_by, take
+from profviz.tables.arrays import Ints, Mask, distinct, places_in, split_by, sum_by, take
 from profviz.tables.intervals import NOTHING, between, cut_by, flattened, stacked
 from profviz.tables.model import Tables, remembered
 from profviz.tables.nesting import Segments, cut_segments
@@ -114,7 +114,8 @@ def _add_steps(
 def _finished(tables: Tables, draft: Draft, starts: Ints, dones: Ints) -> Graph:
     time_ns, turn, chain, work = draft.columns("nodes")
     order = np.lexsort((turn, time_ns))
-    number = np.argsort(order)
+    number = np.empty_like(order)
+    number[order] = np.arange(len(order))
     time_ns, chain, work = time_ns[order], chain[order], work[order]
     time_ns[0] = time_ns[1:2].min(initial=0)
     before, after, delay_ns, call, inferred = draft.columns("edges")
@@ -134,11 +135,15 @@ def _finished(tables: Tables, draft: Draft, starts: Ints, dones: Ints) -> Graph:
     by_after = np.argsort(columns[1], kind="stable")
     before, after, delay_ns, call, inferred = (one[by_after] for one in columns)
 
-    piece_edge = np.searchsorted(after, piece_node, "right") - 1
+    piece_edge = places_in(after, piece_node, "right") - 1
     own_ns = take(tables.column("dur_ns"), work, 0)[after] + sum_by(piece_edge, pieces.dur_ns, len(after))
     slack_ns = time_ns[after] - time_ns[before] - own_ns - delay_ns
     delay_ns += slack_ns.clip(max=0)
-    closest = np.lexsort((inferred, slack_ns.clip(0), after))
+    # Of two edges with the same slack, a recorded one is closer than an inferred one.
+    distance = 2 * slack_ns.clip(0, remote.FAR_NS) + inferred
+    least = np.full(len(order), np.iinfo(np.int64).max)
+    np.minimum.at(least, after, distance)
+    closest = np.flatnonzero(distance == least[after])
     binding = closest[np.diff(after[closest], prepend=0) > 0]
     delay_ns[binding] += slack_ns[binding].clip(0)
     edges = Edges(before, after, delay_ns, call, inferred > 0)
@@ -169,6 +174,6 @@ def _along_chains(draft: Draft, time_ns: Ints, chain: Ints) -> tuple[Ints, Segme
         cut, wait = cut_by(cut, flattened(between(since_ns[own], until_ns[own])))
         cut = cut.only(wait < 0)
         found.append(cut._replace(row=pieces.row[cut.row]))
-        nodes_after.append(nodes[np.searchsorted(times_ns[1:], cut.start_ns, "right")])
+        nodes_after.append(nodes[places_in(times_ns[1:], cut.start_ns, "right")])
         phases.append(phase[cut.row])
     return previous, stacked(found), np.concatenate(nodes_after), np.concatenate(phases)

@@ -64,11 +64,13 @@ def predicted_ns(tables: Tables, change: Change) -> Ints:
 
 def _longest_paths(size: int, before: Ints, after: Ints, length_ns: Array) -> Array:
     """Each time depends on the ones before it, so NumPy can't do this at once."""
-    times = [0.0] * size
-    for earlier, later, length in zip(before.tolist(), after.tolist(), length_ns.tolist(), strict=True):
+    times_ns = np.zeros(size)
+    # Python reads a memoryview as quickly as a list, and needs no object for each item.
+    times = times_ns.data
+    for earlier, later, length in zip(before.data, after.data, length_ns.data, strict=True):
         if (time := times[earlier] + length) > times[later]:
             times[later] = time
-    return np.array(times)
+    return times_ns
 
 
 def change_of(tables: Tables, scale: float, on: Sequence[str], conditions: dict[str, Any]) -> Change:
@@ -85,14 +87,14 @@ def change_of(tables: Tables, scale: float, on: Sequence[str], conditions: dict[
 
 
 def what_if_frame(tables: Tables, change: Change) -> pd.DataFrame:
+    inferred = _inferred_waits(wait_graph(tables))
+    return _by_step(tables, predicted_ns=predicted_ns(tables, change), inferred_waits=inferred)
+
+
+def _by_step(tables: Tables, **columns: Ints) -> pd.DataFrame:
     windows = wall_windows(tables)
-    frame = windows.assign(
-        wall_ns=windows["dur_ns"],
-        predicted_ns=predicted_ns(tables, change),
-        inferred_waits=_inferred_waits(wait_graph(tables)),
-    )
-    columns = ["wall_ns", "predicted_ns", "inferred_waits"]
-    by_worker = frame[may_stand(windows)].groupby(["step", "worker"])[columns].sum()
+    frame = windows.assign(wall_ns=windows["dur_ns"], **columns)
+    by_worker = frame[may_stand(windows)].groupby(["step", "worker"])[["wall_ns", *columns]].sum()
     return by_worker.groupby("step").max().astype("int64")
 
 
@@ -104,7 +106,8 @@ def may_stand(windows: pd.DataFrame) -> pd.Series:
 def mean_step_saving_ns(tables: Tables, change: Change) -> int:
     """Summed over the steps that make the mean step."""
     windows = wall_windows(tables)
-    frame = what_if_frame(tables, change).loc[windows["step"][windows["counted"]].unique()]
+    frame = _by_step(tables, predicted_ns=predicted_ns(tables, change))
+    frame = frame.loc[windows["step"][windows["counted"]].unique()]
     return int((frame["wall_ns"] - frame["predicted_ns"]).sum())
 
 

@@ -8,7 +8,7 @@ from profviz.analysis.wall.replay.critical_path import critical_frame
 from profviz.analysis.wall.replay.graph import can_replay
 from profviz.analysis.wall.replay.what_if import Change, mean_step_saving_ns
 from profviz.tables.arrays import mask_of, sum_by, take
-from profviz.tables.forest import nearest, subtree_sums
+from profviz.tables.forest import holding, nearest, subtree_sums
 from profviz.tables.model import Tables
 from profviz.tables.schema import PHASES, Kind
 from profviz.tables.units import format_ns, format_share
@@ -29,7 +29,7 @@ def critical(held: HeldTrace, part: int) -> Table:
         return {"rows": None, "note": _NEEDS_ALL}
     path = critical_frame(tables)
     rows = tables.rows_of(path["event_id"].to_numpy())
-    is_on = subtree_sums(tables.caller, mask_of(rows, len(tables))) > 0
+    is_on = holding(tables.caller, mask_of(rows, len(tables)))
     on_device = format_share(
         path["critical_ns"][take(tables.is_work, rows, False)].sum(), path["critical_ns"].sum()
     )

@@ -1,0 +1,69 @@
+"""Work on long columns a block at a time, on all cores.
+
+A temporary array of millions of rows misses the CPU's cache, and the system must clear fresh memory for it.
+That costs more than the arithmetic. NumPy lets other threads run while it works, so blocks also run at once.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_Result = TypeVar("_Result")
+BLOCK_ROWS = 1 << 17
+# More threads would only wait for each other's Python.
+_MOST_THREADS = 8
+_LEAST_BLOCKS_FOR_THREADS = 4
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_one_block(count: int) -> bool:
+    return count <= BLOCK_ROWS
+
+
+def blocks_of(count: int) -> list[slice]:
+    """There is always one, so that a result without rows still has its type."""
+    return [slice(at, min(at + BLOCK_ROWS, count)) for at in range(0, max(count, 1), BLOCK_ROWS)]
+
+
+def in_blocks(work: Callable[[slice], _Result], count: int) -> list[_Result]:
+    blocks = blocks_of(count)
+    if len(blocks) < _LEAST_BLOCKS_FOR_THREADS:
+        return list(map(work, blocks))
+    pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS), "profviz")
+    try:
+        return list(pool.map(work, blocks))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def by_blocks(work: Callable[[slice], NDArray[Any]], count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """The column of which `work` gives one block."""
+    if is_one_block(count):
+        return work(slice(0, count)).astype(dtype, copy=False)
+    column = np.empty(count, dtype=dtype)
+    in_blocks(lambda block: column.__setitem__(block, work(block)), count)
+    return column
+
+
+def concatenated(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    """As `np.concatenate`, but a part that is alone is not copied."""
+    filled = [part for part in parts if len(part)]
+    dtype = np.result_type(*{part.dtype for part in parts})
+    if len(filled) <= 1:
+        return (filled or parts)[0].astype(dtype, copy=False)
+    edges = np.cumsum([0, *map(len, filled)])
+    column = np.empty(edges[-1], dtype=dtype)
+
+    def fill(block: slice) -> None:
+        for nth in range(*np.searchsorted(edges, [block.start, block.stop])):
+            column[edges[nth] : edges[nth + 1]] = filled[nth]
+
+    in_blocks(fill, len(column))
+    return column
