@@ -59,11 +59,21 @@ def run_case(way: str, folder: str) -> None:
                 worker_dashboard_address="127.0.0.1:0",
             )
             executor = stack.enter_context(Client(stack.enter_context(cluster))).get_executor()
+        started = time.perf_counter() - start
         job = load_ranks(folder, executor=executor, progress=False)
         frames = job.ranks(), job.collectives(), job.stragglers()
         seconds = time.perf_counter() - start
     checksum = [int(pd.util.hash_pandas_object(frame).sum()) for frame in frames]
-    print(json.dumps({"seconds": seconds, "events": int(frames[0]["events"].sum()), "checksum": checksum}))
+    print(
+        json.dumps(
+            {
+                "seconds": seconds - started,
+                "start": started,
+                "events": int(frames[0]["events"].sum()),
+                "checksum": checksum,
+            }
+        )
+    )
 
 
 def measure(way: str, folder: Path) -> dict:
@@ -100,7 +110,8 @@ def main() -> None:
                 if found["checksum"] != serial["checksum"]:
                     sys.exit(f"{way} gave other frames than serial.")
                 ratio = found["seconds"] / serial["seconds"]
-                figures = f"{found['seconds']:.1f} s | {ratio:.2f} | {found['peak'] / 1e6:.0f} MB"
+                start = f" and {found['start']:.1f} s to start" if way == "dask" else ""
+                figures = f"{found['seconds']:.1f} s{start} | {ratio:.2f} | {found['peak'] / 1e6:.0f} MB"
                 print(f"| {ranks} | {found['events']:,} | {way} | {figures} |", flush=True)
     print(f"Load at the end: {os.getloadavg()[0]:.1f}")
     return None

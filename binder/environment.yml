@@ -9,16 +9,16 @@ dependencies:
   - anywidget>=0.9.13
   - backports.zstd>=1.0
   - fsspec>=2024.2
-  - ipywidgets>=8.1
+  - ipywidgets>=7.7.1
   - jinja2>=3.1.5
   - jupyterlab>=4.2
   - msgspec>=0.19
-  - numpy>=2.0
-  - pandas>=3.0
+  - numpy>=1.26
+  - pandas>=2.2.3
   - pip
-  - plotly>=6.0
+  - plotly>=5.24.1
   - psutil>=5.9
   - pyarrow>=17
   - scipy>=1.13
   - tqdm>=4.66
-  - traitlets>=5.10
+  - traitlets>=5.7.1

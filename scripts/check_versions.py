@@ -1,6 +1,6 @@
-"""Run the tests on the oldest and the newest versions that profviz supports: `make versions`.
+"""Run the tests on the oldest, Colab's and the newest versions: `make versions`.
 
-Arguments are a row, `oldest` or `newest` (both without one), and then pytest's own.
+Arguments are a row, `oldest`, `colab` or `newest` (all without one), and then pytest's own.
 """
 
 import os
@@ -15,6 +15,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENTS = ROOT / ".venv" / "versions"
 NEWEST_TORCH = "2.14"
+# Colab as of October 2026. Its torch is PyPI's CUDA build, which takes 6 GB.
+COLAB = {"torch": "2.11.0", "pandas": "2.2.3", "numpy": "2.1.3", "plotly": "5.24.1"}
+COLAB |= {"ipywidgets": "7.7.1", "traitlets": "5.7.1", "ipython": "7.34.0"}
+# ipywidgets 7 admits the browser extension of version 8, which can't draw its widgets.
+WIDGETS_7 = "jupyterlab_widgets<2"
 TEST_TOOLS = ["hypothesis", "playwright", "pytest", "pytest-xdist"]
 TEST_TOOLS += ["accelerate", "lightning", "peft", "transformers"]
 PRINT_VERSIONS = """
@@ -26,7 +31,7 @@ print(*(f", {name} {importlib.metadata.version(name)}" for name in sys.argv[1:])
 
 @dataclass(frozen=True)
 class Row:
-    """An environment. torch comes from conda-forge, since PyPI's brings gigabytes of CUDA with it."""
+    """An environment. torch comes from conda-forge where it can, since PyPI's brings gigabytes of CUDA with it."""
 
     from_conda: list[str]
     from_pip: list[str]
@@ -38,7 +43,7 @@ def floor(requirement: str) -> str:
 
 
 def package(requirement: str) -> str:
-    return re.split(r"[\[>=]", requirement)[0]
+    return re.split(r"[\[<>=]", requirement)[0]
 
 
 def read_rows() -> dict[str, Row]:
@@ -50,7 +55,10 @@ def read_rows() -> dict[str, Row]:
         # Exact pins, so that floors that contradict each other fail instead of being raised silently.
         "oldest": Row(
             [f"python={floor(project['requires-python'])}", f"pytorch={floor(torch)}=cpu*"],
-            [requirement.replace(">=", "==") for requirement in wanted],
+            [requirement.replace(">=", "==") for requirement in wanted] + [WIDGETS_7],
+        ),
+        "colab": Row(
+            ["python=3.13"], [*(f"{name}=={version}" for name, version in COLAB.items()), WIDGETS_7, *wanted]
         ),
         "newest": Row(["python", f"pytorch={NEWEST_TORCH}=cpu*"], wanted),
     }

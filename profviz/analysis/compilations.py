@@ -10,6 +10,7 @@ import pandas as pd
 from profviz.tables.arrays import Ints, Mask, latest_match, mask_of, sum_by, take
 from profviz.tables.forest import nearest, subtree_sums
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.vocabulary.compiler import (
     BACKWARD_COMPILE,
     COMPILE_DATA,
@@ -73,7 +74,7 @@ def compilations_frame(tables: Tables) -> pd.DataFrame:
             "start_ns": tables.column("start_ns")[rows],
             "total_ns": by_phase.sum(axis=1),
             **{f"{name}_ns": by_phase[:, code] for code, name in enumerate(COMPILE_PHASES)},
-            "guard": tables.events["reason"].array[rows].astype("str"),
+            "guard": tables.events["reason"].array[rows].astype(STR),
         }
     )
 
@@ -89,9 +90,9 @@ def _data_of(tables: Tables, roots: Ints, root: Ints, is_data: Mask) -> pd.Serie
         latest_match([tables.lane[outside]], start_ns[outside], [tables.lane[roots]], start_ns[roots]),
     )
     found = first[roots]
-    twin = pd.Series(_names(tables, before), dtype="str").str.replace(DATA_ENDING, TIMED_ENDING, regex=True)
+    twin = pd.Series(_names(tables, before), dtype=STR).str.replace(DATA_ENDING, TIMED_ENDING, regex=True)
     found = np.where(twin.to_numpy() == np.array(_names(tables, roots), dtype=object), before, found)
-    return pd.Series(_names(tables, found), dtype="str")
+    return pd.Series(_names(tables, found), dtype=STR)
 
 
 def _names(tables: Tables, rows: Ints) -> list[str]:

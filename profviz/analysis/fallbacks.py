@@ -10,6 +10,7 @@ from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import Ints, mask_of, nullable, sum_by, take
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.ops import COPY_BACK, FALLBACK_SIGNPOST, TO_CPU
 
@@ -36,7 +37,7 @@ def fallbacks_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
     rows, copy_ns = fallback_rows(tables)
     counted, steps = mean_step(tables, mask_of(rows, len(tables)), per_step) if len(rows) else (rows, None)
     events = tables.events.iloc[rows]
-    calls = events[["key", "module", "source"]].astype("str")
+    calls = events[["key", "module", "source"]].astype(STR)
     calls = calls.assign(
         key=calls["key"].str.removeprefix(FALLBACK_SIGNPOST),
         calls=1,

@@ -11,6 +11,7 @@ from profviz.tables.arrays import Array, Ints, Mask, group_numbers, take
 from profviz.tables.forest import levels
 from profviz.tables.model import Tables, remembered
 from profviz.tables.naming.labels import distinct_module_labels, module_label, with_count
+from profviz.tables.pandas_versions import STR
 
 # An instance is odd if its own time is this many times the median of at least two peers and itself,
 _ODD_RATIO, _LEAST_PEERS = 2, 3
@@ -44,7 +45,7 @@ class Folds(NamedTuple):
 @remembered
 def folds(tables: Tables) -> Folds:
     paths, groups = tables.texts("module"), of_modules(tables, "module_group")
-    parent, group = module_parents(paths), pd.factorize(pd.Index(groups, dtype="str"))[0]
+    parent, group = module_parents(paths), pd.factorize(pd.Index(groups, dtype=STR))[0]
     odd_ratio = _odd_ratios(tables, parent, group)
     kin = np.where(np.isnan(odd_ratio), group, len(paths) + np.arange(len(paths)))
     node, count = np.full(len(paths), -1, dtype=np.int64), 0
@@ -67,7 +68,7 @@ def folds(tables: Tables) -> Folds:
 def fold_costs(tables: Tables) -> tuple[pd.DataFrame, bool]:
     """`module_costs` by node of `folds`, most first."""
     costs, on_device = module_costs(tables)
-    module = pd.Index(tables.texts("module"), dtype="str").get_indexer(costs.index)
+    module = pd.Index(tables.texts("module"), dtype=STR).get_indexer(costs.index)
     sums = costs.groupby(folds(tables).of_module[module]).sum()
     return sums.iloc[np.argsort(-sums.sum(axis="columns").to_numpy(), kind="stable")], on_device
 

@@ -9,6 +9,7 @@ from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import Ints, Mask, nullable, sum_by
 from profviz.tables.forest import ancestors, subtree_sums
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import GraphPart, Kind, Phase
 from profviz.tables.vocabulary.compiler import COMPILED_FORWARD
 from profviz.tables.vocabulary.lightning import MODULE_SPAN
@@ -120,12 +121,12 @@ def modules_frame(tables: Tables, per_step: bool = False) -> pd.DataFrame:
                 for name, values in columns.items()
             },
         },
-        index=pd.Index(paths, dtype="str", name="module"),
+        index=pd.Index(paths, dtype=STR, name="module"),
     )
     if steps is not None:
         frame = frame / steps
     ran = tables.events.loc[phase != Phase.COMPILE, ["module", "module_class"]]
-    first = ran.dropna(subset="module").drop_duplicates("module").astype("str")
+    first = ran.dropna(subset="module").drop_duplicates("module").astype(STR)
     frame["module_class"] = first.set_index("module")["module_class"]
     has_rest = len(first) > 0 and any(values[-1] for values in sums.values())
     return frame.loc[[*first["module"], *([NO_MODULE] if has_rest else [])]]
@@ -135,8 +136,8 @@ def grouped_modules_frame(tables: Tables, column: str, per_step: bool = False) -
     """`modules_frame` summed by `module_group` or `module_class`, with the number of `instances`."""
     frame, paths = modules_frame(tables, per_step), tables.texts("module")
     keys = [*of_modules(tables, column), NO_MODULE]
-    position = pd.Index([*paths, NO_MODULE], dtype="str").get_indexer(frame.index)
-    key = pd.Index([keys[module] for module in position], dtype="str", name=column)
+    position = pd.Index([*paths, NO_MODULE], dtype=STR).get_indexer(frame.index)
+    key = pd.Index([keys[module] for module in position], dtype=STR, name=column)
     # One Sequential may hold another, whose time is in the outer one's total already.
     parent = module_parents(paths)
     nests = [any(keys[up] == keys[at] for up in ancestors(parent, at)) for at in range(len(paths))]

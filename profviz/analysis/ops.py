@@ -11,6 +11,7 @@ from profviz.tables.columns import PUBLIC_COLUMNS
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
 from profviz.tables.naming.families import family_of
+from profviz.tables.pandas_versions import STR
 from profviz.tables.vocabulary.ops import ATEN
 
 _SUMS = ["calls", "total_ns", "self_ns", "device_ns", "self_device_ns"]
@@ -68,5 +69,5 @@ def aggregate(calls: pd.DataFrame, keys: list[pd.Series], steps: int | None) -> 
     frame["max_ns"] = durations.max().to_numpy()
     # A categorical index refuses labels that it lacks, which gets in the way of joining two tables.
     labels = frame.index.to_frame(index=False)
-    labels = labels.astype(dict.fromkeys(labels.select_dtypes("category").columns, "str"))
+    labels = labels.astype(dict.fromkeys(labels.select_dtypes("category").columns, STR))
     return frame.set_axis(pd.MultiIndex.from_frame(labels) if len(keys) > 1 else pd.Index(labels.iloc[:, 0]))

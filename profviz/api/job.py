@@ -19,6 +19,7 @@ from profviz.api.sources import read_source
 from profviz.api.trace import Trace
 from profviz.readers.files.rank_files import RankSource, rank_files
 from profviz.tables.combine import join, rename_worker
+from profviz.tables.pandas_versions import own_copy
 from profviz.tables.errors import TraceError, TraceWarning, strict_error
 from profviz.tables.model import Tables
 from profviz.views.text.job_summary import job_faults, job_headline, job_sentences
@@ -124,7 +125,7 @@ class Job:
         >>> trace.save("rank0.profviz")
         >>> slowest = pv.load_ranks(".").ranks().nlargest(3, "step_ns")
         """
-        return self._tables.ranks.copy()
+        return own_copy(self._tables.ranks)
 
     def steps(self) -> pd.DataFrame:
         """One row per rank and step (the index): its length, phases, waiting and device figures.
@@ -133,7 +134,7 @@ class Job:
         >>> pv.load_ranks(".").steps()["dur_ns"].unstack().shape
         (1, 3)
         """
-        return self._tables.steps.copy()
+        return own_copy(self._tables.steps)
 
     def collectives(self) -> pd.DataFrame:
         """One row per rank in each collective, in time order. Rows of one collective share `collective`.

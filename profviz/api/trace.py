@@ -36,6 +36,7 @@ from profviz.api.checks import column_names, one_of
 from profviz.api.plot import TracePlot
 from profviz.api.show import TraceShow
 from profviz.tables.columns import PUBLIC_COLUMNS
+from profviz.tables.pandas_versions import own_copy
 from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
 from profviz.tables.redaction.traces import VARIABLE as REDACT_VARIABLE
@@ -65,7 +66,7 @@ class Trace:
 
         >>> slowest = trace.events.nlargest(5, "self_ns")[["name", "module", "self_ns"]]
         """
-        return self._tables.events[PUBLIC_COLUMNS]
+        return own_copy(self._tables.events, PUBLIC_COLUMNS)
 
     @property
     def notes(self) -> pd.DataFrame:
@@ -181,7 +182,7 @@ class Trace:
         >>> len(trace.steps())
         3
         """
-        return steps_frame(self._tables).copy()
+        return own_copy(steps_frame(self._tables))
 
     def wall(self, by: str | Sequence[str] = "resource", per_step: bool = False) -> pd.DataFrame:
         """Where the steps' wall time goes: `wall_ns` and its `share`, with each instant counted once.
@@ -203,7 +204,7 @@ class Trace:
         >>> int(trace.critical_path()["critical_ns"].sum()) == int(trace.steps()["wall_ns"].sum())
         True
         """
-        return critical_frame(self._tables).copy()
+        return own_copy(critical_frame(self._tables))
 
     def what_if(
         self, scale: float, *, on: str | Sequence[str] | None = None, **conditions: Any
@@ -237,7 +238,7 @@ class Trace:
         >>> trace.links().groupby("backward_name")["backward_ns"].sum().idxmax()
         'SelectBackward0'
         """
-        return self._tables.links.copy(deep=False)
+        return own_copy(self._tables.links)
 
     def modules(
         self, by: Literal["path", "group", "class"] = "path", *, per_step: bool = False

@@ -23,6 +23,7 @@ from profviz.tables.columns import EVENT_COLUMNS, as_declared, is_text
 from profviz.tables.errors import TraceError
 from profviz.tables.forest import nearest
 from profviz.tables.model import FRAMES, Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import (
     CHARGE_COLUMNS,
     CODE_COLUMNS,
@@ -87,7 +88,7 @@ def _read_archive(content: IO[bytes], stream: ByteStream, steps: Sequence[int] |
         if "line" not in frames["links"]:
             frames["links"]["line"] = np.int32(-1)
         if version < 3:
-            frames["links"]["how"] = frames["links"]["how"].astype("str").astype(HOW_DTYPE)
+            frames["links"]["how"] = frames["links"]["how"].astype(STR).astype(HOW_DTYPE)
             frames["steps"] = frames["steps"].assign(**dict.fromkeys(STAGE_COLUMNS, -1)).astype(STAGE_COLUMNS)
         blocks = frames.pop(ARGS_TABLE).to_dict("records")
         tables = Tables(
@@ -152,7 +153,7 @@ def _checked(source: Any, size: int) -> Any:
 def _frame(table: pa.Table, categories: dict[str, list[str]]) -> pd.DataFrame:
     frame: pd.DataFrame = table.to_pandas(split_blocks=True)
     for name, texts in categories.items():
-        frame[name] = frame[name].astype("category").cat.set_categories(pd.Index(texts, dtype="str"))
+        frame[name] = frame[name].astype("category").cat.set_categories(pd.Index(texts, dtype=STR))
     return frame
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from profviz.tables.blocks import blocks_of, by_blocks, in_blocks, is_one_block
+from profviz.tables.pandas_versions import STR
 
 Array: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
@@ -166,7 +167,7 @@ def categorical(codes: Ints, texts: Sequence[str | None]) -> pd.Categorical:
     own = [texts[i] for i in used.tolist()]
     # A missing text may also come from pandas, as NaN.
     code_of = {text: code for code, text in enumerate(sorted({one for one in own if isinstance(one, str)}))}
-    categories = pd.Index(list(code_of), dtype="str")
+    categories = pd.Index(list(code_of), dtype=STR)
     # pandas would copy wider codes into the narrowest type.
     recode = np.full(len(texts), -1, dtype=np.min_scalar_type(-len(code_of) - 2))
     recode[used] = [code_of.get(text, -1) for text in own]  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import CATEGORY_DTYPE, KIND_DTYPE, PHASE_DTYPE, STAGE_DTYPE
 
 TEXT = "category"
@@ -144,7 +145,7 @@ def as_declared(events: pd.DataFrame, among: Iterable[str] = EVENT_COLUMNS) -> d
         elif column.default is REQUIRED:
             raise ValueError(f"it lacks the column {name}")
         elif column.default is None:
-            dtype = pd.CategoricalDtype(pd.Index([], dtype="str")) if column.dtype is TEXT else column.dtype
+            dtype = pd.CategoricalDtype(pd.Index([], dtype=STR)) if column.dtype is TEXT else column.dtype
             found[name] = pd.Categorical.from_codes(np.full(len(events), -1, np.int8), dtype=dtype)
         else:
             found[name] = np.full(len(events), column.default, dtype=column.dtype)

@@ -73,8 +73,10 @@ class Tables:
 
     def with_columns(self, **columns: Any) -> "Tables":
         """These tables with event columns added or replaced."""
-        merged = {name: self.events[name].array for name in self.events.columns} | columns
-        tables = replace(self, events=pd.DataFrame(merged, index=self.events.index, copy=False))
+        tables = replace(
+            self, events=pd.DataFrame(self._arrays | columns, index=self.events.index, copy=False)
+        )
+        tables.__dict__["_arrays"] = self._arrays | {name: tables.events[name].array for name in columns}
         return self._passing_on(tables, columns)
 
     def noting(self, **counts: int) -> "Tables":
@@ -97,7 +99,7 @@ class Tables:
 
     def column(self, name: str) -> Array:
         """A column as NumPy: the codes of a categorical one, 0 for a missing measurement."""
-        values = self.events[name].array
+        values = self._arrays[name]
         if isinstance(values, pd.Categorical):
             return values.codes
         if isinstance(values, pd.arrays.IntegerArray):
@@ -106,7 +108,8 @@ class Tables:
 
     def texts(self, name: str) -> list[str]:
         """What the codes of a categorical column stand for."""
-        return self.events[name].cat.categories.tolist()
+        texts: list[str] = self._arrays[name].categories.tolist()
+        return texts
 
     def where(self, name: str, test: Callable[[str], object]) -> Mask:
         """The rows whose text passes a test, which runs once per distinct text."""
@@ -173,6 +176,11 @@ class Tables:
         """Self time as it would be if `members` were the only spans."""
         rows = np.flatnonzero(members & self.is_nested)
         return nesting.self_segments(self.lane, self.column("start_ns"), self.end_ns, rows)
+
+    @cached_property
+    def _arrays(self) -> dict[str, Any]:
+        """Asking a frame for a column takes longer than most work on the column of a small trace."""
+        return {str(name): column.array for name, column in self.events.items()}
 
     @cached_property
     def _is_users(self) -> dict[str, bool]:

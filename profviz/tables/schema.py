@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from profviz.tables.pandas_versions import STR
+
 
 class Kind(IntEnum):
     """The codes of `events.kind`."""
@@ -110,19 +112,19 @@ HOW_DTYPE = pd.CategoricalDtype(["arrow", "sequence_nr", "inferred", "none", "co
 
 # One row per worker and step, by start. `start_ns` and `dur_ns` are the step on the host, and `mark_id` is
 # the span on whose lane the loop ran. A worker that only follows another's steps has no mark.
-MARK_COLUMNS = {"worker": "str", "step": "int64", "start_ns": "int64", "dur_ns": "int64", "mark_id": "int64"}
+MARK_COLUMNS = {"worker": STR, "step": "int64", "start_ns": "int64", "dur_ns": "int64", "mark_id": "int64"}
 # The code of its `Stage`, and how many samples or tokens it had. Either is -1 where unknown.
 STAGE_COLUMNS = {"stage": "int8", "items": "int64"}
 # The step's wall time. That of one worker's steps never overlaps.
 STEP_COLUMNS = MARK_COLUMNS | STAGE_COLUMNS | {"wall_start_ns": "int64", "wall_ns": "int64"}
 
 # One row per stretch in which a worker was recorded, by start. Nothing is known of the time between them.
-CYCLE_COLUMNS = {"worker": "str", "start_ns": "int64", "dur_ns": "int64"}
+CYCLE_COLUMNS = {"worker": STR, "start_ns": "int64", "dur_ns": "int64"}
 
 # A selection's part of the ledger of its whole trace, by start. It can't be worked out again, since the
 # events that were left out decide who gets each instant. A whole trace has no rows here.
 CHARGE_COLUMNS = {
-    "worker": "str",
+    "worker": STR,
     **dict.fromkeys(("start_ns", "dur_ns", "event_id"), "int64"),
     **dict.fromkeys(("resource", "phase"), "int8"),
     "is_left_out": "bool",
@@ -130,19 +132,19 @@ CHARGE_COLUMNS = {
 
 # One row per allocation (positive bytes) or free (negative), in time order.
 MEMORY_COLUMNS = {
-    **dict.fromkeys(("worker", "device", "process", "thread"), "str"),
+    **dict.fromkeys(("worker", "device", "process", "thread"), STR),
     **dict.fromkeys(("start_ns", "bytes", "address", "allocated_bytes", "reserved_bytes"), "int64"),
 }
 
 # One row per sample of a quantity in bytes, such as a device's allocated memory, in time order.
-SAMPLE_COLUMNS = {"worker": "str", "device": "str", "name": "str", "start_ns": "int64", "bytes": "int64"}
+SAMPLE_COLUMNS = {"worker": STR, "device": STR, "name": STR, "start_ns": "int64", "bytes": "int64"}
 
 # One row per file of Python frames of which it is known, and not guessed, whether it is the user's.
-FILE_COLUMNS = {"path": "str", "is_users": "bool"}
+FILE_COLUMNS = {"path": STR, "is_users": "bool"}
 
 # One row per kept line of the user's code. `block` is the first line of its function or statement,
 # and 0 at the top level of a cell.
-CODE_COLUMNS = {"path": "str", "line": "int64", "block": "int64", "text": "str"}
+CODE_COLUMNS = {"path": STR, "line": "int64", "block": "int64", "text": STR}
 
 
 def empty_frame(columns: dict[str, str]) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import numpy as np
 from profviz.analysis.visible import lane_names
 from profviz.tables.arrays import Ints, group_numbers, split_by
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import LANE_COLUMNS
 
 # Ids must fit 32 bits. Lanes whose own ids don't, or clash, count up from here.
@@ -27,7 +28,7 @@ class Threads(NamedTuple):
 def place_threads(tables: Tables) -> Threads:
     extra = _extra_threads(tables)
     of_row, first = group_numbers(tables.lane, extra)
-    lanes, lane_name = tables.events[LANE_COLUMNS].iloc[first].astype("str"), lane_names(tables)
+    lanes, lane_name = tables.events[LANE_COLUMNS].iloc[first].astype(STR), lane_names(tables)
     pids: dict[tuple[str, ...], int] = {}
     places: dict[tuple[int, int], tuple[str, str]] = {}
     for row, (*process, thread) in zip(first, lanes.itertuples(index=False, name=None), strict=True):

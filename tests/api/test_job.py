@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import fsspec
@@ -237,3 +238,18 @@ def test_the_manual_names_every_note_and_column(job):
     names = [*rank_notes.FAULTS, *rank_notes.REMARKS, *job.ranks(), *job.collectives(), *job.stragglers()]
 
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_ranks_that_a_broken_pool_never_got_are_not_blamed_for_it(tmp_path):
+    class Breaks(ThreadPoolExecutor):
+        def submit(self, work, *arguments):
+            if "trace0" not in str(arguments):
+                raise BrokenExecutor
+            return super().submit(work, *arguments)
+
+    with Breaks() as pool, pytest.warns(pv.TraceWarning):
+        job = pv.load_ranks(write_job(tmp_path), executor=pool)
+
+    said = " ".join(job.notes["message"])
+    assert "trace1.json was not read" in said
+    assert "its worker died" not in said

@@ -70,7 +70,6 @@ def test_an_exported_notebook_works_from_disk(browser, tmp_path):
         expect(view.page).to_have_title("Findings")
 
 
-@pytest.mark.thorough
 def test_widgets_leave_their_outputs_and_labels_and_a_redacted_page_no_names(tmp_path):
     planted("fkramer", "node-4", HOMES[1]).save(tmp_path / "a.profviz")
     notebook = write_notebook(

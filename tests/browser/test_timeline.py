@@ -1,4 +1,9 @@
+import numpy as np
 from playwright.sync_api import expect
+
+import profviz as pv
+from tests.browser.reports import opened
+from tests.builders import build, span
 
 
 def selected_names(notebook):
@@ -80,3 +85,21 @@ def test_a_lane_folds_and_async_spans_have_their_own_row(notebook):
     kernel_y = view.find("gemm_backward")["y"]
     view.canvas.click(position={"x": 10, "y": 8})
     assert view.find("gemm_backward")["y"] < kernel_y - 50
+
+
+def test_an_rpc_calls_buttons_bring_its_remote_work_and_its_callback_into_view(browser, tmp_path):
+    targets = {"Remote work": "rpc_serve#work(a -> b)", "Callback": "callback#then"}
+    events = [span("rpc_async#work(a -> b)", 0, 300), span(targets["Callback"], 90_000, 300, pid=50)]
+    events += [span("aten::mm", 10, 100_000, pid=2 + nth) for nth in range(40)]
+    tables = build([*events, span(targets["Remote work"], 50_000, 300, pid=60)])._tables
+    is_effect = tables.where("name", set(targets.values()).__contains__)
+    pv.Trace(tables.with_columns(cause_id=np.where(is_effect, 0, -1))).to_html(tmp_path / "rpc.html")
+
+    with opened(browser, tmp_path / "rpc.html", charts=False) as view:
+        view.tab("RPC").rows.first.click()
+        view.settle().tab("Timeline")
+        for button, name in targets.items():
+            expect(view.button(button).details.locator("h4")).to_contain_text(name.partition("(")[0])
+            view.picture()
+            view.find(view.details.locator("h4").inner_text(), step_px=(8, 8))
+            view.button("Cause")

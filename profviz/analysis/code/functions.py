@@ -7,6 +7,7 @@ from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import categorical, group_numbers, sum_by, take
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables, remembered
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.python_frames import is_cell_frame, is_module_frame
 
@@ -43,7 +44,7 @@ def functions_frame(tables: Tables, per_step: bool) -> pd.DataFrame:
     }
     frame = pd.DataFrame(
         {name: sum_by(function, values, len(first)) for name, values in amounts.items()},
-        index=pd.Index(tables.events["key"].iloc[rows[first]], dtype="str", name="function"),
+        index=pd.Index(tables.events["key"].iloc[rows[first]], dtype=STR, name="function"),
     )
     frame = frame if steps is None else frame / steps
     frame["is_users"] = tables.where("name", tables.is_user_frame)[rows[first]]

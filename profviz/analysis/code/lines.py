@@ -7,6 +7,7 @@ from profviz.analysis.wall.ledger import ledger_of, mean_ledger, step_count
 from profviz.analysis.wall.step_frames import NOT_SELECTED
 from profviz.tables.arrays import group_numbers, sum_by, take
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Phase
 from profviz.tables.vocabulary.python_frames import parse_frame
 
@@ -49,7 +50,7 @@ def lines_frame(tables: Tables, per_step: bool) -> pd.DataFrame:
         zip(zip(tables.code["path"], tables.code["line"], strict=True), tables.code["text"], strict=True)
     )
     paths = [found.path if (found := parse_frame(name)) else None for name in names]
-    text = pd.array([texts.get(site) for site in zip(paths, frame["line"], strict=True)], dtype="str")
-    frame = frame.assign(source=pd.array(names, dtype="str"), line=frame["line"].astype(np.int32))
+    text = pd.array([texts.get(site) for site in zip(paths, frame["line"], strict=True)], dtype=STR)
+    frame = frame.assign(source=pd.array(names, dtype=STR), line=frame["line"].astype(np.int32))
     frame.insert(2, "text", pd.Series(text).str.strip())
     return frame.sort_values(["wall_ns", "total_ns"], ascending=False, kind="stable", ignore_index=True)

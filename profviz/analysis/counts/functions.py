@@ -9,6 +9,7 @@ import pandas as pd
 from profviz.analysis.counts.graph import Graph, inclusive_costs, join_runs
 from profviz.tables.arrays import Array, Ints, nullable
 from profviz.tables.counts import INSTRUCTIONS, CountTables, Function
+from profviz.tables.pandas_versions import STR
 
 
 def shared_metrics(runs: list[CountTables]) -> list[str]:
@@ -84,13 +85,13 @@ def functions_frame(runs: list[CountTables], metric: str, per_iteration: bool) -
                 if is_whole
                 else pd.array(np.where(unknown, np.nan, total_each.mean(axis=0)), dtype="Float64")
             ),
-            "library": pd.array([one.library or None for one in functions], dtype="str"),
+            "library": pd.array([one.library or None for one in functions], dtype=STR),
             "calls": pd.array(calls, dtype="Int64" if is_whole else "Float64"),
             "spread": pd.array(
                 np.ptp(own_each, axis=0) if len(runs) > 1 else [None] * len(functions), dtype="Float64"
             ),
         },
-        index=pd.Index([one.name for one in functions], dtype="str", name="function"),
+        index=pd.Index([one.name for one in functions], dtype=STR, name="function"),
     )
     return frame.iloc[np.flatnonzero(listed)].sort_values("self_count", ascending=False, kind="stable")
 

@@ -29,6 +29,7 @@ from profviz.tables.calltree import GROUP, Label
 from profviz.tables.counts import INSTRUCTIONS, CountTables
 from profviz.tables.forest import levels
 from profviz.tables.naming.cpp_names import function_label
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Kind
 
 # What these do depends on addresses, hash seeds or other threads, which differ between processes.
@@ -199,7 +200,7 @@ class CountsComparison:
         before, after = (
             {name: "; ".join(values.dropna().unique()) for name, values in side.items()} for side in found
         )
-        frame = pd.DataFrame({"before": before, "after": after}, dtype="str").rename_axis("setting")
+        frame = pd.DataFrame({"before": before, "after": after}, dtype=STR).rename_axis("setting")
         return frame[frame["before"] != frame["after"]]
 
     def _of(self, metric: str) -> _Measured:
@@ -226,13 +227,13 @@ class CountsComparison:
             group, calls = measured.entry, measured.calls
             if by == "library":
                 group, libraries = pd.factorize(libraries, use_na_sentinel=False)
-                names = pd.Series(libraries, dtype="str").fillna("(no library)").to_numpy()
+                names = pd.Series(libraries, dtype=STR).fillna("(no library)").to_numpy()
                 calls = _sums(group, calls, len(names))
             cost = _sums(group, measured.cost, len(names))
             verdict = measured.verdicts(cost, _sums(group, measured.change, len(names)))
         frame = _figures(cost, verdict)
-        frame.insert(0, "key", pd.Series(names, dtype="str"))
-        frame.insert(1, "library", pd.Series(libraries, dtype="str"))
+        frame.insert(0, "key", pd.Series(names, dtype=STR))
+        frame.insert(1, "library", pd.Series(libraries, dtype=STR))
         frame.insert(6, "before_calls", calls[:, 0])
         frame.insert(7, "after_calls", calls[:, 1])
         order = np.lexsort((-np.abs(cost).max(axis=1), -frame["delta"].abs().to_numpy()))

@@ -14,6 +14,7 @@ from profviz.analysis.memory.lifetimes import highest_peak
 from profviz.tables.arrays import Array, Ints, Mask, sum_by
 from profviz.tables.calltree import GROUP, MODULE, Label
 from profviz.tables.forest import nearest
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import PHASES
 
 
@@ -57,7 +58,7 @@ class Lineup:
         """The columns that name each group, and then one for each side by its number. Indexed by group."""
         means, (leading, trailing) = self.means(by, metric), self._key_columns(by)
         frame = pd.DataFrame(
-            {name: pd.array(texts, dtype="str") for name, texts in (leading | trailing).items()}
+            {name: pd.array(texts, dtype=STR) for name, texts in (leading | trailing).items()}
         )
         if by == "module_group":
             frame["instances"] = self._instances

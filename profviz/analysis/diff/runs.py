@@ -5,6 +5,7 @@ import pandas as pd
 
 from profviz.analysis.diff.lineup import Lineup
 from profviz.analysis.diff.settings import device_of, settings_of
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import PHASES
 
 
@@ -27,7 +28,7 @@ def runs_frame(lineup: Lineup) -> pd.DataFrame:
         "bound": [
             str(pd.concat([run.resources for run in runs]).groupby(level=0).sum().idxmax()) for runs in sides
         ],
-        "device": pd.array([device_of(runs[0]) for runs in sides], dtype="str"),
+        "device": pd.array([device_of(runs[0]) for runs in sides], dtype=STR),
         "ranks": [one if isinstance(one, int) and one > 0 else 1 for one in ranks],
     }
-    return pd.DataFrame(columns, index=pd.Index(lineup.labels, dtype="str", name="label"))
+    return pd.DataFrame(columns, index=pd.Index(lineup.labels, dtype=STR, name="label"))

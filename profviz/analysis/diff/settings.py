@@ -10,6 +10,7 @@ from profviz.analysis.diff.evidence import step_prints
 from profviz.analysis.diff.step_costs import StepCosts
 from profviz.analysis.gpu.streams import gpus
 from profviz.analysis.wall.doubts import unplaced_share
+from profviz.tables.pandas_versions import STR
 from profviz.tables.vocabulary.gpus import gpu_name
 
 # These differ between any two runs.
@@ -64,7 +65,7 @@ def settings_frame(sides: list[list[StepCosts]], labels: Sequence[str] = ("befor
             any(repr(old) == repr(new) or old == new for old in values[0] for new in side) for side in values
         ):
             rows[key] = [side[0] for side in values]
-    index = pd.Index(list(rows), dtype="str", name="setting")
+    index = pd.Index(list(rows), dtype=STR, name="setting")
     return pd.DataFrame(list(rows.values()), index=index, columns=list(labels), dtype=object)
 
 

@@ -15,6 +15,7 @@ from profviz.tables.forest import nearest, nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.naming.match_names import match_name
 from profviz.tables.nesting import cut_segments
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Kind, Phase, Resource
 from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 from profviz.tables.vocabulary.loop import STEP_MARK
@@ -75,7 +76,7 @@ class StepCosts:
         if self.has_steps:
             steps = tables.steps[tables.steps["step"].isin(self.steps)]
             return steps.assign(window=np.searchsorted(self.steps, steps["step"])).sort_values("start_ns")
-        times = tables.events[["worker", "start_ns"]].assign(end_ns=tables.end_ns).astype({"worker": "str"})
+        times = tables.events[["worker", "start_ns"]].assign(end_ns=tables.end_ns).astype({"worker": STR})
         whole = times.groupby("worker", as_index=False).agg({"start_ns": "min", "end_ns": "max"})
         return whole.assign(dur_ns=whole["end_ns"] - whole["start_ns"], mark_id=-1, window=0, step=-1)
 
@@ -181,7 +182,7 @@ class StepCosts:
         if metric == "bytes":
             size, row = tables.memory["bytes"].to_numpy(), allocating_rows(tables)
             workers = pd.Index(tables.texts("worker")).get_indexer(
-                pd.Index(tables.memory["worker"].astype("str"))
+                pd.Index(tables.memory["worker"].astype(STR))
             )
             window = self._window_at(workers, tables.memory["start_ns"].to_numpy())
             return Charges(row, np.where(size > 0, window, -1), size)

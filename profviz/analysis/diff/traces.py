@@ -23,6 +23,7 @@ from profviz.analysis.diff.lineup import Lineup
 from profviz.analysis.diff.step_costs import StepCosts
 from profviz.analysis.diff.verdict import Judgement, Noise, judge, measure_noise, run_interval, with_parts
 from profviz.tables.arrays import Array, Ints, Mask
+from profviz.tables.pandas_versions import STR
 
 _THREADS = 2
 _EXACT = ("calls", "bytes")
@@ -213,16 +214,16 @@ class TraceComparison(Lineup):
         leading, trailing = self._key_columns(by)
         frame = pd.DataFrame(
             {
-                **{name: pd.array(texts, dtype="str") for name, texts in leading.items()},
+                **{name: pd.array(texts, dtype=STR) for name, texts in leading.items()},
                 **_changes(before.mean.mean(axis=0), after.mean.mean(axis=0)),
                 "before_calls": old_calls,
                 "after_calls": new_calls,
                 "verdict": pd.Categorical.from_codes(judgement.verdict, dtype=VERDICT_DTYPE),
-                "work": pd.array(work.tolist(), dtype="str"),
+                "work": pd.array(work.tolist(), dtype=STR),
                 "excess": judgement.excess,
                 "excess_low": judgement.low,
                 "excess_high": judgement.high,
-                **{name: pd.array(texts, dtype="str") for name, texts in trailing.items()},
+                **{name: pd.array(texts, dtype=STR) for name, texts in trailing.items()},
             }
         )
         if by == "module_group":

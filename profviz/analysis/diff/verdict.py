@@ -211,4 +211,7 @@ def _with_presence(verdict: Ints, before: Figures, after: Figures) -> Ints:
 
 
 def _quantile(values: Array, weight: Array, share: float) -> float:
-    return float(np.quantile(values, share, weights=weight, method="inverted_cdf"))
+    """`np.quantile` takes weights only from NumPy 2 on."""
+    order = np.argsort(values)
+    reached = np.cumsum(weight[order], dtype=float)
+    return float(values[order[np.searchsorted(reached / reached[-1], share)]])

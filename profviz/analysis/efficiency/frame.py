@@ -13,6 +13,7 @@ from profviz.analysis.wall.step_frames import steps_frame
 from profviz.tables.arrays import Array, Ints, Mask, group_numbers, mask_of, nullable, sum_by, take
 from profviz.tables.forest import levels, nearest, subtree_sums
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Category, Kind, Phase
 from profviz.tables.vocabulary.gpu_peaks import Peak
 
@@ -80,7 +81,7 @@ def efficiency_frame(
     frame["share_of_peak"] = rate(total(1000 * least_ns, rated), total(time_ns, rated)) / 1000
     computing_ns, decided_ns = (total(time_ns, is_decided & one) for one in (compute_ns > memory_ns, every))
     bound = np.where(2 * computing_ns > decided_ns, "compute", "memory")
-    frame["bound"] = pd.Series(bound, index, dtype="str").where(decided_ns > 0)
+    frame["bound"] = pd.Series(bound, index, dtype=STR).where(decided_ns > 0)
     frame = frame[frame["calls"] > 0]
     if by == "step":
         has_peak = ~np.isnan(compute_ns)
@@ -139,7 +140,7 @@ def _commonest(calls: Calls, group: Ints, parent: Ints) -> Any:
     np.add.at(weight, (group, code + 1), calls.time_ns.clip(1) * (calls.dtype != ""))
     for nodes in reversed(levels(parent)[1:]):
         np.add.at(weight, parent[nodes], weight[nodes])
-    return pd.array(take(names.astype(object), weight.argmax(axis=1) - 1, None), dtype="str")
+    return pd.array(take(names.astype(object), weight.argmax(axis=1) - 1, None), dtype=STR)
 
 
 def _groups(tables: Tables, rows: Ints, by: str) -> tuple[Ints, Ints, pd.Index]:
@@ -148,7 +149,7 @@ def _groups(tables: Tables, rows: Ints, by: str) -> tuple[Ints, Ints, pd.Index]:
         paths = [*tables.texts(by), NO_MODULE]
         module, no_module = tables.column(by)[rows].astype(np.int64), len(paths) - 1
         group = np.where(module < 0, no_module, module)
-        return group, module_parents(paths), pd.Index(paths, dtype="str", name=by)
+        return group, module_parents(paths), pd.Index(paths, dtype=STR, name=by)
     group, first = group_numbers(*(tables.column(name)[rows] for name in _GROUPINGS[by]))
-    labels = tables.events[_GROUPINGS[by]].iloc[rows[first]].astype("int64" if by == "step" else "str")
+    labels = tables.events[_GROUPINGS[by]].iloc[rows[first]].astype("int64" if by == "step" else STR)
     return group, np.full(len(first), -1), labels.set_index(_GROUPINGS[by]).index

@@ -12,6 +12,7 @@ from profviz.analysis.wall.replay.graph import can_replay
 from profviz.analysis.wall.replay.what_if import mean_step_saving_ns
 from profviz.tables.arrays import Ints
 from profviz.tables.model import Tables, remembered
+from profviz.tables.pandas_versions import STR
 from profviz.tables.units import format_ns
 
 MAX_EVIDENCE = 1000
@@ -87,11 +88,11 @@ def findings_frame(tables: Tables) -> pd.DataFrame:
     found = all_findings(tables)
     return pd.DataFrame(
         {
-            "kind": pd.Series([kind for kind, _ in found], dtype="str"),
-            "message": pd.Series([f"{one.what} {one.remedy}" for _, one in found], dtype="str"),
+            "kind": pd.Series([kind for kind, _ in found], dtype=STR),
+            "message": pd.Series([f"{one.what} {one.remedy}" for _, one in found], dtype=STR),
             "cost_ns": pd.Series([one.cost_ns for _, one in found], dtype="int64"),
             "event_ids": pd.Series([evidence_ids(tables, one).tolist() for _, one in found], dtype=object),
-            "remedy": pd.Series([one.remedy for _, one in found], dtype="str"),
+            "remedy": pd.Series([one.remedy for _, one in found], dtype=STR),
             "saving_ns": pd.Series([one.saving_ns for _, one in found], dtype="Int64"),
         }
     )

@@ -11,6 +11,7 @@ from profviz.analysis.efficiency.frame import rate
 from profviz.analysis.steps import mean_step
 from profviz.tables.arrays import Ints, group_numbers, nullable, sum_by
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.collectives import known_name
 from profviz.tables.vocabulary.dtypes import count_of
@@ -102,4 +103,4 @@ def _calls(
 ) -> pd.DataFrame:
     where = tables.events[["worker", "device"]].iloc[rows]
     calls = where.assign(kind=kind, name=name, group_size=group_size, bytes=moved, time_ns=time_ns)
-    return calls.astype(dict.fromkeys(calls.columns, "int64") | dict.fromkeys(_LABELS[:-1], "str"))
+    return calls.astype(dict.fromkeys(calls.columns, "int64") | dict.fromkeys(_LABELS[:-1], STR))

@@ -13,10 +13,11 @@ from profviz.tables.arrays import Ints, sum_by
 from profviz.tables.intervals import NOTHING, Coverage, cut_by, stacked
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Category, Kind
 
 TIMES = ["span_ns", "busy_ns", "idle_ns", "compute_ns", "communication_ns", "overlap_ns", "copy_ns"]
-_COLUMNS = {"worker": "str", "device": "str", "step": "int64", **dict.fromkeys(TIMES, "int64")}
+_COLUMNS = {"worker": STR, "device": STR, "step": "int64", **dict.fromkeys(TIMES, "int64")}
 
 
 class Scope(NamedTuple):

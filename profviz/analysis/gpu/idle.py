@@ -26,6 +26,7 @@ from profviz.tables.arrays import Ints, Mask, group_numbers, split_by, sum_by, t
 from profviz.tables.intervals import NOTHING, Coverage, between, cut_by, stacked
 from profviz.tables.model import Tables
 from profviz.tables.nesting import Segments
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.loop import STEP_MARK
 from profviz.tables.vocabulary.runtime import STREAM_WAIT_CALL, TIMED_STREAM_WAIT
@@ -50,7 +51,7 @@ def idle_frame(tables: Tables, per_step: bool = False, by: str | None = None) ->
     columns = dict(zip(_FIELDS, np.concatenate(parts, axis=1), strict=True))
 
     def texts(name: str, known: list[str]) -> pd.Series:
-        return pd.Series(take(np.array(known, dtype=object), columns[name], None), dtype="str")
+        return pd.Series(take(np.array(known, dtype=object), columns[name], None), dtype=STR)
 
     frame = pd.DataFrame(
         {

@@ -12,6 +12,7 @@ from profviz.analysis.steps import mean_step
 from profviz.tables.args import parse_json
 from profviz.tables.arrays import Ints, group_numbers, sum_by
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 
 
 def kernels_frame(tables: Tables, by: Sequence[str] = (), per_step: bool = False) -> pd.DataFrame:
@@ -29,7 +30,7 @@ def kernels_with_launches(tables: Tables, by: Sequence[str] = (), per_step: bool
 
     return frame.assign(
         registers=numbers("registers per thread").round().astype("Int64"),
-        grid=pd.array([json.dumps(args["grid"]) if "grid" in args else None for args in found], dtype="str"),
+        grid=pd.array([json.dumps(args["grid"]) if "grid" in args else None for args in found], dtype=STR),
         occupancy=numbers("est. achieved occupancy %", "theoretical occupancy %") / 100,
     )
 
@@ -70,7 +71,7 @@ def _kernels(tables: Tables, by: Sequence[str], per_step: bool) -> tuple[pd.Data
         weight = np.where(codes < 0, -1, sum_by(value, ns, len(first))[value])
         return work[name].iloc[heaviest(weight)].set_axis(frame.index)
 
-    frame.insert(2, "op", main("op").astype("str"))
+    frame.insert(2, "op", main("op").astype(STR))
     frame.insert(3, "kind", main("kind"))
     frame["category"] = main("category")
     order = np.argsort(-frame["total_ns"].to_numpy(), kind="stable")

@@ -8,6 +8,7 @@ import pandas as pd
 from profviz.tables.arrays import Ints, take
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.compiler import COMPILED_REGION, RESUMED
 from profviz.tables.vocabulary.python_frames import parse_frame
@@ -23,7 +24,7 @@ def region_breaks(tables: Tables) -> pd.DataFrame:
     `pv.record` is told by Dynamo. In other traces, the name of the frame that resumes has the line.
     """
     rows = region_rows(tables)
-    told = tables.events[["break_source", "reason"]].iloc[rows].astype("str").set_axis(rows)
+    told = tables.events[["break_source", "reason"]].iloc[rows].astype(STR).set_axis(rows)
     resumed = np.flatnonzero(tables.of_kind(Kind.PYTHON) & tables.named(RESUMED))
     if len(resumed):
         is_region = tables.named(COMPILED_REGION)
@@ -33,7 +34,7 @@ def region_breaks(tables: Tables) -> pd.DataFrame:
             nearest_above(tables.caller, is_region), np.where(take(is_region, above, False), above, resumed)
         )
         names = (
-            tables.events["name"].iloc[resumed].astype("str").str.replace(RESUMED, r"\1(\3): \2", regex=True)
+            tables.events["name"].iloc[resumed].astype(STR).str.replace(RESUMED, r"\1(\3): \2", regex=True)
         )
         names = names.set_axis(broken)
         told["break_source"] = told["break_source"].fillna(names[~names.index.duplicated()])

@@ -10,17 +10,18 @@ from profviz.analysis.graphs.replays import replayed_work
 from profviz.tables.arrays import Ints, mask_of, split_by, sum_by, take
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import Phase
 from profviz.tables.vocabulary.compiler import COMPILED_BACKWARD, COMPILED_REGION
 
 _COLUMNS = {
-    "kind": "str",
+    "kind": STR,
     "calls": "int64",
     **dict.fromkeys(("host_ns", "device_ns", "backward_ns", "backward_device_ns"), "Int64"),
     "modules": "object",
-    "break_source": "str",
+    "break_source": STR,
     "break_line": "int32",
-    "break_reason": "str",
+    "break_reason": STR,
     "event_id": "int64",
 }
 
@@ -28,14 +29,14 @@ _COLUMNS = {
 def graphs_frame(tables: Tables) -> pd.DataFrame:
     rows = _regions(tables) | _cuda_graphs(tables)
     frame = pd.DataFrame(
-        list(rows.values()), index=pd.Index(list(rows), dtype="str", name="graph"), columns=list(_COLUMNS)
+        list(rows.values()), index=pd.Index(list(rows), dtype=STR, name="graph"), columns=list(_COLUMNS)
     )
     return frame.fillna({"break_line": -1}).astype(_COLUMNS)
 
 
 def _modules(tables: Tables, rows: Ints) -> list[str]:
     """In the order in which they first ran. One that was fused away is still inside the graph."""
-    own = tables.events[["module", "fused"]].iloc[rows].drop_duplicates().astype("str")
+    own = tables.events[["module", "fused"]].iloc[rows].drop_duplicates().astype(STR)
     return list(
         dict.fromkeys(
             path for texts in own.fillna("").to_numpy() for text in texts for path in text.split(", ") if path

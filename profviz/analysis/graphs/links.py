@@ -6,6 +6,7 @@ import pandas as pd
 from profviz.tables.arrays import Ints, mask_of, take
 from profviz.tables.forest import nearest
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import GraphPart
 
 
@@ -27,7 +28,7 @@ def compiled_links(tables: Tables, node: Ints, forward: Ints) -> tuple[Ints, Int
         row=calls,
         graph=np.where(in_node >= 0, take(graph, in_node), in_forward),
         **{
-            name: tables.events[name].iloc[calls].astype("str").fillna("").to_numpy()
+            name: tables.events[name].iloc[calls].astype(STR).fillna("").to_numpy()
             for name in ("module", "fused")
         },
     )

@@ -6,6 +6,7 @@ import pandas as pd
 from profviz.analysis.visible import first_rows
 from profviz.tables.arrays import Ints, split_by, take
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 
 _LANE = ["worker", "process", "thread"]
 
@@ -17,8 +18,8 @@ def allocating_rows(tables: Tables) -> Ints:
         return owner
     firsts = first_rows(tables)
     hosts = np.flatnonzero(tables.is_host[firsts])
-    known = pd.MultiIndex.from_frame(tables.events[_LANE].iloc[firsts[hosts]].astype("str"))
-    lane = take(hosts, known.get_indexer(pd.MultiIndex.from_frame(tables.memory[_LANE].astype("str"))))
+    known = pd.MultiIndex.from_frame(tables.events[_LANE].iloc[firsts[hosts]].astype(STR))
+    lane = take(hosts, known.get_indexer(pd.MultiIndex.from_frame(tables.memory[_LANE].astype(STR))))
     times = tables.memory["start_ns"].to_numpy()
     for records in split_by(lane, np.flatnonzero(lane >= 0)):
         segments = tables.self_segments(tables.lane == lane[records[0]])

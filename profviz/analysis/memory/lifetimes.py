@@ -11,14 +11,15 @@ from profviz.analysis.memory.levels import allocated_bytes
 from profviz.analysis.modules import NO_MODULE
 from profviz.tables.arrays import Ints, group_numbers, nullable, take
 from profviz.tables.model import Tables, remembered
+from profviz.tables.pandas_versions import STR
 
 EARLIER = "(before the recording)"
 _PEAK_COLUMNS = {
-    **dict.fromkeys(("device", "module", "phase"), "str"),
+    **dict.fromkeys(("device", "module", "phase"), STR),
     "bytes": "int64",
     "allocations": "Int64",
     "peak_ns": "int64",
-    "worker": "str",
+    "worker": STR,
 }
 
 
@@ -63,7 +64,7 @@ def memory_peak_frame(tables: Tables) -> pd.DataFrame:
         level = level_of(records, own)
         peak = int(records.index[int(level.argmax())])
         alive = own[(own["made"] <= peak) & (own["freed"] > peak)]
-        alive = alive.astype({"module": "str", "phase": "str"}).fillna({"module": NO_MODULE})
+        alive = alive.astype({"module": STR, "phase": STR}).fillna({"module": NO_MODULE})
         groups = alive.groupby(["module", "phase"], as_index=False)
         part = groups.agg(bytes=("bytes", "sum"), allocations=("bytes", "size"))
         if earlier := level.max() - part["bytes"].sum():

@@ -6,12 +6,13 @@ import pandas as pd
 from profviz.analysis.collectives import Collective, is_collective, parse_collectives
 from profviz.analysis.gpu.clock import device_clock
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.vocabulary.collectives import POINT_TO_POINT, known_name
 
 CALL_COLUMNS = {
-    "name": "str",
-    "family": "str",  # What calls must share to be one collective. Unlike `name`, it needs no launch.
-    "group": "str",  # Empty where it was not recorded.
+    "name": STR,
+    "family": STR,  # What calls must share to be one collective. Unlike `name`, it needs no launch.
+    "group": STR,  # Empty where it was not recorded.
     "seq": "int64",
     "bytes": "Int64",
     "peer": "int64",  # The other end of a send or a receive, where that was recorded.

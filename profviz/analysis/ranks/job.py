@@ -12,6 +12,7 @@ from profviz.analysis.ranks.messages import with_messages
 from profviz.analysis.ranks.roster import name_ranks, note, roster
 from profviz.analysis.ranks.waits import with_waits
 from profviz.analysis.steps import commonest_stage
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import RESOURCES, STAGES
 
 COLLECTIVE_COLUMNS = [
@@ -127,7 +128,7 @@ class JobTables:
         return frame.assign(
             clock_offset_ns=files["offset_ns"].first(),
             events=files["events"].sum(),
-            path=pd.Series([cycles[0].path for cycles in self.cycles.values()], index, dtype="str"),
+            path=pd.Series([cycles[0].path for cycles in self.cycles.values()], index, dtype=STR),
         )
 
     def _figures(self, index: pd.Index) -> pd.DataFrame:
@@ -156,4 +157,4 @@ class JobTables:
 
     def notes_frame(self) -> pd.DataFrame:
         frame = pd.DataFrame(self.notes, columns=["kind", "count", "message"])
-        return frame.astype({"kind": "str", "count": "int64", "message": "str"})
+        return frame.astype({"kind": STR, "count": "int64", "message": STR})

@@ -13,6 +13,7 @@ from profviz.analysis.ranks.job import JobTables
 from profviz.analysis.ranks.matching import SLACK_NS
 from profviz.analysis.ranks.ways import NO_EVENT
 from profviz.tables.arrays import Array, Ints, sum_by
+from profviz.tables.pandas_versions import STR
 
 BEGAN_LATE, BEHIND, SMALL_PARTS = "(its recording began later)", "(behind or ahead already)", "(small parts)"
 GROUPINGS = {
@@ -27,7 +28,7 @@ _COLUMNS = {
     **dict.fromkeys(("rank", "delay_caused_ns"), "int64"),
     "share": "float64",
     **dict.fromkeys(("times_last", "collectives", "wait_ns", "began_late_ns"), "int64"),
-    **dict.fromkeys(_TEXTS, "str"),
+    **dict.fromkeys(_TEXTS, STR),
     **dict.fromkeys(("own_ns", "excess_ns"), "Int64"),
     **dict.fromkeys(("event_id", "lateness_ns"), "int64"),
 }
@@ -98,14 +99,14 @@ class Lateness:
         frame = frame.iloc[
             np.lexsort((-frame["excess_ns"], ranks.index.get_indexer(pd.Index(frame["rank"]))))
         ]
-        types = {"rank": "int64", **dict.fromkeys(keys, "str"), "own_ns": "Int64", "excess_ns": "int64"}
+        types = {"rank": "int64", **dict.fromkeys(keys, STR), "own_ns": "Int64", "excess_ns": "int64"}
         return frame[list(types)].astype(types).reset_index(drop=True)
 
     def _parts(self, table: str) -> pd.DataFrame:
         """With `call` as a row of the job's calls."""
         parts = self._job.stacked(table)
         parts["call"] += np.searchsorted(self._job.calls["file"], parts["file"])
-        return parts.assign(key=parts["key"].astype("str").fillna(NO_EVENT)) if "key" in parts else parts
+        return parts.assign(key=parts["key"].astype(STR).fillna(NO_EVENT)) if "key" in parts else parts
 
     def _above_others(self, values: Ints) -> Array:
         own = (values - values[self._first]) * self._takes_part
@@ -115,7 +116,7 @@ class Lateness:
     def _excess(self, by: str) -> pd.DataFrame:
         """By rank and key, on the ways that count: its time, less the others' mean. The largest is first."""
         table, keys = GROUPINGS[by]
-        parts = self._parts(table).astype(dict.fromkeys(keys, "str"))
+        parts = self._parts(table).astype(dict.fromkeys(keys, STR))
         parts = parts[self._takes_part[parts["call"]]].assign(first=lambda own: self._first[own["call"]])
         everyone = parts.groupby(["first", *keys], as_index=False)["ns"].sum()
         counted = pd.DataFrame({"rank": self._rank, "first": self._first, "others": self._others})[

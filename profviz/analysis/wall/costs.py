@@ -6,6 +6,7 @@ import pandas as pd
 from profviz.analysis.wall.ledger import mean_ledger, step_count
 from profviz.tables.arrays import chosen_rows, group_numbers, sum_by, take
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import PHASES, Phase, Resource
 
 
@@ -39,7 +40,7 @@ def module_costs(tables: Tables) -> tuple[pd.DataFrame, bool]:
     chosen = on_device if on_device.any() else chosen
     ns = sum_by((2 * module + is_backward)[chosen], ledger.dur_ns[chosen], 2 * len(paths)).reshape(-1, 2)
     frame = pd.DataFrame(
-        ns / step_count(tables), index=pd.Index(paths, dtype="str"), columns=["forward", "backward"]
+        ns / step_count(tables), index=pd.Index(paths, dtype=STR), columns=["forward", "backward"]
     )
     order = np.argsort(-ns.sum(axis=1), kind="stable")
     return frame.iloc[order[ns[order].any(axis=1)]], bool(on_device.any())

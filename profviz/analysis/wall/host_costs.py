@@ -19,6 +19,7 @@ from profviz.tables.forest import holding, nearest
 from profviz.tables.intervals import cut_by, flattened
 from profviz.tables.model import Tables, remembered
 from profviz.tables.nesting import Segments
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import PHASES, Kind, Phase, Resource
 from profviz.tables.vocabulary.loop import STEP_MARK
 
@@ -64,7 +65,7 @@ def host_costs(tables: Tables) -> pd.DataFrame:
     group, first = group_numbers(code, take(tables.column("key"), row))
     frame = pd.DataFrame(
         {
-            "activity": pd.array(activities[code[first]], dtype="str"),
+            "activity": pd.array(activities[code[first]], dtype=STR),
             "row": row[first],
             "wall_ns": sum_by(group, ns, len(first)) / step_count(tables),
         }
@@ -101,9 +102,7 @@ def call_costs(tables: Tables, calls: Mask) -> tuple[pd.DataFrame, str | None]:
         -1, len(Phase)
     )
     order = np.argsort(-ns.sum(axis=1), kind="stable")
-    frame = pd.DataFrame(
-        ns / step_count(tables), index=pd.Index([*keys, WAITING], dtype="str"), columns=PHASES
-    )
+    frame = pd.DataFrame(ns / step_count(tables), index=pd.Index([*keys, WAITING], dtype=STR), columns=PHASES)
     waited_in = keys[sum_by(key, waited_ns, len(keys)).argmax()] if waited_ns.any() else None
     return frame.iloc[order[ns[order].any(axis=1)]], waited_in
 

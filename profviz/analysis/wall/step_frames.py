@@ -11,6 +11,7 @@ from profviz.analysis.wall.ledger import Ledger, ledger_of, mean_ledger, step_co
 from profviz.tables.arrays import Array, Ints, group_numbers, nullable, sum_by, take
 from profviz.tables.columns import PUBLIC_COLUMNS
 from profviz.tables.model import Tables, remembered
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import PHASES, RESOURCES, STAGES, Phase
 
 BETWEEN_OPS = "(between ops)"
@@ -32,8 +33,8 @@ def steps_frame(tables: Tables) -> pd.DataFrame:
         **{f"{phase}_ns": times[:, code] for code, phase in enumerate(PHASES)},
         worker=steps["worker"],
         wall_ns=steps["wall_ns"],
-        bound=pd.array(bound, dtype="str"),
-        stage=pd.array(take(np.array(STAGES, dtype=object), steps["stage"].to_numpy(), None), dtype="str"),
+        bound=pd.array(bound, dtype=STR),
+        stage=pd.array(take(np.array(STAGES, dtype=object), steps["stage"].to_numpy(), None), dtype=STR),
         items=nullable(steps["items"].to_numpy(), steps["items"].to_numpy() < 0),
     )
     return frame.set_index("step").sort_index()
@@ -66,7 +67,7 @@ def wall_frame(tables: Tables, by: Sequence[str], per_step: bool = False) -> pd.
     group, first = group_numbers(*(codes for codes, _ in columns))
     ns = sum_by(group, ledger.dur_ns, len(first))
     levels = [
-        pd.Index(labels[codes[first]], dtype="int64" if name == "step" else "str", name=name)
+        pd.Index(labels[codes[first]], dtype="int64" if name == "step" else STR, name=name)
         for name, (codes, labels) in zip(by, columns, strict=True)
     ]
     frame = pd.DataFrame(

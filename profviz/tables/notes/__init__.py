@@ -7,6 +7,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from profviz.tables.notes import mps, reading, recording, rpc
+from profviz.tables.pandas_versions import STR
 
 Notes: TypeAlias = Counter[str]
 """How often each kind of note applies."""
@@ -24,9 +25,9 @@ def notes_frame(notes: Mapping[str, int]) -> pd.DataFrame:
     kinds = [kind for kind in MESSAGES if notes.get(kind, 0) > 0]
     return pd.DataFrame(
         {
-            "kind": pd.Series(kinds, dtype="str"),
+            "kind": pd.Series(kinds, dtype=STR),
             "count": pd.Series([notes[kind] for kind in kinds], dtype="int64"),
-            "message": pd.Series([MESSAGES[kind] for kind in kinds], dtype="str"),
+            "message": pd.Series([MESSAGES[kind] for kind in kinds], dtype=STR),
         }
     )
 

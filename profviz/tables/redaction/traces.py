@@ -11,6 +11,7 @@ import pandas as pd
 from profviz.tables.arrays import categorical
 from profviz.tables.counts import CountTables, Function
 from profviz.tables.model import FRAMES, Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.redaction.metadata import safe_arguments, safe_part
 from profviz.tables.redaction.texts import Redactor
 from profviz.tables.schema import DEVICE_WORK, FILE_COLUMNS, Kind
@@ -76,7 +77,7 @@ def redacted(tables: Tables, redactor: Redactor | None = None, *, with_arguments
         }
         frames[table] = frame.assign(
             **{
-                name: values if frame[name].dtype == "category" else values.astype("str")
+                name: values if frame[name].dtype == "category" else values.astype(STR)
                 for name, values in columns.items()
             }
         )

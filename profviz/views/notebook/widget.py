@@ -22,7 +22,8 @@ from profviz.views.report.embedding import EMBED_VARIABLE, view_config, view_htm
 from profviz.views.report.fragments import table_html
 
 
-class _EventIds(traitlets.TraitType[list[int], Any]):
+# Before traitlets 5.10, which Colab lacks, the base class takes no type arguments.
+class _EventIds(traitlets.TraitType):  # type: ignore[type-arg]
     """A list of ids that can be set from one id or any collection of them, such as `frame.index`."""
 
     def make_dynamic_default(self) -> list[int]:

@@ -7,6 +7,7 @@ from profviz.analysis.memory.lifetimes import EARLIER, alive_bytes, level_of, li
 from profviz.analysis.modules import NO_MODULE
 from profviz.tables.model import Tables
 from profviz.tables.naming.labels import distinct_module_labels
+from profviz.tables.pandas_versions import STR
 from profviz.tables.units import format_bytes
 from profviz.views.palette import PHASE_COLOURS
 from profviz.views.plots.trace_plots import new_figure, plain, sentence_figure, time_unit
@@ -41,7 +42,7 @@ def memory_figure(tables: Tables, by: str, device: str | None) -> go.Figure:
         layers = {phase: (own[own["phase"] == phase], colours[0]) for phase, colours in PHASE_COLOURS.items()}
     else:
         peak = int(records.index[int(level.argmax())])
-        paths = own["module"].astype("str").fillna(NO_MODULE)
+        paths = own["module"].astype(STR).fillna(NO_MODULE)
         alive = own.loc[(own["made"] <= peak) & (own["freed"] > peak), "bytes"].groupby(paths).sum()
         top = alive.nlargest(_TOP_MODULES).index.tolist()
         hues = zip(top, PHASE_COLOURS.values(), strict=False)

@@ -19,6 +19,7 @@ from profviz.analysis.wall.host_costs import call_costs
 from profviz.analysis.wall.step_frames import step_table, steps_frame
 from profviz.tables.model import Tables
 from profviz.tables.naming.labels import distinct_module_labels, short_label
+from profviz.tables.pandas_versions import STR
 from profviz.tables.schema import PHASES
 from profviz.tables.units import format_ns
 from profviz.views.explorer.wire import floats
@@ -75,7 +76,7 @@ def modules_figure(tables: Tables, top: int, device: bool, fold: bool = True) ->
     if not fold:
         return _ranking(parts, top, distinct_module_labels(modules.index, 2).get, title)
     folded = folds(tables)
-    node = folded.of_module[pd.Index(tables.texts("module"), dtype="str").get_indexer(parts.index)]
+    node = folded.of_module[pd.Index(tables.texts("module"), dtype=STR).get_indexer(parts.index)]
     sums, labels = parts.groupby(node).sum(), folded.labels(distinct=True)
     return _ranking(sums.set_axis([labels[one] for one in sums.index]), top, str, title)
 

@@ -23,6 +23,7 @@ from profviz.analysis.ops import ops_frame
 from profviz.analysis.wall.step_frames import steps_frame, wall_frame
 from profviz.tables.counts import CountTables
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import STR
 from profviz.tables.redaction.traces import redacted, redacted_counts, redactor_of
 from profviz.views.explorer.counts import CountsSource
 from profviz.views.explorer.diff import DiffSource
@@ -111,7 +112,7 @@ def diff_page(comparison: Comparison, title: str, redact: bool, by: str, metric:
     others = [one for one in comparison.groupings if one != by and not (one + by).count("module") > 1]
     charts = [waterfall_figure(comparison, one, metric, 8) for one in [by, *others][:2]]
     frames = {f"by {by}": comparison.table(by, metric) for by in comparison.groupings if by != "path"}
-    frames |= {"totals": comparison.totals(), "settings": comparison.settings().astype("str")}
+    frames |= {"totals": comparison.totals(), "settings": comparison.settings().astype(STR)}
     subtitle = " against ".join(comparison.labels)
     if isinstance(comparison, TraceComparison) and max(map(len, comparison.sides)) > 1:
         subtitle += f", {len(comparison.sides[0])} and {len(comparison.sides[1])} runs"

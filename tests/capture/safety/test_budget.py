@@ -23,6 +23,8 @@ MB = 10**6
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.skipif(not hasattr(psutil, "heap_info"), reason="this psutil can't measure the heap")
+# On busy cores a thread that waits for one looks like a thread inside an op, whose events are cheaper.
+# Plain Python fills this small limit within five readings, so one such mistake can exceed it.
 @pytest.mark.thorough
 def test_endless_runs_stop_within_their_limit_with_a_warning_and_whole_steps():
     command = [sys.executable, "-m", "tests.capture.safety.overflowing", "500e6"]

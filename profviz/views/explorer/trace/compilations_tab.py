@@ -6,6 +6,7 @@ from profviz.analysis.compilations import compilations_frame
 from profviz.analysis.graphs.frame import graphs_frame
 from profviz.tables.model import Tables
 from profviz.tables.naming.labels import call_label
+from profviz.tables.pandas_versions import STR
 from profviz.tables.vocabulary.compiler import COMPILED_REGION, TIMED, WHOLE_COMPILE
 from profviz.views.explorer.trace.parts import HeldTrace
 from profviz.views.explorer.trace.sheets import Field, sheet, with_rows
@@ -48,7 +49,7 @@ def compilations(held: HeldTrace) -> Table:
         device_ns=graphs["device_ns"] if held.tables.is_work.any() else None,
         inside=graphs["modules"].map(len),
         place=pd.array(
-            [call_label(one, line) if isinstance(one, str) else None for one, line in places], dtype="str"
+            [call_label(one, line) if isinstance(one, str) else None for one, line in places], dtype=STR
         ),
     )
     sheets = [

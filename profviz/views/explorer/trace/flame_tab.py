@@ -12,6 +12,7 @@ from profviz.tables.arrays import Ints, group_numbers, take
 from profviz.tables.calltree import MODULE, Label
 from profviz.tables.model import Tables
 from profviz.tables.naming.labels import short_label
+from profviz.tables.pandas_versions import STR
 from profviz.views.explorer.source import Name
 from profviz.views.explorer.trace.info import has_causes, python_choices
 from profviz.views.explorer.trace.parts import HeldTrace
@@ -66,7 +67,7 @@ def _repeats(tables: Tables, labels: list[Label]) -> Table:
     of_call, of_path = dict(zip(keys, modules, strict=True)), {path: code for code, path in enumerate(paths)}
     module = np.array([(of_path if one.kind == MODULE else of_call).get(one.name, -1) for one in labels])
     groups = of_modules(tables, "module_group")
-    group, first = group_numbers(pd.factorize(pd.Index(groups, dtype="str"))[0])
+    group, first = group_numbers(pd.factorize(pd.Index(groups, dtype=STR))[0])
     names = group_names(tables)
     return {
         "group": take(group, module).astype(np.int32),

@@ -10,6 +10,7 @@ from profviz.tables.arrays import Array, Ints, sum_by, take
 from profviz.tables.forest import nearest_above
 from profviz.tables.model import Tables
 from profviz.tables.naming.labels import distinct_module_labels, module_label, short_label
+from profviz.tables.pandas_versions import STR
 from profviz.views.explorer.trace.parts import ONLY, HeldTrace
 from profviz.views.explorer.trace.tab import Tab
 from profviz.views.explorer.wire import Table, floats
@@ -26,10 +27,10 @@ def links(held: HeldTrace) -> Table:
         np.argsort(frame["forward_id"].where(frame["forward_id"] >= 0).to_numpy(), kind="stable")
     ]
     paths, folded = whole.texts("module"), folds(whole)
-    module = pd.Index(paths, dtype="str").get_indexer(pd.Index(frame["module"].astype("str")))
+    module = pd.Index(paths, dtype=STR).get_indexer(pd.Index(frame["module"].astype(STR)))
 
     def texts(column: str) -> Table:
-        codes, names = pd.factorize(frame[column].astype("str"))
+        codes, names = pd.factorize(frame[column].astype(STR))
         return {
             "index": codes.astype(np.int32),
             "labels": [short_label(name) for name in names],
