@@ -79,7 +79,7 @@ bench-verdicts: $(ENV)
 binder:
 	PYTHON=$(PYTHON) bash scripts/check_binder.sh $(ARGS)
 
-# ARGS names a row, oldest or newest, and then pytest's options.
+# ARGS names a row, oldest, colab or newest, and then pytest's options.
 versions: browser
 	$(BIN)/python scripts/check_versions.py $(ARGS)
 

@@ -31,7 +31,7 @@ print(*(f", {name} {importlib.metadata.version(name)}" for name in sys.argv[1:])
 
 @dataclass(frozen=True)
 class Row:
-    """An environment. torch comes from conda-forge where it can, since PyPI's brings gigabytes of CUDA with it."""
+    """An environment. torch comes from conda-forge where it can: PyPI's brings gigabytes of CUDA."""
 
     from_conda: list[str]
     from_pip: list[str]

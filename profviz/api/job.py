@@ -19,9 +19,9 @@ from profviz.api.sources import read_source
 from profviz.api.trace import Trace
 from profviz.readers.files.rank_files import RankSource, rank_files
 from profviz.tables.combine import join, rename_worker
-from profviz.tables.pandas_versions import own_copy
 from profviz.tables.errors import TraceError, TraceWarning, strict_error
 from profviz.tables.model import Tables
+from profviz.tables.pandas_versions import own_copy
 from profviz.views.text.job_summary import job_faults, job_headline, job_sentences
 from profviz.views.text.summary import as_summary
 from profviz.writers.atomic import PathLike, write_text

@@ -36,9 +36,9 @@ from profviz.api.checks import column_names, one_of
 from profviz.api.plot import TracePlot
 from profviz.api.show import TraceShow
 from profviz.tables.columns import PUBLIC_COLUMNS
-from profviz.tables.pandas_versions import own_copy
 from profviz.tables.model import Tables
 from profviz.tables.notes import notes_frame
+from profviz.tables.pandas_versions import own_copy
 from profviz.tables.redaction.traces import VARIABLE as REDACT_VARIABLE
 from profviz.tables.redaction.traces import redacted
 from profviz.views.text.summary import headline, summarize

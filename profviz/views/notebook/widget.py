@@ -138,7 +138,8 @@ class Explorer(View):
     @property
     def selected(self) -> pd.DataFrame:
         """The selected rows of `trace.events`."""
-        return self._source.tables.events.loc[self.selection, PUBLIC_COLUMNS]
+        ids: list[int] = self.selection
+        return self._source.tables.events.loc[ids, PUBLIC_COLUMNS]
 
     def _whole_state(self) -> State:
         return self._state | {"shared": {"picks": self._picks, "ids": self._ids()}}
