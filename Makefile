@@ -32,8 +32,9 @@ format: $(ENV) $(NODE)
 	$(BIN)/ruff format
 	npx biome check --write
 
+# glibc keeps its heap, so that page faults don't make some steps slower than others.
 examples: $(ENV)
-	$(BIN)/python scripts/record_examples.py
+	MALLOC_TRIM_THRESHOLD_=8000000000 MALLOC_MMAP_THRESHOLD_=32000000 $(BIN)/python -m scripts.record_examples $(ARGS)
 
 # torch starts valgrind on whichever python is first on PATH.
 counts: $(ENV)

@@ -1,7 +1,8 @@
-"""Record the traces that `pv.example` ships. Run it with `make examples`."""
+"""Record the traces that `pv.example` ships. Run it with `make examples`; ARGS names fewer."""
 
 import gzip
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import torch
 from torch import nn
 from torch.profiler import profile, schedule
 from torch.utils.data import DataLoader, TensorDataset
+
+import profviz as pv
+from scripts import example_lm
 
 WIDTH, TOKENS, BATCH, VOCABULARY = 128, 48, 8, 500
 FOLDER = Path(__file__).parent.parent / "profviz" / "examples"
@@ -82,6 +86,26 @@ def record(name: str, slow_block: int | None) -> None:
     (FOLDER / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
+def record_lm(name: str, mixer: type[nn.Module]) -> None:
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    model = example_lm.LanguageModel(mixer)
+    batches = torch.randint(example_lm.VOCABULARY, (6, 64, 33))
+    with pv.record(model, warmup=3, steps=3) as run:
+        example_lm.train(model, batches, run)
+    # These name the recording machine. `redact=True` would take the source text out too.
+    for key in ("host_name", "user_name", "home"):
+        del run.trace._tables.meta[key]
+    run.trace.save(FOLDER / f"{name}.profviz")
+
+
+RECORDERS = {
+    "transformer": lambda name: record(name, slow_block=1),
+    "transformer_fixed": lambda name: record(name, slow_block=None),
+    "lm": lambda name: record_lm(name, example_lm.Recurrence),
+    "lm_fixed": lambda name: record_lm(name, example_lm.FixedRecurrence),
+}
+
 if __name__ == "__main__":
-    record("transformer", slow_block=1)
-    record("transformer_fixed", slow_block=None)
+    for example in sys.argv[1:] or RECORDERS:
+        RECORDERS[example](example)

@@ -22,7 +22,12 @@ from profviz.tables.model import Tables
 from profviz.tables.naming.user_code import UserCode, user_code_entries
 from profviz.tables.notes import MESSAGES, describe_faults
 
-_EXAMPLES = ["transformer", "transformer_fixed"]
+_EXAMPLES = {
+    "transformer": "transformer.json.gz",
+    "transformer_fixed": "transformer_fixed.json.gz",
+    "lm": "lm.profviz",
+    "lm_fixed": "lm_fixed.profviz",
+}
 
 
 def load(
@@ -38,17 +43,20 @@ def load(
 ) -> Trace:
     """Read a trace. The format is told by content.
 
-    `source` is a path, an fsspec URL, a binary file object, a finished torch profiler, or a folder
-    or archive with one worker's files. Damage is repaired, counted in `trace.notes` and
-    announced by one `TraceWarning`; with `strict` it raises `TraceError`. A load that takes over a
-    second shows a progress bar, unless `progress` is False. `process` chooses the pid or name
-    to read from an Instruments export that holds several. `user_code` names packages, folders or files that
-    count as your own code, for `source` and the views. No file that the trace names is ever read.
-    `step_mark` is a name, a glob or a regular expression for the spans that are steps. With False, a trace
-    that has no step marks gets no inferred steps.
-    `capture` is a trace, a source or a list of those, in which the CUDA graphs that this one replays were
-    captured. It gives their kernels ops, modules, sources and shapes.
-    `steps` gives what `select(steps=)` would, and of a file with step marks holds little else in memory.
+    - `source`: a path, an fsspec URL, a binary file object, a finished torch profiler, or a folder or archive
+      with one worker's files.
+    - `strict`: raise `TraceError` for a damaged file. Otherwise damage is repaired, counted in `trace.notes`
+      and announced by one `TraceWarning`.
+    - `progress`: show a progress bar if the load takes over a second.
+    - `process`: the pid or name to read from an Instruments export that holds several.
+    - `user_code`: packages, folders or files that count as your own code, for `source` and the views. No file
+      that the trace names is ever read.
+    - `step_mark`: a name, a glob or a regular expression for the spans that are steps. With False, a trace
+      that has no step marks gets no inferred steps.
+    - `capture`: a trace, a source or a list of those, in which the CUDA graphs that this one replays were
+      captured. It gives their kernels ops, modules, sources and shapes.
+    - `steps`: keep only these steps, as `select(steps=)` would. Of a file with step marks, little else is
+      held in memory.
 
     >>> import torch
     >>> with torch.profiler.profile() as profiler:
@@ -138,10 +146,14 @@ def merge(traces: Iterable[Trace] | Mapping[str, Trace]) -> Trace:
 def example(name: str = "transformer") -> Trace:
     """A small trace that ships with profviz: three training steps on a CPU. Needs no torch.
 
-    In "transformer", one layer has a needlessly slow backward; "transformer_fixed" is without it.
+    - `"lm"`: a language model of 24 layers with one slow line, from `pv.record`. It has attribute paths and
+      source text. `"lm_fixed"` is the same model with that line mended.
+    - `"transformer"`: three blocks, from torch's profiler. One of them has a needlessly slow backward, and
+      `"transformer_fixed"` is without it.
 
     >>> pv.example().steps().index.tolist()
     [2, 3, 4]
     """
-    with (files("profviz") / "examples" / f"{one_of('name', name, _EXAMPLES)}.json.gz").open("rb") as file:
+    path = files("profviz") / "examples" / _EXAMPLES[one_of("name", name, list(_EXAMPLES))]
+    with path.open("rb") as file:
         return load(file, progress=False)

@@ -40,15 +40,23 @@ def record(
 ) -> "Recording":
     """Record a `with` block, on every thread and on the devices that it uses.
 
-    `model` is a module or a dict of named modules, and gives `module` its attribute paths. The first
-    `warmup` steps are not recorded, and after `steps` more the recording stops by itself. `stacks`
-    records Python frames, `shapes` input shapes, and `memory` allocations, which torch can do for the
-    calling thread only. `workers` names RPC workers to record too. `sync` makes each op wait for an
-    MPS GPU, so that its time includes the GPU's work. `user_code` names installed packages, folders or files
-    that count as your own code. With `stacks`, the trace keeps the text of your functions and cells that ran.
-    The recording ends early, with a warning, before its stop would need more than `max_memory`: a share of
-    the free memory up to 1, or else bytes. None sets no limit. `loader_workers` also records the workers
-    that a DataLoader starts inside the block.
+    - `model`: a module, or a dict of named modules. The column `module` then holds attribute paths.
+    - `steps`: stop after this many recorded steps.
+    - `warmup`: leave out this many steps first. The last of them also warms the profiler up. Recorded steps
+      count from 0.
+    - `stacks`: record Python frames, and so `source`, `line` and the text of your functions and cells that
+      ran. torch gives no frames for threads that start during the recording, and those of torch.compile's
+      compiler are left out.
+    - `shapes`: record input shapes.
+    - `memory`: record allocations. torch can't do that for all threads, so it implies `all_threads=False`.
+    - `all_threads`: if False, cover only the calling thread and what torch runs for it: backward, scripted
+      `jit.fork` and RPC callbacks.
+    - `workers`: the names or ranks of RPC workers to record too.
+    - `sync`: on MPS, make each op wait for the GPU, so that its time includes the GPU's work.
+    - `user_code`: installed packages, folders or files that count as your own code.
+    - `max_memory`: end early, with a warning, before the stop would need more than this share of the free
+      memory. A number above 1 is bytes, and None or infinity sets no limit.
+    - `loader_workers`: also record the workers that a DataLoader starts inside the block.
 
     >>> import torch
     >>> model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())

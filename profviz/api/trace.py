@@ -235,7 +235,7 @@ class Trace:
     def links(self) -> pd.DataFrame:
         """Each backward node that ran, with the forward op that created it and `how` that is known.
 
-        >>> trace.links().groupby("backward_name")["backward_ns"].sum().idxmax()
+        >>> trace.links().groupby("backward_name", observed=True)["backward_ns"].sum().idxmax()
         'SelectBackward0'
         """
         return own_copy(self._tables.links)

@@ -243,7 +243,7 @@ def _stack(frames: list[pd.DataFrame]) -> pd.DataFrame:
     def column(name: str) -> "pd.Series | pd.Categorical":
         pieces = [frame[name] for frame in frames]
         if name in _FIXED_DTYPES or not isinstance(pieces[0].dtype, pd.CategoricalDtype):
-            return pd.concat(pieces, ignore_index=True)
+            return pd.concat([one for one in pieces if len(one)] or pieces[:1], ignore_index=True)
         return union_categoricals(pieces, sort_categories=True)
 
     return pd.DataFrame({name: column(name) for name in frames[0].columns}, copy=False)

@@ -98,17 +98,17 @@ PHASES = [phase.name.lower() for phase in Phase]
 CATEGORIES = [category.name.lower() for category in Category]
 RESOURCES = [resource.name.lower() for resource in Resource]
 STAGES = [stage.name.lower() for stage in Stage]
-STAGE_DTYPE = pd.CategoricalDtype(STAGES)
-CATEGORY_DTYPE = pd.CategoricalDtype(CATEGORIES)
-KIND_DTYPE = pd.CategoricalDtype(KINDS)
-PHASE_DTYPE = pd.CategoricalDtype(PHASES)
+STAGE_DTYPE = pd.CategoricalDtype(pd.Index(STAGES, dtype=STR))
+CATEGORY_DTYPE = pd.CategoricalDtype(pd.Index(CATEGORIES, dtype=STR))
+KIND_DTYPE = pd.CategoricalDtype(pd.Index(KINDS, dtype=STR))
+PHASE_DTYPE = pd.CategoricalDtype(pd.Index(PHASES, dtype=STR))
 
 DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET)
 DEVICE_KINDS = (*DEVICE_WORK, Kind.DEVICE_WAIT, Kind.DEVICE_ANNOTATION)
 
 LANE_COLUMNS = ["worker", "device", "process", "thread"]
 
-HOW_DTYPE = pd.CategoricalDtype(["arrow", "sequence_nr", "inferred", "none", "compiled"])
+HOW_DTYPE = pd.CategoricalDtype(pd.Index(["arrow", "sequence_nr", "inferred", "none", "compiled"], dtype=STR))
 
 # One row per worker and step, by start. `start_ns` and `dur_ns` are the step on the host, and `mark_id` is
 # the span on whose lane the loop ran. A worker that only follows another's steps has no mark.

@@ -27,7 +27,7 @@ def forward(ts, compile_id="0/0"):
 
 def table(trace):
     frame = compilations_frame(trace._tables)
-    assert frame.loc[:, "dynamo_ns":].sum(axis=1).tolist() == frame["total_ns"].tolist()
+    assert frame.loc[:, "dynamo_ns":"other_ns"].sum(axis=1).tolist() == frame["total_ns"].tolist()
     return frame
 
 

@@ -50,7 +50,7 @@ def test_counts_sums_and_device_spans_equal_the_manifest(shared_trace, name):
     assert durations.sum().to_dict() == figures["dur_ns"]
     assert [
         (int((work["start_ns"] + work["dur_ns"]).max() - work["start_ns"].min()), union_ns(work))
-        for _, work in events[counted & kind.isin(WORK)].groupby("device")
+        for _, work in events[counted & kind.isin(WORK)].groupby("device", observed=True)
     ] == [(device["span_ns"], device["busy_ns"]) for device in figures["devices"]]
 
 
@@ -88,7 +88,9 @@ def test_each_launch_call_carries_the_work_with_its_correlation(shared, shared_t
         if event["cat"] in ("kernel", "gpu_memcpy", "gpu_memset"):
             expected[calls[event["args"]["correlation"]]] += ns(event["dur"])
 
-    found = shared_trace(name).events.query("kind == 'runtime'").groupby("name")["device_ns"].sum()
+    found = (
+        shared_trace(name).events.query("kind == 'runtime'").groupby("name", observed=True)["device_ns"].sum()
+    )
     assert found[found > 0].to_dict() == expected
 
 

@@ -1,7 +1,5 @@
 """The breaks that end compiled regions, and the time that is spent around their graphs."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
@@ -42,9 +40,7 @@ def region_breaks(tables: Tables) -> pd.DataFrame:
     frames = [parse_frame(name) if isinstance(name, str) else None for name in told["break_source"]]
     return pd.DataFrame(
         {
-            "source": told["break_source"].str.replace(
-                re.compile(r"torch_dynamo_resume_in_|_at_\d+"), "", regex=True
-            ),
+            "source": told["break_source"].str.replace(r"torch_dynamo_resume_in_|_at_\d+", "", regex=True),
             "line": np.array([frame.line if frame else -1 for frame in frames], dtype=np.int32),
             "reason": told["reason"],
         }

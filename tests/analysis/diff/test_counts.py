@@ -153,7 +153,7 @@ def test_add_against_add_abs_names_abs(add_against):
 @pytest.mark.parametrize("by", ["op", "library", "path"])
 def test_add_against_add_again_finds_no_change_in_torch(add_against, by):
     table = add_against("add_again").table(by, IR)
-    in_torch = table[table["library"].str.contains("libtorch|libc10")]
+    in_torch = table[table["library"].str.contains("libtorch|libc10", na=False)]
 
     assert set(table["verdict"]) == {"same"}
     assert in_torch["before"].sum() == pytest.approx(1_248_282)

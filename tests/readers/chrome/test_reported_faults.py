@@ -65,7 +65,7 @@ def test_a_reported_fault_gives_the_expected_result(shared, file):
         warnings.simplefilter("always")
         trace = pv.load(shared / "cases" / file)
     events = trace.events
-    totals = events.groupby("name")["dur_ns"].sum()
+    totals = events.groupby("name", observed=True)["dur_ns"].sum()
     also = {figure: value for figure, value in case.get("also", {}).items() if figure != "note"}
 
     assert [warning.category for warning in caught] == [pv.TraceWarning] * case["must_warn"]

@@ -63,7 +63,7 @@ def test_a_series_and_a_frame_with_repeated_labels_are_styled():
 
 
 def test_aggregated_columns_keep_their_unit_unless_they_count():
-    frame = build("a 0 1 \n a 5 2").events.groupby("name").agg({"dur_ns": ["sum", "count"]})
+    frame = build("a 0 1 \n a 5 2").events.groupby("name", observed=True).agg({"dur_ns": ["sum", "count"]})
 
     assert cells(frame) == ["3.00 µs", "2"]
 
