@@ -3,14 +3,14 @@
 import torch
 from torch import nn
 
-VOCABULARY, WIDTH, LAYERS = 2000, 128, 24
+VOCABULARY, WIDTH, STATE, LAYERS = 2000, 64, 512, 24
 
 
 class Recurrence(nn.Module):
     def __init__(self):
         super().__init__()
-        self.in_proj = nn.Linear(WIDTH, 2 * WIDTH)
-        self.out_proj = nn.Linear(2 * WIDTH, WIDTH)
+        self.in_proj = nn.Linear(WIDTH, STATE)
+        self.out_proj = nn.Linear(STATE, WIDTH)
 
     def forward(self, x):
         inputs = self.in_proj(x)
@@ -35,7 +35,7 @@ class FixedRecurrence(Recurrence):
 class MLP(nn.Module):
     def __init__(self):
         super().__init__()
-        self.up_proj, self.down_proj = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(2 * WIDTH, WIDTH)
+        self.up_proj, self.down_proj = nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH)
 
     def forward(self, x):
         return self.down_proj(nn.functional.silu(self.up_proj(x)))

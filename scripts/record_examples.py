@@ -90,7 +90,10 @@ def record_lm(name: str, mixer: type[nn.Module]) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     model = example_lm.LanguageModel(mixer)
-    batches = torch.randint(example_lm.VOCABULARY, (6, 64, 33))
+    batches = torch.randint(example_lm.VOCABULARY, (6, 32, 33))
+    # The profiler's small records fragment the heap, so each step takes fresh pages. Touch 6 GB beforehand.
+    pages = [torch.ones(1 << 22) for _ in range(384)]
+    del pages
     with pv.record(model, warmup=3, steps=3) as run:
         example_lm.train(model, batches, run)
     # These name the recording machine. `redact=True` would take the source text out too.
