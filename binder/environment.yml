@@ -6,6 +6,7 @@ dependencies:
   - python=3.12
   - pytorch-cpu>=2.6
   - cxx-compiler
+  - accelerate
   - anywidget>=0.9.13
   - backports.zstd>=1.0
   - fsspec>=2024.2
@@ -22,3 +23,4 @@ dependencies:
   - scipy>=1.13
   - tqdm>=4.66
   - traitlets>=5.7.1
+  - transformers

@@ -23,7 +23,11 @@ NOTEBOOKS = {path.stem: path for path in sorted((ROOT / "notebooks").glob("*.ipy
 
 # Counts and not times, except in traces that were recorded beforehand.
 FINDINGS = {
-    "01-tour": "assert change.table('module').loc[0, 'module'] == 'Net_0.Block_1.MLP_1'",
+    "01-tour": """
+assert 'example_lm.py:19' in finding['message'] and '505 → 400 ms' in finding['message']
+assert round(finding['saving_ns'] / 3e6) == 105 and 'mixer ×24 is 112 ms faster' in change.summary()
+assert trace.lines().loc[0, 'text'].strip() == 'current = inputs[:, token]'
+""",
     "02-slow-backward": """
 assert costs.loc[('EmbeddingBackward0', 'features.table'), 'calls'].sum() == 5 * FIELDS
 assert change.table('module', 'calls').loc[0, ['module', 'work']].tolist() == ['features.table', 'less']
@@ -42,11 +46,18 @@ assert server.process.returncode == 0
     "05-cuda": """
 assert change.table('phase').loc[0, ['key', 'verdict']].tolist() == ['data', 'faster']
 assert fixed.memory_peak().query('device != "cpu"')['phase'].iloc[0] == 'forward'
+assert 'waits 59.3 ms (33%)' in trace.summary() and '21% shorter' in change.summary()
 assert job.stragglers().reset_index()['rank'][0] == 7
 """,
     "06-mps": """
 assert ops.loc['aten::item', 'calls'].max() == 128
 assert fixed.ops(per_step=True)['calls'].max() < 128
+""",
+    "07-language-model": """
+assert [int(one.ops().index.str.endswith('::bmm').sum()) for one in (trace, fused)] == [1, 0]
+assert trace.modules(by='group').loc['model.model.layers.*.self_attn', 'instances'] == 24
+assert cached.steps()['stage'].tolist() == ['prefill'] + ['decode'] * 5
+assert 'from [1, 1] to [1, 193 to 197]' in pv.diff(cached, uncached).summary()
 """,
 }
 

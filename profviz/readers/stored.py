@@ -152,8 +152,9 @@ def _checked(source: Any, size: int) -> Any:
 
 def _frame(table: pa.Table, categories: dict[str, list[str]]) -> pd.DataFrame:
     frame: pd.DataFrame = table.to_pandas(split_blocks=True)
-    for name in frame.select_dtypes("string"):
-        frame[name] = frame[name].astype(STR)
+    for name in frame.columns:
+        if isinstance(frame[name].dtype, pd.StringDtype):
+            frame[name] = frame[name].astype(STR)
     for name, texts in categories.items():
         frame[name] = frame[name].astype("category").cat.set_categories(pd.Index(texts, dtype=STR))
     return frame

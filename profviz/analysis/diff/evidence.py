@@ -38,6 +38,8 @@ class Figures(NamedTuple):
     call_prints: Array
     """For each step, a hash of which ops it called and how often."""
     shape_prints: Array
+    log_sizes: Array
+    """For each step, the summed logarithms of its inputs' sizes. Large weights can't hide a batch in that."""
 
     def summed(self, parent: Ints) -> "Figures":
         """The figures of the nodes of a tree, each with all under it."""
@@ -75,15 +77,17 @@ def _luck(run: StepCosts, charges: Charges, metric: str) -> Array:
     tables = run.tables
     if metric not in ("wall", "host") or tables.is_work.any():
         return np.zeros(len(charges.row))
-    elements = [
-        max((math.prod(map(float, sizes.split(","))) for sizes in _TENSOR.findall(text)), default=0.0)
-        for text in tables.texts("shapes")
-    ]
+    elements = [max(_elements(text), default=0.0) for text in tables.texts("shapes")]
     # Rows past the events stand for time between ops.
     rows = np.where(charges.row < len(tables), charges.row, -1)
     is_op = take(tables.named("aten::"), rows, False)
     most_ns = _FAULT_NS_PER_ELEMENT * np.array([*elements, 0.0])[take(tables.column("shapes"), rows)]
     return np.where(is_op, np.minimum(charges.amount, most_ns), 0.0)
+
+
+def _elements(shapes: str) -> list[float]:
+    """The size of each tensor in an op's shapes."""
+    return [math.prod(map(float, sizes.split(","))) for sizes in _TENSOR.findall(shapes)]
 
 
 def _quiet(run: StepCosts, charges: Charges, group: Ints, size: int, metric: str) -> Array:
@@ -119,21 +123,26 @@ def _quartiles(charges: Charges, slot: Ints, owner: Ints, size: int, steps: int)
 
 def step_prints(run: StepCosts) -> tuple[set[int], set[int]]:
     """The hashes that its steps have: of their calls, and of those with their shapes."""
-    calls, shapes = _prints(run, np.zeros(len(run.tables), dtype=np.int64), run.is_call, 1, shapes=True)
+    calls, shapes, _ = _prints(run, np.zeros(len(run.tables), dtype=np.int64), run.is_call, 1, shapes=True)
     return set(calls.ravel().tolist()), set(shapes.ravel().tolist())
 
 
-def _prints(run: StepCosts, group: Ints, counted: Mask, size: int, shapes: bool) -> tuple[Array, Array]:
+def _prints(
+    run: StepCosts, group: Ints, counted: Mask, size: int, shapes: bool
+) -> tuple[Array, Array, Array]:
     tables, steps = run.tables, min(run.step_count, _PRINTED_STEPS)
     # How often the runtime is polled, or a stream waited for, differs between equal runs.
     rows = np.flatnonzero(counted & (run.window < steps) & ~tables.of_kind(Kind.RUNTIME))
     name = _hashes(run.names[1])[run.names[0][rows]]
-    shape = take(_hashes(tables.texts("shapes") if shapes else []), tables.column("shapes")[rows], 0)
+    texts, codes = tables.texts("shapes") if shapes else [], tables.column("shapes")[rows]
+    shape = take(_hashes(texts), codes, 0)
+    logs = [sum(math.log(max(1, size)) for size in _elements(text)) for text in texts]
+    log_size = take(np.array(logs, dtype=float), codes, 0)
     cell = run.window[rows] * size + group[rows]
     calls, inputs = (
         sum_by(cell, values, steps * size).reshape(steps, size) for values in (name, name * shape)
     )
-    return calls, inputs
+    return calls, inputs, np.bincount(cell, log_size, steps * size).reshape(steps, size)
 
 
 def _hashes(texts: list[str]) -> Ints:

@@ -24,6 +24,7 @@ _LEAST_SPREAD = 0.06
 _BLIND_SPREAD = 0.25
 _LEAST_WITNESSES = 5
 _ENOUGH_RUNS = 3
+_LARGER_INPUTS = 1.5
 # The share of the common shift by which one part may differ from it: a busy machine slows some more.
 _UNEVENNESS = 0.35
 # How much of a side's disturbance a row's quartile may hold: for other work, and for equal work.
@@ -67,6 +68,10 @@ def work_changed(before: Figures, after: Figures) -> Mask:
     )
     changed: Mask = disjoint(before.call_prints, after.call_prints)
     changed |= steady & disjoint(before.shape_prints, after.shape_prints)
+    # Unless every step of one side has clearly larger inputs, as with another batch size or a lost cache.
+    old, new = before.log_sizes, after.log_sizes
+    gap = np.maximum(new.min(axis=0) - old.max(axis=0), old.min(axis=0) - new.max(axis=0))
+    changed |= gap > np.log(_LARGER_INPUTS) * np.maximum(1, before.calls.mean(axis=0))
     return changed
 
 

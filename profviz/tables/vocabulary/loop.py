@@ -18,6 +18,8 @@ STEP_NUMBER = re.compile(rf"{STEP_PREFIX}(\d{{1,9}})$")
 OPTIMIZER_LABEL = r"Optimizer\.\w+#"
 OPTIMIZER_STEP = r"Optimizer\.step#"
 # torch's optimizers that take fused=True.
+# These optimizers raise an error for a sparse gradient.
+DENSE_ONLY_STEP = rf"{OPTIMIZER_STEP}AdamW?\.step$"
 FUSIBLE_STEP = rf"{OPTIMIZER_STEP}(?:Adam|AdamW|Adagrad|SGD)\.step$"
 # What an optimizer calls back: a closure, or under Lightning the training step and the hooks around it.
 CLOSURE = rf"{frame_pattern('', 'closure|_wrap_closure')}|{ACTION}(?:\[Callback\]|.*\.training_step$)"

@@ -9,6 +9,7 @@ CLONE = f"{ATEN}clone"
 LOSS_GRADIENT = f"{ATEN}ones_like$"
 CONVOLUTION_BACKWARD = rf"{ATEN}\w+_convolution_backward$"
 EMBEDDING = f"{ATEN}embedding$"
+LINEAR = f"{ATEN}linear$"
 # The ops that show that a model ran, each with the position of the input that carries the batch.
 BATCH_INPUT = {
     f"{ATEN}{op}": position

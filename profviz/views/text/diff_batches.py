@@ -46,7 +46,7 @@ def _shapes(comparison: TraceComparison) -> str:
         )
         for one in ranges
     )
-    return f"The batch's shape changed, from [{before}] to [{after}], so the steps don't do the same work."
+    return f"The batch's shape changed, from [{before}] to [{after}]."
 
 
 def _stages(comparison: TraceComparison) -> str:

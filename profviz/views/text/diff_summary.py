@@ -24,6 +24,8 @@ from profviz.views.text.step import BOUNDS
 
 _CAUSES = 3
 _LEAST_CAUSE, _LEAST_OF_WHOLE = 0.1, 0.05
+# A change in the number of calls by less than this share is not worth a word.
+_FEW_CALLS = 0.01
 _NOTABLE_SHIFT = 0.05
 _SAME_PEAK = 0.01
 _PHASE_WORDS = {"data": "data loading", "optimizer": "the optimizer", "other": "work in no phase"}
@@ -208,7 +210,10 @@ def _cause(comparison: TraceComparison, by: str, row: Any, whole: float) -> str:
     # Fewer calls are not less work where they take longer, as when a CUDA graph replaces them.
     if row.work == ("less" if row.delta > 0 else "more"):
         reason = f"It makes {'fewer' if row.work == 'less' else 'more'} calls ({before} became {after})"
-    if row.work in ("more", "less") and abs(row.after_calls - row.before_calls) < 0.01 * row.before_calls:
+    if (
+        row.work in ("more", "less")
+        and abs(row.after_calls - row.before_calls) < _FEW_CALLS * row.before_calls
+    ):
         reason = "It makes about as many calls, but to other ops or on other shapes"
     op = None if by == "op" else comparison.main_op(by, "wall", row.Index)
     op = None if op and re.match(COMPILED_GRAPH, op) else op
@@ -220,6 +225,7 @@ def _undecided_work(comparison: TraceComparison) -> str:
     """Name a change in the number of calls. Counts have no noise, so it holds where time is unclear."""
     phases = comparison.table("phase", "wall")
     changed = phases[(phases["verdict"] == "unclear") & phases["work"].isin(["more", "less"])]
+    changed = changed[(changed["after_calls"] / changed["before_calls"] - 1).abs() >= _FEW_CALLS]
     if changed.empty or abs(changed["delta"].iloc[0]) < _NOTABLE_SHIFT * phases["before"].sum():
         return ""
     row = changed.iloc[0]

@@ -128,3 +128,48 @@ def test_one_look_up_in_each_micro_batch_is_not_called_repeated():
         events.append(span("EmbeddingBackward0", 200 * n + 20, 150, seq=n, fwd=1))
 
     assert "sparse=True" in messages(build(events), "costly_backward")[0]
+
+
+@pytest.mark.parametrize(
+    ("weight", "optimizer", "advice"),
+    [
+        ([5000, 64], "AdamW", "freeze it if it need not learn, or use a larger batch. It seems tied"),
+        ([10, 64], "AdamW", "table: try sparse=True, and SparseAdam for that table."),
+        ([10, 64], "SGD", "table: try sparse=True."),
+    ],
+)
+def test_a_sparse_embedding_is_advised_only_where_it_would_work(weight, optimizer, advice):
+    events = [
+        label("ProfilerStep#0", 0, 200),
+        span("aten::embedding", 0, 5, seq=0, dims=[[5000, 64], [2, 8]]),
+        span("aten::linear", 6, 3, dims=[[2, 8, 64], weight, []]),
+        span("EmbeddingBackward0", 20, 150, seq=0, fwd=1),
+        label(f"Optimizer.step#{optimizer}.step", 180, 10),
+    ]
+
+    assert advice in messages(build(events), "costly_backward")[0]
+
+
+def padded(batch, lengths):
+    events = []
+    for n, length in enumerate(lengths):
+        events.append(label(f"ProfilerStep#{n}", 100_000 * n, 8 * batch * length))
+        for layer in range(8):
+            start, dims = 100_000 * n + layer * batch * length, [[batch * length, 4096], [4096, 4096]]
+            events.append(span(f"aten::layer{layer}", start, batch * length, dims=dims))
+    return build(events)
+
+
+def test_shapes_that_vary_are_other_work_only_if_one_side_is_always_larger():
+    small = padded(8, [30, 34, 32])
+
+    assert set(pv.diff(small, padded(8, [35, 37, 36])).table()["work"]) == {"same"}
+    larger = pv.diff(small, padded(32, [31, 33, 29]))
+    assert larger.totals().loc["wall", "verdict"] == "slower"
+    assert set(larger.table().query("after_calls > 0")["work"]) == {"other"}
+
+
+def test_a_library_kernel_with_a_slow_backward_is_not_to_be_rewritten():
+    events = [span("aten::mm", 0, 5, seq=0), span("MmBackward0", 20, 150, seq=0, fwd=1)]
+
+    assert "kernel is slow for these inputs" in messages(build(events), "costly_backward")[0]

@@ -1,5 +1,6 @@
 """A backward node takes far longer than the forward op that made it."""
 
+import json
 import re
 from collections.abc import Iterator
 
@@ -10,15 +11,19 @@ from profviz.analysis.costly_links import costly_pairs
 from profviz.analysis.event_words import event_place
 from profviz.analysis.findings.inspection import Cure, Finding, Inspection, costliest_first
 from profviz.analysis.wall.replay.what_if import Change
+from profviz.tables.arrays import Ints
+from profviz.tables.model import Tables
 from profviz.tables.naming.labels import short_label
-from profviz.tables.schema import Phase
+from profviz.tables.schema import Category, Phase
 from profviz.tables.units import format_ns
 from profviz.tables.vocabulary.autograd import EMBEDDING_NODE, SLICING_NODE
-from profviz.tables.vocabulary.ops import LOSS_GRADIENT
+from profviz.tables.vocabulary.loop import DENSE_ONLY_STEP
+from profviz.tables.vocabulary.ops import LINEAR, LOSS_GRADIENT
 
 LEAST_SHARE = 0.05
 # The cost is the time beyond this many times the forward.
 _USUAL_RATIO = 2
+_LIBRARY_WORK = [Category.MATMUL, Category.CONVOLUTION, Category.ATTENTION]
 
 
 def find(inspection: Inspection) -> Iterator[Finding]:
@@ -53,14 +58,38 @@ def _finding(inspection: Inspection, group: pd.DataFrame) -> Finding:
         f"of {short_label(group['forward_name'].iloc[0])} in the forward."
     )
     change = Change(inspection.under(rows), _USUAL_RATIO * ahead_ns.sum() / max(1, back_ns.sum()))
-    remedy = _remedy(node, is_repeated=len(rows) > passes * modules)
+    remedy = _remedy(tables, group, is_repeated=len(rows) > passes * modules)
     return Finding(cost_ns, rows, what, remedy, Cure("At twice its forward", change))
 
 
-def _remedy(node: str, is_repeated: bool) -> str:
+def _remedy(tables: Tables, group: pd.DataFrame, is_repeated: bool) -> str:
+    node = group["backward_name"].iloc[0]
+    # A selection may have left the forward op out.
+    forward = tables.rows_of(tables.links["forward_id"].to_numpy()[group.index[:1]])
+    forward = forward[forward >= 0]
     if re.match(EMBEDDING_NODE, node):
-        advice = "look up once a step" if is_repeated else "if its weights are not tied, try sparse=True"
+        advice = "look up once a step" if is_repeated else _for_one_look_up(tables, forward)
         return f"Each look-up makes a gradient of the whole table: {advice}."
     if re.match(SLICING_NODE, node):
         return "Slice or index less often: each use gets a gradient of the whole tensor's size."
+    if np.isin(tables.column("category")[forward], _LIBRARY_WORK).any():
+        return "The library's kernel is slow for these inputs: try another dtype, layout or size."
     return "Look for another way to write that op."
+
+
+def _for_one_look_up(tables: Tables, forward: Ints) -> str:
+    """A sparse gradient is no use where an output layer shares the table, and Adam refuses one."""
+    table = _input_shapes(tables, forward, 0)
+    if table & _input_shapes(tables, np.flatnonzero(tables.named(LINEAR)), 1):
+        return (
+            "freeze it if it need not learn, or use a larger batch. "
+            "It seems tied to a linear layer of the same shape, so a sparse gradient would not help"
+        )
+    optimizer = ", and SparseAdam for that table" if tables.named(DENSE_ONLY_STEP).any() else ""
+    return f"{'' if table else 'if its weights are not tied, '}try sparse=True{optimizer}"
+
+
+def _input_shapes(tables: Tables, rows: Ints, place: int) -> set[str]:
+    """The shapes that these ops got as one of their inputs. It is empty if shapes were not recorded."""
+    inputs = map(json.loads, tables.events["shapes"].iloc[rows].dropna().unique())
+    return {str(shapes[place]) for shapes in inputs if isinstance(shapes, list) and len(shapes) > place}
