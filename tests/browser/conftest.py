@@ -1,6 +1,7 @@
 """One JupyterLab, browser and kernel for all the tests of a process."""
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.browser.lab import Notebook, chromium, jupyter_lab
 from tests.views.gpu_trace import gpu_trace_text
@@ -15,8 +16,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def browser():
-    with chromium() as browser:
+def playwright():
+    with sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="session")
+def browser(playwright):
+    with chromium(playwright) as browser:
         yield browser
 
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import nbformat
@@ -43,9 +43,10 @@ _SETTLED = """(root) => {
 
 
 @contextmanager
-def chromium():
+def chromium(playwright=None):
+    """A thread can start Playwright only once, so a caller that has done that passes it on."""
     path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    with sync_playwright() as playwright:
+    with nullcontext(playwright) if playwright else sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=path,
             ignore_default_args=["--hide-scrollbars"],
@@ -57,13 +58,16 @@ def chromium():
             browser.close()
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 @contextmanager
 def jupyter_lab(folder: Path):
     """Serve `folder`, with none of the user's Jupyter settings. Gives each notebook's URL."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    token, home = secrets.token_hex(8), folder / ".jupyter"
+    port, token, home = free_port(), secrets.token_hex(8), folder / ".jupyter"
     names = (
         "JUPYTER_CONFIG",
         "JUPYTER_DATA",
@@ -101,12 +105,22 @@ def jupyter_lab(folder: Path):
         "--LanguageServerManager.autodetect=False",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]
-    base, log = f"http://127.0.0.1:{port}", home / "server.log"
-    with log.open("w") as output:
-        server = subprocess.Popen(command, cwd=folder, env=os.environ | folders, stdout=output, stderr=output)
-    try:
-        _wait_for(f"{base}/api/status?token={token}", server, log)
+    base = f"http://127.0.0.1:{port}"
+    with serving(command, f"{base}/api/status?token={token}", folder, folders):
         yield lambda name: f"{base}/lab/workspaces/{Path(name).stem}/tree/{name}?token={token}"
+
+
+@contextmanager
+def serving(command, url, folder, variables):
+    """Run a server in `folder`, and wait until `url` answers."""
+    log = folder / ".server.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            command, cwd=folder, env=os.environ | variables, stdout=output, stderr=output
+        )
+    try:
+        _wait_for(url, server, log)
+        yield
     finally:
         server.terminate()
         try:
@@ -123,7 +137,7 @@ def _wait_for(url, server, log):
             return opener.open(url, timeout=5).close()
         except OSError:
             time.sleep(0.2)
-    raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+    raise RuntimeError(f"The server did not start:\n{log.read_text()}")
 
 
 class Notebook:
