@@ -8,6 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test test-all check format examples counts aliases screenshots browser
 .PHONY: bench bench-recording bench-verdicts bench-what-if bench-ranks fuzz hazards gpu-check binder versions install-check recipes
+.PHONY: docs hosts
 
 # Containers run as root, which Jupyter refuses unless it is told. The server stays on loopback, behind its token.
 lab: $(ENV)
@@ -24,8 +25,14 @@ check: $(ENV) $(NODE)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict
 	npx biome check --error-on-warnings
 	npx tsc
+
+# The manual as a website, in site/. A dead link fails it.
+docs: $(ENV)
+	$(BIN)/python -m scripts.generate_reference
+	$(BIN)/mkdocs build --strict
 
 format: $(ENV) $(NODE)
 	$(BIN)/ruff check --fix-only
@@ -86,6 +93,13 @@ versions: browser
 
 install-check: $(ENV) browser
 	PROFVIZ_INSTALL_CHECK=1 $(BIN)/pytest tests/test_install.py
+
+# Notebook 7 and marimo stay out of the environment that CI builds. Firefox must be on PATH.
+# A newer Playwright sends commands that Firefox ESR lacks.
+hosts: $(ENV) browser
+	$(PYTHON) -m venv .venv/hosts
+	.venv/hosts/bin/python -m pip install --quiet --editable ".[lab]" marimo notebook pytest "playwright==1.58.*"
+	PROFVIZ_HOSTS=1 .venv/hosts/bin/pytest tests/browser/test_hosts.py $(ARGS)
 
 recipes: $(ENV) browser
 	$(BIN)/python -m scripts.run_recipes $(ARGS)

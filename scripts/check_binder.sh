@@ -34,10 +34,8 @@ inside python -m pip list --format=freeze >"$scratch/before"
 inside binder/postBuild >"$scratch/postBuild.log"
 inside python -m pip list --format=freeze --exclude profviz | diff "$scratch/before" -
 
-echo "== the notebooks run in it"
+echo "== the notebooks run in it, twice each"
 (($#)) || set -- notebooks/*.ipynb
 for notebook in "$@"; do
-  SECONDS=0
-  inside binder/start jupyter execute "$notebook" 2>"$scratch/log" || { cat "$scratch/log" >&2; exit 1; }
-  echo "$notebook: $SECONDS s"
+  inside binder/start python scripts/run_notebook_twice.py "$notebook" 2>"$scratch/log" || { cat "$scratch/log" >&2; exit 1; }
 done

@@ -1,4 +1,4 @@
-"""Run the recipes of docs/loops.md in JupyterLab: `make recipes`. It downloads distilgpt2.
+"""Run the recipes of docs/reference/loops.md in JupyterLab: `make recipes`. It downloads distilgpt2.
 
 Prints what each explorer says, and with a folder as its argument saves their screenshots there.
 """
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.browser.lab import Notebook, View, chromium, jupyter_lab
 
-PAGE = Path(__file__).parents[1] / "docs" / "loops.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "loops.md"
 _TIMEOUT_MS = 600_000
 
 

@@ -6,25 +6,25 @@ from pathlib import Path
 from tests.browser.lab import Notebook, chromium, jupyter_lab
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
+TRACES = Path(__file__).resolve().parents[2] / "shared" / "traces"
 
 
 def take_all(notebook: Notebook) -> None:
-    view = notebook.show("pv.example().show()")
-    for tab in ("Overview", "Links"):
-        view.tab(tab).screenshot(IMAGES / f"{tab.lower()}.png")
-    view.tab("Flame").button("By module").click("MLP_1").screenshot(IMAGES / "flame.png")
+    notebook.run(f"public = lambda name: pv.load({str(TRACES)!r} + f'/{{name}}.json.gz')")
+    notebook.show("public('workloads/timesformer_h100').show()").screenshot(IMAGES / "gpu.png")
 
-    view = notebook.show("pv.example().show('timeline')")
-    notebook.run(
-        "links = pv.example().links().query('step == 3 and backward_name == \"AddmmBackward0\"')\n"
-        "view.selection = links.nlargest(1, 'backward_ns')['backward_id']"
-    )
-    view.details.get_by_role("button", name="Forward").wait_for()
-    view.settle().canvas.focus()
-    view.press("0").stage.locator("canvas").first.click(position={"x": 400, "y": 54})
+    notebook.run("trace = pv.example('lm')")
+    view = notebook.show("trace.show()")
+    view.screenshot(IMAGES / "overview.png")
+    view.tab("Flame").button("By module").screenshot(IMAGES / "flame.png")
+    notebook.run("view.selection = trace.findings().iloc[0]['event_ids']")
+    view.tab("Links").details.get_by_text("inputs[:, token]").wait_for()
+    view.settle().screenshot(IMAGES / "links.png")
+
+    view = notebook.show("public('k2021jun_resnet50_w0').show('timeline')")
     view.screenshot(IMAGES / "timeline.png")
 
-    diff = "pv.diff(pv.example('transformer_fixed'), pv.example(), labels=('main', 'branch'))"
+    diff = "pv.diff(trace, pv.example('lm_fixed'), labels=('slices', 'unbind'))"
     notebook.show(f"{diff}.show()").screenshot(IMAGES / "diff.png")
 
 

@@ -2,7 +2,7 @@
 
 Events are sorted by start, longer first, and `id` rises in that order, so a parent precedes its
 children. Times are integer nanoseconds from `meta["origin_ns"]`. A missing id or number is -1;
-missing text or a missing measurement is NA. docs/columns.md gives the public columns to users.
+missing text or a missing measurement is NA. docs/reference/columns.md describes the public ones.
 """
 
 from collections.abc import Iterable

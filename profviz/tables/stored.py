@@ -1,4 +1,4 @@
-"""The layout of a `.profviz` file, which its writer and its reader share. docs/saving.md describes it."""
+"""The layout of a `.profviz` file, for its writer and its reader. See docs/reference/files.md."""
 
 FORMAT_VERSION = 3
 # The archive's first member, so that its name at a fixed offset tells the format.

@@ -1,4 +1,4 @@
-"""Two sides of instruction counts, compared. docs/counts.md gives the method."""
+"""Two sides of instruction counts, compared. docs/reference/counts.md gives the method."""
 
 import re
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Tell change from noise. docs/diff.md explains the method.
+"""Tell change from noise. docs/how-it-works/diff.md explains the method.
 
 The steps of one run are all slowed by the same things, so their spread says nothing of the noise between
 runs. Layers whose calls did not change measure that noise. A row counts as changed only if it moved much more

@@ -1,1 +1,1 @@
-"""The usual reasons that a run is slow, one rule a file. docs/findings.md gives each test and cost."""
+"""The usual reasons that a run is slow, one rule a file. See docs/reference/findings.md."""

@@ -20,7 +20,7 @@ from profviz.tables.units import counted, format_ns, format_share
 
 
 class Cure(NamedTuple):
-    """What the remedy is assumed to do. docs/findings.md states it for each kind."""
+    """What the remedy is assumed to do. docs/reference/findings.md states it for each kind."""
 
     words: str
     """They lead the prediction, as in "Fused: about 383 → 170 ms a step"."""

@@ -1,4 +1,4 @@
-"""How large and how deep an input may be. Each limit is far above real use; docs/formats.md lists them."""
+"""How large and how deep an input may be. All are far above real use. See docs/reference/files.md."""
 
 import numpy as np
 
