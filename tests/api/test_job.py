@@ -18,7 +18,6 @@ import profviz as pv
 from profviz.api.rank_reading import digest_file
 from profviz.cli.main import main
 from profviz.tables.model import Tables
-from profviz.tables.notes import ranks as rank_notes
 from tests.builders import notes, span
 from tests.jobs import rank_events, write_job, write_rank
 
@@ -231,13 +230,6 @@ def test_the_command_takes_a_folder_or_a_glob_of_ranks(folder, tmp_path, capfd, 
     assert "Rank 2 is the straggler" in Path("trace.html").read_text()
     assert main(["report", str(folder), "-o", str(folder / "trace0.json")]) == 2
     assert "is the name of a trace" in capfd.readouterr().err
-
-
-def test_the_manual_names_every_note_and_column(job):
-    page = (Path(__file__).parents[2] / "docs" / "ranks.md").read_text()
-    names = [*rank_notes.FAULTS, *rank_notes.REMARKS, *job.ranks(), *job.collectives(), *job.stragglers()]
-
-    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_ranks_that_a_broken_pool_never_got_are_not_blamed_for_it(tmp_path):

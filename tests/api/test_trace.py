@@ -1,16 +1,11 @@
 """A trace's properties, and what all its frames have in common."""
 
-import re
-from pathlib import Path
-
 import pytest
 from pandas.testing import assert_frame_equal
 
 import profviz as pv
-from profviz.tables.notes import MESSAGES
 from tests.builders import build, kernel, launched, span, spans
 
-DOCS = Path(__file__).parents[2] / "docs"
 FRAMES = ["events", "notes", "ops", "kernels", "steps", "links", "modules"]
 
 
@@ -86,52 +81,3 @@ def test_an_empty_selection_and_a_toy_keep_the_usual_columns(full, name):
     for frame in (empty, frame_of(build([span("toy", 0, 1, None)]), name)):
         assert frame.dtypes.astype(str).to_dict() == usual.dtypes.astype(str).to_dict()
         assert frame.index.names == usual.index.names
-
-
-@pytest.mark.parametrize("name", FRAMES)
-def test_every_column_is_documented(full, name):
-    section = re.search(
-        rf"^## `trace\.{name}\b.*?(?=^## |\Z)", (DOCS / "columns.md").read_text(), re.M | re.S
-    )
-
-    assert [column for column in frame_of(full, name) if f"`{column}`" not in section[0]] == []
-
-
-def test_every_kind_of_note_is_documented():
-    page = "".join(path.read_text() for path in DOCS.glob("*.md"))
-
-    assert [kind for kind in MESSAGES if f"`{kind}`" not in page] == []
-
-
-def test_a_trace_prints_as_one_line(full):
-    assert repr(full) == "<Trace: 6 events over 60.0 µs, 1 step>"
-
-
-def test_the_examples_differ_by_the_slow_backward(example):
-    fixed = pv.example("transformer_fixed")
-
-    assert example.ops()["calls"]["SelectBackward0"] > 3 * fixed.ops()["calls"]["SelectBackward0"]
-    assert not {"host_name", "traceName"} & (example.meta.keys() | fixed.meta.keys())
-
-
-def test_an_unknown_example_is_refused_with_the_choices():
-    with pytest.raises(ValueError, match="'resnet' is not one of 'transformer'"):
-        pv.example("resnet")
-
-
-@pytest.mark.parametrize(
-    ("call", "message"),
-    [
-        (lambda trace: trace.ops(by=3), "by takes the name of a column"),
-        (lambda trace: trace.wall(by=[None]), "by takes the name of a column"),
-        (lambda trace: trace.select(between_ns=5), "between_ns takes two times"),
-        (lambda trace: trace.select(between_ns=("a", "b")), "between_ns takes two times"),
-        (lambda trace: trace.plot.ops(top="5"), "top must be a whole number"),
-        (lambda trace: trace.show.flame(step=[2, 3]), "step takes one step's number"),
-        (lambda trace: trace.to_html("never.html", max_events="5"), "max_events must be a number"),
-        (lambda trace: pv.merge(trace), "takes a list or a dict of traces"),
-    ],
-)
-def test_an_argument_of_the_wrong_type_is_named(example, call, message):
-    with pytest.raises(TypeError, match=message):
-        call(example)

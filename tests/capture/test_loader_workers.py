@@ -115,6 +115,7 @@ def test_the_workers_of_an_evaluation_are_not_taken_for_the_trainings():
     with pv.record(loader_workers=True) as run:
         for _ in loader(Images(16), workers=1):
             torch.ones(1).neg()
+            time.sleep(0.005)
             run.step(stage="train")
         for _ in loader(Words(8), collate_fn=len):
             torch.ones(1).neg()

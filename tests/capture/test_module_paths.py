@@ -75,15 +75,24 @@ def test_results_are_bit_identical_and_nothing_is_left_behind():
     assert [dict(vars(owner)) for owner in owners] == before
 
 
-def test_a_finished_recording_does_not_keep_the_model_alive():
+def recorded_and_dropped(recorder):
     model = Net()
-    with pv.record(model) as run:
+    with recorder(model) as run:
         model(torch.ones(4))
     reference = weakref.ref(model)
     del model
     gc.collect()
+    return run, reference()
 
-    assert reference() is None
+
+@pytest.mark.parametrize("stacks", [False, True])
+def test_a_finished_recording_does_not_keep_the_model_alive(stacks):
+    if recorded_and_dropped(lambda _: torch.profiler.profile(with_stack=stacks))[1] is not None:
+        pytest.skip("this torch's own profiler keeps the model alive")
+
+    run, model = recorded_and_dropped(lambda model: pv.record(model, stacks=stacks))
+
+    assert model is None
     assert len(run.trace.modules()) > 0
 
 

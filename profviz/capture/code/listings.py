@@ -70,7 +70,11 @@ def with_code(tables: Tables, files: dict[str, File]) -> Tables:
     }
     frames = {name: frame for name, frame in frames.items() if frame.path in files}
     listings, changed = _listings([frame for frame in frames.values() if files[frame.path].is_users], files)
-    wrappers = {path for path, one in listings.items() if one.lines[0].startswith(_CELL_MAGIC)}
+    wrappers = {
+        path
+        for path, one in files.items()
+        if one.is_users and linecache.getline(path, 1).startswith(_CELL_MAGIC)
+    }
     listings = {path: one for path, one in listings.items() if path not in wrappers}
 
     def code_of(name: str) -> CodeType | None:
@@ -119,14 +123,23 @@ def _cell_paths(paths: list[str]) -> dict[str, str]:
     """`Cell 4` for the file that IPython made of the fourth cell that it ran."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     describe = getattr(getattr(shell, "compile", None), "format_code_name", lambda _path: None)
+    history = getattr(shell, "history_manager", None)
+    inputs = (history.input_hist_raw, history.input_hist_parsed) if history else ()
+    numbers = {_body(text): number for texts in inputs for number, text in enumerate(texts) if _body(text)}
     found: dict[str, str] = {}
     for path in paths:
-        # Before IPython 8 the number is only in the file's name.
+        # Before IPython 8, as on Colab, the number is in the file's name or else only in the history.
         _, told = describe(path) or (None, path)
-        number = re.match(r"(?:In ?\[|<ipython-input-)(\d+)", told)
-        if number and cell_path(number[1]) not in found.values():
-            found[path] = cell_path(number[1])
+        match = re.match(r"(?:In ?\[|<ipython-input-)(\d+)", told)
+        number = match[1] if match else numbers.get(_body("".join(linecache.getlines(path))))
+        if number and cell_path(str(number)) not in found.values():
+            found[path] = cell_path(str(number))
     return found
+
+
+def _body(cell: str) -> str:
+    """A cell's text without the line of `%%profviz`, which runs as a comment."""
+    return re.sub(r"\A\s*(?:# )?%%profviz.*", "", cell).strip()
 
 
 def _kept_lines(

@@ -33,17 +33,22 @@ _TEXT_WIDGETS: dict[str, Callable[[Any], dict[str, Any]]] = {
 def open_boxes() -> None:
     """Display a box or tabs as their children, and a `FigureWidget` as a plain figure."""
     from IPython import get_ipython
+    from ipywidgets import ValueWidget, Widget
 
     formatter = get_ipython().display_formatter
+    # In ipywidgets 7 a widget displays itself with this method, which would go before the formatters below.
+    Widget._ipython_display_ = None
 
     def parts(box: Any) -> dict[str, Any]:
+        # In ipywidgets 7, this is what first calls the function of an `interact`.
+        getattr(box, "_handle_displayed", lambda: None)()
         shown = [formatter.format(child)[0] for child in box.children]
-        titles = [*getattr(box, "titles", ()), *[""] * len(shown)]
+        titles = [box.get_title(n) or "" if hasattr(box, "get_title") else "" for n in range(len(shown))]
         # Buttons and progress bars have no form but their repr, and nothing to drive.
         kept = [
             {"title": title, "data": data}
-            for title, data in zip(titles, shown, strict=False)
-            if _WIDGET_TYPE not in data or "text/html" in data
+            for title, child, data in zip(titles, box.children, shown, strict=True)
+            if data.keys() - {"text/plain", _WIDGET_TYPE} or isinstance(child, ValueWidget)
         ]
         return {PARTS_TYPE: {"parts": kept}}
 

@@ -45,6 +45,8 @@ class View(anywidget.AnyWidget):
 
     _esm = widget_module()
     _css = style_sheet()
+    # In ipywidgets 7 this method would go before `_repr_mimebundle_`, and leave out the static picture.
+    _ipython_display_ = None
     _config = traitlets.Dict().tag(sync=True)
     # The browser keeps this up to date, so that a reloaded page and `embedded` show what was last seen.
     _state = traitlets.Dict().tag(sync=True)
