@@ -3,7 +3,7 @@
     python -m scripts.fuzz READER [libFuzzer options, such as -max_total_time=300]
 
 READER is `events` (the JSON layer alone, which is far faster), `json`, `values` (sound JSON with odd
-values), `bulk` (which compares the two ways to read spans), `xml`, `callgrind` or `stored`.
+values), `xml`, `callgrind` or `stored`.
 The corpus and any failing input stay in profviz-fuzz/READER of the temporary folder.
 Needs `pip install atheris`.
 """
@@ -23,7 +23,7 @@ import atheris
 
 with atheris.instrument_imports(include=["profviz.readers", "profviz.tables"]):
     import profviz as pv
-    from profviz.readers.chrome.json_events import Chunking, EventStream
+    from profviz.readers.chrome.json_events import EventStream
     from profviz.readers.files.stream import open_stream
     from tests import builders
     from tests.readers import test_instruments as xml
@@ -84,7 +84,7 @@ def saved_members():
 
 def read_events(content):
     with open_stream(io.BytesIO(content), progress=False) as stream:
-        list(EventStream(stream, strict=False, chunking=Chunking(1 << len(content) % 21, 0)))
+        list(EventStream(stream, strict=False, chunk_bytes=1 << len(content) % 21))
 
 
 def load_trace(content):
@@ -124,7 +124,6 @@ TARGETS = {
     "events": lambda: (read_events, json_seeds()),
     "json": lambda: (load_trace, [rich_trace()]),
     "values": lambda: (lambda seed: load_trace(damage.odd_trace(random.Random(seed))), [b"0"]),
-    "bulk": lambda: (damage.assert_bulk_changes_nothing, json_seeds()),
     "xml": lambda: (
         load_trace,
         [xml.export(xml.METAL, xml.signposts((1, 5, "Operation", "aten::mm:f32[2]")))],

@@ -161,7 +161,7 @@ class Job:
         return Lateness(self._tables).stragglers(causes)
 
     def causes(self, by: str = "category") -> pd.DataFrame:
-        """Where each of those ranks lost its time, by `category`, `module_group` or `op`.
+        """Where each straggler lost its time, by `category`, `module_group` or `op`.
 
         `excess_ns` is its time there less the other ranks' mean. A rank's rows sum to its `lateness_ns` in
         `stragglers()`, and the rows in brackets name what nothing that it ran explains.

@@ -11,7 +11,6 @@ from pandas.testing import assert_frame_equal
 import profviz as pv
 from profviz.analysis.derive.pipeline import derive
 from profviz.analysis.linking.launches import linked
-from profviz.readers.chrome.json_events import Chunking
 from profviz.readers.chrome.reading import read_chrome
 from profviz.readers.files.stream import open_stream
 from tests.builders import build, chrome, kernel, launch, span
@@ -127,9 +126,7 @@ def test_the_order_of_the_file_changes_nothing(orders):
 def test_neither_the_chunk_size_nor_white_space_changes_anything(events, chunk_bytes, indent):
     content = json.dumps({"traceEvents": events, "after": 1}, indent=indent, ensure_ascii=False).encode()
     with open_stream(io.BytesIO(content), progress=False) as stream:
-        chunked = pv.Trace(
-            derive(linked(read_chrome(stream, strict=True, chunking=Chunking(chunk_bytes, 0))))
-        )
+        chunked = pv.Trace(derive(linked(read_chrome(stream, strict=True, chunk_bytes=chunk_bytes))))
     whole = pv.load(io.BytesIO(chrome(events, after=1)))
 
     assert_frame_equal(chunked.events, whole.events)

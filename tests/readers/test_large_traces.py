@@ -11,7 +11,6 @@ import pytest
 
 import profviz as pv
 from profviz.readers.chrome import helpers
-from profviz.readers.chrome.json_events import Chunking
 from profviz.readers.chrome.reading import read_chrome
 from profviz.readers.files import room
 from profviz.readers.files.stream import open_stream
@@ -21,7 +20,7 @@ from tests.builders import chrome, launched, notes, span
 def assembled(path, strict=False):
     with open_stream(str(path), progress=False) as stream:
         try:
-            tables = read_chrome(stream, strict=strict, chunking=Chunking(30_000, 1000)).tables
+            tables = read_chrome(stream, strict=strict, chunk_bytes=30_000).tables
         except pv.TraceError as error:
             return str(error)
     arguments = tables.args.texts(tables.column("args_row"))

@@ -114,13 +114,9 @@ class Records:
         for named, labels in part.labels.items():
             self.labels[named] |= labels
 
-    def add_spans(self, names: Iterable[Any], args: Sequence[Any], **columns: Array) -> None:
+    def add_spans(self, names: Iterable[Any], texts: Sequence[Any], **columns: Array) -> None:
         """Add spans with their arguments as JSON text. `columns` has track, start_ns and dur_ns."""
-        parsed = SpanArgs(json_array(args))
-        self.add_numbered_spans(parsed, name=self.names.number(names), **columns)
-
-    def add_numbered_spans(self, args: SpanArgs, **columns: Array) -> None:
-        """As `add_spans`, with a `name` column of numbers from `names`."""
+        args = SpanArgs(json_array(texts))
         if len(args):
             self.blocks.append(ArgsBlock.pack(args.text, len(args)))
 
@@ -128,6 +124,7 @@ class Records:
             return interner.number([default]).repeat(len(args)) if values is None else interner.number(values)
 
         self.spans.append(
+            name=self.names.number(names),
             sequence_nr=args.integers("sequence_nr").astype(np.int64),
             forward_thread=args.integers("forward_thread").astype(np.int32),
             correlation=args.integers("correlation"),

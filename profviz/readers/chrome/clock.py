@@ -42,7 +42,7 @@ def parse_microseconds(texts: Sequence[Any]) -> tuple[Ints, Ints]:
     characters = np.frombuffer(joined + b",", dtype=np.uint8)
     ends = np.flatnonzero(characters == ord(","))
     if len(ends) == len(texts):
-        ns, decimals, is_plain = parse_plain(characters, np.append(0, ends[:-1] + 1), ends)
+        ns, decimals, is_plain = _parse_plain(characters, np.append(0, ends[:-1] + 1), ends)
         if is_plain.all():
             return ns, decimals
     try:
@@ -61,7 +61,7 @@ def parse_microseconds(texts: Sequence[Any]) -> tuple[Ints, Ints]:
     return values, np.full(len(texts), 4, dtype=np.int8)
 
 
-def parse_plain(characters: Array, starts: Ints, ends: Ints) -> tuple[Ints, Ints, Mask]:
+def _parse_plain(characters: Array, starts: Ints, ends: Ints) -> tuple[Ints, Ints, Mask]:
     """Nanoseconds, counts of decimals, and which texts are plain: unsigned, with at most three decimals."""
     decimals = np.zeros(len(starts), dtype=np.int8)
     for count in (1, 2, 3):

@@ -24,8 +24,3 @@ class Event(msgspec.Struct, gc=False):
 
 
 decode_events = msgspec.json.Decoder(list[Event]).decode
-
-
-def is_whole_span(ph: _Scalar, cat: _Scalar) -> bool:
-    """Kineto's own window is an X record too, and so is an allocation from torch's Python exporter."""
-    return ph == "X" and cat not in ("Trace", "cpu_instant_event")

@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -18,7 +18,6 @@ from profviz.readers.assembly.records import Records
 from profviz.readers.chrome.event import Event, decode_events
 from profviz.readers.chrome.helpers import Helpers
 from profviz.readers.chrome.json_values import error_byte, mend, read_members, sound_end
-from profviz.readers.chrome.regular import RegularSpans, lift_spans
 from profviz.readers.chrome.repair import EVENT, EVENT_END, Hopeless, Incomplete, Mender, TooDeep
 from profviz.readers.files import limits, mistaken
 from profviz.readers.files.stream import ByteStream
@@ -26,6 +25,7 @@ from profviz.tables.errors import TraceError, strict_error
 from profviz.tables.notes import Notes
 
 UNSOUND = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+CHUNK_BYTES = 1 << 21
 _BATCH_EVENTS = 4096
 _LOOK_AHEAD_BYTES = 1 << 16
 # Metadata may hold lists of events of its own. Each costs a scan of all that precedes it.
@@ -39,21 +39,6 @@ _LIST_END = rb'\}\s*+(?=\]\s*+(?:,\s*+"\w++"\s*+:|\}?\s*+\Z))'
 _RESUME = re.compile(rb"%b|%b|%b" % (EVENT.pattern, EVENT_END.pattern, _LIST_END))
 
 
-class Chunking(NamedTuple):
-    size_bytes: int = 1 << 21
-    bulk_from_bytes: int = 1 << 16
-    """In a smaller chunk, reading spans in bulk would cost more than it saves."""
-
-
-CHUNKING = Chunking()
-
-
-class Batch(NamedTuple):
-    events: list[Event]
-    spans: RegularSpans | None
-    """The spans that were read in bulk, and so are not among `events`."""
-
-
 class EventStream:
     """Iterate for batches, and for what helpers made of theirs. Then `meta` and `notes` are complete."""
 
@@ -62,20 +47,20 @@ class EventStream:
         stream: ByteStream,
         *,
         strict: bool,
-        chunking: Chunking = CHUNKING,
+        chunk_bytes: int = CHUNK_BYTES,
         helpers: Helpers[Records] | None = None,
     ) -> None:
         self._helpers = helpers
         self.meta: dict[str, Any] = {}
         self.notes: Notes = Counter()
         self._stream, self._strict = stream, strict
-        self._chunk_bytes, self._bulk_from_bytes = chunking
+        self._chunk_bytes = chunk_bytes
         self._text = b""
         self._at = 0  # In `_text`.
         self._dropped = stream.mark_bytes  # The bytes of the file before `_text`.
         self._ended = False
 
-    def __iter__(self) -> Iterator[Batch | Records]:
+    def __iter__(self) -> Iterator[list[Event] | Records]:
         try:
             yield from self._read_file()
         except TooDeep:
@@ -84,29 +69,26 @@ class EventStream:
                 f"{self._dropped + self._at:,}, so it is damaged or not a trace. Export it again."
             ) from None
 
-    def _read_file(self) -> Iterator[Batch | Records]:
+    def _read_file(self) -> Iterator[list[Event] | Records]:
         in_object = self._read_head()
         waiting: list[Event] = []
         waited_from = 0
         for batch in self._read_events():
             if isinstance(batch, Records):
                 # The halves of a span are paired in the file's order.
-                yield from ([Batch(waiting, None)] if waiting else [])
+                yield from ([waiting] if waiting else [])
                 yield batch
                 waiting = []
                 continue
-            events, spans = batch
-            waiting += events
+            waiting += batch
             # Repairs come one event at a time, and columns are cheaper to build in bulk.
             if (
                 len(waiting) >= _BATCH_EVENTS
                 or self._dropped + self._at - waited_from >= 8 * self._chunk_bytes
             ):
-                yield Batch(waiting, spans)
+                yield waiting
                 waiting, waited_from = [], self._dropped + self._at
-            elif spans:
-                yield Batch([], spans)
-        yield Batch(waiting, None)
+        yield waiting
         self._read_tail(in_object)
 
     def _read_head(self) -> bool:
@@ -154,7 +136,7 @@ class EventStream:
             where = "" if self._text.rstrip().endswith(b"}") else ", or is cut off before it"
         raise self._error(f'is not a trace: it has no "traceEvents" list{where}. {mistaken.ADVICE}')
 
-    def _read_events(self) -> Iterator[Batch | Records]:
+    def _read_events(self) -> Iterator[list[Event] | Records]:
         window, alone_until = self._chunk_bytes, 0
         due: int | None = 0  # The commas before the next event. Unknown after a part that was left out.
         while True:
@@ -184,8 +166,8 @@ class EventStream:
                 # Where one event is damaged, the next often is too. A small window keeps each failed attempt
                 # cheap.
                 window = min(2048, self._chunk_bytes)
-                batch = Batch(self._read_one(), None)
-            due = 1 if batch.events and batch.events[-1].ph is not None else None
+                batch = self._read_one()
+            due = 1 if batch and batch[-1].ph is not None else None
             yield batch
 
     def _read_with(self, helpers: Helpers[Records]) -> Generator[Records, None, int]:
@@ -224,13 +206,13 @@ class EventStream:
         except Incomplete:
             return True
 
-    def _parse_prefix(self, limit: int) -> Batch | None:
+    def _parse_prefix(self, limit: int) -> list[Event] | None:
         """Decode whole events from before `limit`; None if not even the first is sound."""
         retreat = 1
         while (cut := self._last_gap(limit)) is not None:
             chunk = b"".join((b"[", memoryview(self._text)[self._at : cut], b"]"))
             try:
-                batch = decode_chunk(chunk, in_bulk=len(chunk) >= self._bulk_from_bytes)
+                batch = decode_chunk(chunk)
             except UNSOUND as error:
                 stop = error_byte(error)
                 limit = min(self._at + stop, cut - retreat) if stop else (self._at + cut) // 2
@@ -284,7 +266,7 @@ class EventStream:
         if end is None or not _AFTER_EVENT.match(self._text, end):
             return []
         try:
-            events = decode_events(_as_utf8(b"".join((b"[", memoryview(self._text)[self._at : end], b"]"))))
+            events = decode_chunk(b"".join((b"[", memoryview(self._text)[self._at : end], b"]")))
         except (msgspec.DecodeError, UnicodeDecodeError):
             return []
         self._at = end
@@ -396,15 +378,7 @@ class EventStream:
         return TraceError(f"{self._stream.name} {problem}")
 
 
-def decode_chunk(chunk: bytes, *, in_bulk: bool) -> Batch:
-    chunk = _as_utf8(chunk)
-    if in_bulk and (lifted := lift_spans(chunk)):
-        spans, others = lifted
-        return Batch(others, spans)
-    return Batch(decode_events(chunk), None)
-
-
-def _as_utf8(chunk: bytes) -> bytes:
+def decode_chunk(chunk: bytes) -> list[Event]:
     if not chunk.isascii():
         chunk.decode()  # The decoder passes over arguments without looking at their encoding.
-    return chunk
+    return decode_events(chunk)

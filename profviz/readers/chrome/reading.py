@@ -14,9 +14,9 @@ from profviz.readers.assembly.assemble import assemble
 from profviz.readers.assembly.records import Records, Track
 from profviz.readers.chrome import clock
 from profviz.readers.chrome.dialects import ARROW_CATS, id_text
-from profviz.readers.chrome.event import Event, is_whole_span
+from profviz.readers.chrome.event import Event
 from profviz.readers.chrome.helpers import Helpers
-from profviz.readers.chrome.json_events import CHUNKING, UNSOUND, Batch, Chunking, EventStream, decode_chunk
+from profviz.readers.chrome.json_events import CHUNK_BYTES, UNSOUND, EventStream, decode_chunk
 from profviz.readers.chrome.step_marks import Windows
 from profviz.readers.files.room import Room
 from profviz.readers.files.stream import ByteStream
@@ -25,7 +25,8 @@ from profviz.tables.arrays import Ints, Mask
 from profviz.tables.assembled import Assembled
 from profviz.tables.errors import TraceError
 
-_START, _DURATION = attrgetter("ts"), attrgetter("dur")
+_NAME, _START, _DURATION = map(attrgetter, ("name", "ts", "dur"))
+_TRACK = attrgetter(*Track._fields)
 _NO_TIME = msgspec.Raw(b"0")
 _LABELS = ("process_name", "process_labels", "thread_name")
 # Kineto marks its own window with instants in these processes.
@@ -43,15 +44,19 @@ class _Role(IntEnum):
 
 
 def read_chrome(
-    stream: ByteStream, *, strict: bool = False, chunking: Chunking = CHUNKING, windows: Windows | None = None
+    stream: ByteStream,
+    *,
+    strict: bool = False,
+    chunk_bytes: int = CHUNK_BYTES,
+    windows: Windows | None = None,
 ) -> Assembled:
     """With `windows`, only what touches them is kept."""
     gatherer, room = _Gatherer(windows), Room(stream)
     records = gatherer.records
-    with closing(Helpers(stream, partial(_read_chunk, windows), chunking.size_bytes)) as helpers:
-        events = EventStream(stream, strict=strict, chunking=chunking, helpers=helpers)
+    with closing(Helpers(stream, partial(_read_chunk, windows), chunk_bytes)) as helpers:
+        events = EventStream(stream, strict=strict, chunk_bytes=chunk_bytes, helpers=helpers)
         for batch in events:
-            if isinstance(batch, Batch):
+            if isinstance(batch, list):
                 gatherer.add(batch)
             else:
                 records.absorb(batch)
@@ -69,7 +74,7 @@ def read_chrome(
 def _read_chunk(windows: Windows | None, chunk: bytes) -> Records | None:
     """Runs in a helper. None if the chunk is not sound, and needs the reader that repairs."""
     try:
-        batch = decode_chunk(chunk, in_bulk=True)
+        batch = decode_chunk(chunk)
     except UNSOUND:
         return None
     gatherer = _Gatherer(windows)
@@ -88,36 +93,15 @@ class _Gatherer:
             self._roles += [_role(Track(*new)) for new in tracks.values()[len(self._roles) :]]
         return self._roles
 
-    def add(self, batch: Batch) -> None:
-        records = self.records
-        # Even a file without events must add one batch, which gives the tables their columns.
-        if batch.events or batch.spans is None:
-            track = self._tracks(batch.events)
-            role = np.array(self.roles(), dtype=np.int8)[track]
-            if self._windows and batch.events:
-                times = (
-                    clock.parse_microseconds(list(map(of, batch.events)))[0] for of in (_START, _DURATION)
-                )
-                # One half of a span does not say how long it lasts.
-                is_timed = np.isin(role, (_Role.WHOLE, _Role.ARROW, _Role.INSTANT))
-                role[is_timed & ~self._windows.touch(*times)] = _Role.SKIP
-            _add_batch(records, batch.events, track, role)
-        if batch.spans:
-            heads, head, args, columns = batch.spans
-            track, name = self._tracks(heads), records.names.number([event.name for event in heads])
-            if (
-                self._windows
-                and not (kept := self._windows.touch(columns["start_ns"], columns["dur_ns"])).all()
-            ):
-                head, args, columns = (
-                    head[kept],
-                    args.only(kept),
-                    {key: all_[kept] for key, all_ in columns.items()},
-                )
-            records.add_numbered_spans(args, track=track[head], name=name[head], **columns)
-
-    def _tracks(self, events: list[Event]) -> Ints:
-        return self.records.tracks.number([(event.ph, event.cat, event.pid, event.tid) for event in events])
+    def add(self, batch: list[Event]) -> None:
+        track = self.records.tracks.number(map(_TRACK, batch))
+        role = np.array(self.roles(), dtype=np.int8)[track]
+        if self._windows and batch:
+            times = (clock.parse_microseconds(list(map(of, batch)))[0] for of in (_START, _DURATION))
+            # One half of a span does not say how long it lasts.
+            is_timed = np.isin(role, (_Role.WHOLE, _Role.ARROW, _Role.INSTANT))
+            role[is_timed & ~self._windows.touch(*times)] = _Role.SKIP
+        _add_batch(self.records, batch, track, role)
 
 
 def _role(track: Track) -> _Role:
@@ -127,7 +111,8 @@ def _role(track: Track) -> _Role:
         return _Role.SKIP
     if track.ph in ("s", "t", "f"):
         return _Role.ARROW if track.cat in ARROW_CATS and track.ph != "t" else _Role.SKIP
-    if is_whole_span(track.ph, track.cat):
+    # torch's Python exporter writes an allocation as an X record too.
+    if track.ph == "X" and track.cat != "cpu_instant_event":
         return _Role.WHOLE
     if track.ph in ("B", "E", "b", "e", "S", "F"):
         return _Role.HALF
@@ -147,7 +132,7 @@ def _add_batch(records: Records, batch: list[Event], track: Ints, role: Ints) ->
         durations[row], pair[row] = _NO_TIME, _identity(spans[row])
     dur_ns, dur_decimals = clock.parse_microseconds(durations)
     records.add_spans(
-        [event.name for event in spans],
+        map(_NAME, spans),
         [event.args for event in spans],
         track=track[is_span],
         start_ns=start_ns,

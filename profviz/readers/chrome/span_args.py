@@ -1,14 +1,13 @@
 """The arguments of spans and allocations that become columns, from JSON arrays."""
 
 from collections.abc import Iterable
-from itertools import compress
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from profviz.tables.arrays import Ints, Mask, signed
+from profviz.tables.arrays import Ints, signed
 
 _NO_SHAPES = msgspec.Raw(b"")
 
@@ -46,10 +45,6 @@ class SpanArgs:
 
     def __len__(self) -> int:
         return len(self._parsed)
-
-    def only(self, chosen: Mask) -> "SpanArgs":
-        texts = msgspec.json.decode(self.text, type=list[msgspec.Raw]) if chosen.any() else []
-        return SpanArgs(msgspec.json.encode(list(compress(texts, chosen.tolist()))))
 
     def integers(self, field: str) -> Ints:
         if self._has(field):

@@ -5,16 +5,11 @@ import json
 import random
 import warnings
 
-from pandas.testing import assert_frame_equal
-
 import profviz as pv
-from profviz.analysis.linking.launches import linked
-from profviz.readers.chrome.json_events import Chunking, EventStream
-from profviz.readers.chrome.reading import read_chrome
+from profviz.readers.chrome.json_events import EventStream
 from profviz.readers.files.stream import open_stream
 from tests.builders import load_bytes, span
 
-NEVER = 1 << 62
 MARK = "@@"
 """Text to be swapped for damage once the trace is written."""
 
@@ -61,36 +56,14 @@ def written(document, layout):
 def read(content, chunk_bytes=1 << 20):
     """The document that the reader sees, and its notes."""
     with open_stream(io.BytesIO(content), progress=False) as stream:
-        reader = EventStream(stream, strict=False, chunking=Chunking(chunk_bytes, NEVER))
+        reader = EventStream(stream, strict=False, chunk_bytes=chunk_bytes)
         events = [
             {key: getattr(event, key) for key in ("ph", "cat", "name", "pid", "tid")}
             | {key: json.loads(bytes(getattr(event, key))) for key in ("ts", "dur", "args")}
             for batch in reader
-            for event in batch.events
+            for event in batch
         ]
     return reader.meta | {"traceEvents": events}, dict(+reader.notes)
-
-
-def assert_bulk_changes_nothing(content, chunk_bytes=1 << 21):
-    """Reading spans in bulk must give what decoding each record gives, be that an error."""
-
-    def tables_or_error(bulk_from_bytes):
-        try:
-            with open_stream(io.BytesIO(content), progress=False) as stream:
-                return linked(read_chrome(stream, chunking=Chunking(chunk_bytes, bulk_from_bytes)))
-        except pv.TraceError as error:
-            return str(error)
-
-    bulk, plain = tables_or_error(0), tables_or_error(NEVER)
-    if isinstance(plain, str) or isinstance(bulk, str):
-        assert bulk == plain
-        return
-    # `order` counts rows for begin records, and only the order of those counts matters.
-    assert_frame_equal(*(one.events.drop(columns=["args_row", "order"]) for one in (bulk, plain)))
-    assert_frame_equal(bulk.memory, plain.memory)
-    assert (bulk.notes, repr(bulk.meta)) == (plain.notes, repr(plain.meta))
-    bulk_args, plain_args = (sorted(one.args.texts(one.column("args_row"))) for one in (bulk, plain))
-    assert bulk_args == plain_args
 
 
 def load_quietly(content):

@@ -189,6 +189,15 @@ def test_zeros_where_a_crash_left_the_file_unwritten_cost_one_event():
     assert "truncated" in faults
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("chunk_bytes", [100, 333, 1 << 20])
+def test_events_inside_arguments_stay_there(layout, chunk_bytes):
+    sound = document()
+    sound["traceEvents"][2]["args"]["events"] = document(9)["traceEvents"]
+
+    assert read(written(sound, layout), chunk_bytes) == (sound, {})
+
+
 def test_two_traces_in_one_file_lose_no_event():
     found, faults = read(written(document(2), "kineto") * 2)
 
