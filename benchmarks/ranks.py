@@ -82,7 +82,7 @@ def measure(way: str, folder: Path) -> dict:
     while child.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(one.memory_info().rss for one in [child, *child.children(recursive=True)]))
-        time.sleep(0.05)
+        time.sleep(0.25)  # Looking more often would take a core's time from the workers.
     return json.loads(child.stdout.read()) | {"peak": peak}
 
 
