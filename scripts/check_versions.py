@@ -96,6 +96,8 @@ def passes(conda: str, name: str, row: Row, pytest_arguments: list[str]) -> bool
     # Tests start `python`, `jupyter` and `profviz` by name.
     path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"}
+    # PyPI's pandas loads the system's C++ library, which may be too old for conda's packages.
+    environment["LD_PRELOAD"] = " ".join(map(str, prefix.glob("lib/libstdc++.so.6")))
     # A cache per row, so that --lf reruns that row's own failures.
     pytest = [python, "-m", "pytest", "-o", f"cache_dir={prefix / 'pytest_cache'}", *pytest_arguments]
     return subprocess.run(pytest, cwd=ROOT, env=environment).returncode == 0

@@ -193,8 +193,8 @@ def test_a_dask_cluster_gives_the_same_job_also_after_a_failure(job, folder, tmp
         ) as cluster,
         Client(cluster) as client,
     ):
-        processes = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
-        sockets = [one for process in processes for one in process.net_connections()]
+        processes = {os.getpid(), *client.run(os.getpid).values()}
+        sockets = [one for one in psutil.net_connections() if one.pid in processes]
         assert {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
         assert_same(pv.load_ranks(folder.as_uri(), executor=client.get_executor()), job)
 
