@@ -16,6 +16,7 @@ from profviz.tables.units import format_ns
 from profviz.views.explorer.timeline_layout import lay_out
 from tests.builders import notes
 from tests.capture.datasets import Images, Stream, Words
+from tests.capture.features import USUAL_NOTES
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -57,7 +58,7 @@ def test_a_slow_function_in_two_workers_is_named_and_the_batches_are_unchanged(s
     assert re.search(r"of it in decode_image \(datasets\.py:\d+\).* Raise num_workers from 2", advice(trace))
     assert all(map(torch.equal, seen, (batch[0].neg() for batch in loader(Images(64)))))
     assert set(decodes["process_name"]) == {"DataLoader worker 0", "DataLoader worker 1"}
-    assert (set(decodes["phase"]), notes(trace)) == ({"data"}, {})
+    assert (set(decodes["phase"]), set(notes(trace))) == ({"data"}, USUAL_NOTES)
     assert decodes["dur_ns"].median() >= 10e6
     assert trace.lines().query("source.str.endswith('decode_image')")["text"].iloc[0] == "time.sleep(0.01)"
     assert sum(lane.name.startswith("DataLoader worker") for lane in lay_out(tables, "user").lanes) == 2
@@ -91,7 +92,7 @@ def test_a_batch_is_made_before_the_loop_gets_it():
 def test_an_iterable_dataset_ends_its_workers_in_peace():
     trace, seen = recorded(loader(Stream()))
 
-    assert (len(seen), notes(trace)) == (2, {})
+    assert (len(seen), set(notes(trace))) == (2, USUAL_NOTES)
     assert "decode_image" in advice(trace)
 
 

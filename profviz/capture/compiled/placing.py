@@ -53,6 +53,7 @@ def with_graph_parts(
     is_site = tables.of_kind(Kind.OTHER) & tables.named(rf"{SITE}\d+$")
     if not (is_site.any() or tables.named(COMPILED_REGION).any()):
         return tables
+    tables = tables.noting(graphs_unsupported=int(log.is_incomplete))
     # Which block a backward graph runs for is known only by its link to the forward.
     derived = derive(tables)
     tables = _with_reasons(tables, derived, log, shorten)
@@ -81,7 +82,7 @@ def with_graph_parts(
         )
         for column in ("name", "key")
     }
-    is_early = any(site.places is None for site in sites) and not tables.notes["graphs_unsupported"]
+    is_early = any(site.places is None for site in sites) and not log.is_incomplete
     tables = tables.noting(compiled_before=int(is_early)).with_columns(
         **renamed,
         kind=pd.Categorical.from_codes(

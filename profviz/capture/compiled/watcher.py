@@ -94,4 +94,4 @@ class GraphWatcher:
         self._mark(compiled)
 
     def failed(self) -> None:
-        self._notes["graphs_unsupported"] = 1
+        self.log.is_incomplete = True

@@ -16,8 +16,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-import psutil
-
+from profviz.capture.safety.heap import heap_meter
 from profviz.capture.safety.untraced import suspensions
 from profviz.tables.free_memory import free_bytes
 
@@ -76,7 +75,7 @@ class Budget:
     def __init__(self, limit: float, has_stacks: bool, when_spent: Callable[[], None]) -> None:
         self._limit, self._has_stacks, self._when_spent = limit, has_stacks, when_spent
         self._recorded, self._ended = threading.get_ident(), threading.Event()
-        self._heap_bytes = _heap_meter()
+        self._heap_bytes = heap_meter()
         self._estimate = Estimate(self._heap_bytes())
         self._thread = threading.Thread(target=self._watch, name="profviz budget", daemon=True)
         self._untraced_s, self.is_nearly_spent = suspensions.seconds(), False
@@ -125,17 +124,3 @@ class Budget:
     def _place(self) -> tuple[int, int] | None:
         frame = sys._current_frames().get(self._recorded)
         return None if frame is None else (id(frame.f_code), frame.f_lasti)
-
-
-def _heap_meter() -> Callable[[], int]:
-    """The resident size is the lesser measure: it stands still while freed memory is used again."""
-    process = psutil.Process()
-
-    def in_use() -> int:
-        heap = psutil.heap_info()
-        return int(heap.heap_used + heap.mmap_used)
-
-    # psutil has the heap from 7.2 on. It is nearly empty where another malloc is loaded, such as tcmalloc.
-    if hasattr(psutil, "heap_info") and in_use() > process.memory_info().rss / 100:
-        return in_use
-    return lambda: int(process.memory_info().rss)

@@ -29,6 +29,8 @@ class GraphLog:
     """By compile id: the reason, and the frames, each named for the line that it was at."""
     guards: dict[str, list[str]] = field(default_factory=dict)
     """By compile id: why each graph before it would not do."""
+    is_incomplete: bool = False
+    """A hook failed. That matters only to a recording in which a graph ran."""
 
     def frame_names(self) -> set[str]:
         names = {name for site in self.sites for _, frames in site.places or () for name, _ in frames}

@@ -228,6 +228,14 @@ def test_without_a_model_the_layers_are_named_from_the_compiled_module(cold):
     assert [path.partition(".blocks")[2] for path in found] == [one[12:] for one in layers(0, 1, 2)]
 
 
+def test_an_eager_run_hears_nothing_of_a_compiler_whose_insides_have_moved(monkeypatch):
+    monkeypatch.delattr("torch._dynamo.convert_frame.get_and_maybe_log_recompilation_reasons")
+    with pv.record() as run:
+        X.neg()
+
+    assert notes(run.trace) == {}
+
+
 def test_a_torch_whose_insides_have_moved_compiles_as_ever_and_gets_a_note(cold, monkeypatch):
     monkeypatch.setattr(internals, "_origin", None)
     model, compiled = afresh(64, 4096, 64)

@@ -1,5 +1,6 @@
 """A recording ends by itself before its stop would need too much memory."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import profviz as pv
 from profviz.capture import private
 from profviz.capture.safety import budget
 from profviz.capture.safety.budget import Estimate, Reading
+from profviz.capture.safety.heap import heap_meter
 from profviz.tables import free_memory
 from tests.builders import notes
 
@@ -22,7 +24,6 @@ MB = 10**6
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-@pytest.mark.skipif(not hasattr(psutil, "heap_info"), reason="this psutil can't measure the heap")
 # On busy cores a thread that waits for one looks like a thread inside an op, whose events are cheaper.
 # Plain Python fills this small limit within five readings, so one such mistake can exceed it.
 @pytest.mark.thorough
@@ -35,6 +36,23 @@ def test_endless_runs_stop_within_their_limit_with_a_warning_and_whole_steps():
         assert 0 < found["share"] < 1, name
         assert ["max_memory" in warning for warning in found["warnings"]] == [True], name
         assert found["linears a step"] in ([], [9]), name
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks glibc")
+@pytest.mark.parametrize("is_old_psutil", [False, True])
+def test_memory_that_is_used_again_counts(monkeypatch, is_old_psutil):
+    if is_old_psutil:
+        monkeypatch.delattr(psutil, "heap_info", raising=False)
+    # The blocks that stay keep the freed ones resident.
+    blocks = [b"x" * (10_000 + number % 2) for number in range(20_000)]
+    del blocks[::2]
+    in_use = heap_meter()
+    gc.collect()
+    before = in_use()
+
+    blocks += [b"x" * (9_999 + number % 2) for number in range(10_000)]
+
+    assert in_use() - before == pytest.approx(100 * MB, rel=0.1)
 
 
 def test_the_runs_own_tensors_do_not_end_it():
