@@ -22,8 +22,8 @@ from profviz.tables.free_memory import free_bytes
 
 # What the stop needs for each byte by which the heap grew, from the table above.
 _FOR_PYTHON, _FOR_OPS = 120, 18
-# How fast the profiler fills the heap. On a 2 GHz Xeon it was 20 to 35 MB a second in training, and 60 in a
-# loop of nothing but calls.
+# How fast the profiler fills the heap. On a Xeon that is 20 to 35 MB a second in training, and 60 to 190 in
+# a loop of nothing but calls.
 _USUAL_BYTES_PER_S, _FASTEST_BYTES_PER_S = 50e6, 200e6
 _POLL_S, _LEAST_POLL_S, _GLANCE_S = 0.05, 0.01, 0.001
 # An op lets go of the GIL, so another thread gets it at once. Plain Python holds it for milliseconds.
@@ -107,7 +107,8 @@ class Budget:
             if room_bytes <= max(self.need_bytes - before_bytes, 0) and not self._ended.is_set():
                 self._when_spent()
                 return
-            pause_s = max(min(pause_s, room_bytes / (_USUAL_BYTES_PER_S * _FOR_PYTHON)), _LEAST_POLL_S)
+            # Look again before the quickest of loops could fill the room.
+            pause_s = max(min(pause_s, room_bytes / (_FASTEST_BYTES_PER_S * _FOR_PYTHON)), _LEAST_POLL_S)
 
     def _read(self, paused_s: float) -> Reading:
         """A longer wait than the pause means one call that holds the GIL, such as json.load: no events."""
