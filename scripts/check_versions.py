@@ -95,7 +95,8 @@ def passes(conda: str, name: str, row: Row, pytest_arguments: list[str]) -> bool
     subprocess.run([python, "-c", PRINT_VERSIONS, *packages], check=True)
     # Tests start `python`, `jupyter` and `profviz` by name.
     path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"}
+    # conda's build of Inductor finds its headers by CONDA_PREFIX.
+    environment = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1", "CONDA_PREFIX": str(prefix)}
     # PyPI's pandas loads the system's C++ library, which may be too old for conda's packages.
     environment["LD_PRELOAD"] = " ".join(map(str, prefix.glob("lib/libstdc++.so.6")))
     # A cache per row, so that --lf reruns that row's own failures.

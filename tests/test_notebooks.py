@@ -16,7 +16,7 @@ from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
 import profviz as pv
-from tests.capture.features import HAS_ALL_THREADS
+from tests.capture.features import HAS_ALL_THREADS, SEES_INTO_GRAPHS
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOKS = {path.stem: path for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
@@ -87,6 +87,8 @@ def test_a_notebook_is_stored_bare(name):
 def test_a_notebook_runs_to_its_end_and_makes_its_finding(name, kernel, request):
     if name == "04-threads-and-rpc" and not HAS_ALL_THREADS:
         pytest.skip("this torch can't record all threads")
+    if name == "03-did-it-help" and not SEES_INTO_GRAPHS:
+        pytest.skip("this torch's compiler has other internals")
     notebook, start = nbformat.read(NOTEBOOKS[name], as_version=4), "%reset -f"
     if "PROFVIZ_TRACES" in NOTEBOOKS[name].read_text("utf-8"):
         start += f"\n%env PROFVIZ_TRACES={request.getfixturevalue('shared') / 'traces'}"

@@ -1,4 +1,5 @@
 import json
+from importlib.metadata import version
 
 import pytest
 from playwright.sync_api import expect
@@ -131,6 +132,9 @@ def test_two_explorers_keep_apart_survive_a_reload_and_a_restart_and_save_small(
     notebook.run("import ipywidgets; ipywidgets.Widget.close_all()")
     first = notebook.show("one = trace.show.flame()")
     second = notebook.show("gpu.show.flame()", cell=1)
+    if version("ipywidgets").startswith("7."):
+        # It throws when a widget that is on screen is closed, since it has dropped its list of views by then.
+        notebook.errors[:] = [error for error in notebook.errors if "AnyView.remove" not in error]
     first.click("aten::select_backward")
     assert notebook.value("[len(one.selection) > 0, len(view.selection)]") == [True, 0]
 

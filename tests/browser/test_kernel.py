@@ -131,6 +131,7 @@ def test_a_trace_too_large_to_hold_fetches_events_and_only_that_waits(notebook):
     expect(view.settle().details.locator("h4")).to_contain_text("× aten::fill_ in step 2")
 
 
+@pytest.mark.skipif(version("anywidget") == "0.9.13", reason="this anywidget waits for as long as it takes")
 def test_a_module_that_takes_over_two_seconds_to_start_gets_its_tables(notebook):
     notebook.page.evaluate(_LATE_MODULES)
 

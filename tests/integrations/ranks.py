@@ -4,6 +4,7 @@ import os
 import sys
 from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ModelParallelStrategy
@@ -11,6 +12,8 @@ from torch.distributed.fsdp import fully_shard
 
 from profviz.integrations import lightning, transformers
 from tests.integrations import lit, models
+
+SHARDS_ON_A_CPU = hasattr(torch.cpu.Stream, "record_event")
 
 
 class Started(LightningEnvironment):
@@ -39,6 +42,8 @@ def main(rank, folder):
         ("ddp", lit.Lit(), "ddp"),
         ("fsdp", Sharded(), ModelParallelStrategy(data_parallel_size=2, tensor_parallel_size=1)),
     ):
+        if name == "fsdp" and not SHARDS_ON_A_CPU:
+            continue
         callback = lightning.ProfileCallback(path=f"{folder}/{name}.profviz", stacks=False)
         loop = lit.trainer(folder, callback, devices=2, strategy=strategy, plugins=[Started()])
         loop.fit(model, lit.batches(4))

@@ -6,6 +6,7 @@ import pytest
 
 import profviz as pv
 from tests.integrations.models import calls_by_step
+from tests.integrations.ranks import SHARDS_ON_A_CPU
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +39,8 @@ def test_the_trainer_under_ddp_writes_a_file_for_each_rank(folder):
 
 @pytest.mark.parametrize("name", ["ddp", "fsdp"])
 def test_lightning_keeps_its_paths_under_ddp_and_fsdp2(folder, name):
+    if name == "fsdp" and not SHARDS_ON_A_CPU:
+        pytest.skip("this torch's FSDP2 needs a GPU")
     job = pv.load_ranks(f"{folder}/{name}.rank*.profviz")
     modules = job[1].modules().drop(["(no module)", "model"], errors="ignore")
 

@@ -13,10 +13,11 @@ import profviz as pv
 from profviz.capture.compiled import internals
 from tests.builders import notes
 from tests.capture.compiled.models import Breaking, Stack, trained, transformer
+from tests.capture.features import SEES_INTO_GRAPHS
 
 pytestmark = [
     pytest.mark.skipif(shutil.which("g++") is None, reason="Inductor needs a C++ compiler"),
-    pytest.mark.skipif(torch.__version__ < "2.13", reason="graphs are looked into from torch 2.13"),
+    pytest.mark.skipif(not SEES_INTO_GRAPHS, reason="this torch's compiler has other internals"),
     pytest.mark.filterwarnings("ignore:::torch"),
 ]
 X = torch.rand(256, 128)
