@@ -94,6 +94,8 @@ def with_graph_parts(
         fused=categorical(inside, [one.fused for one in placed]),
     )
     graph_call = nearest(derived.caller, tables.named(GRAPH_CALL))
+    # An older torch has no span around a graph's call. Its sites are then told apart by what holds them.
+    graph_call = np.where(graph_call >= 0, graph_call, derived.caller)
     spans = _module_spans(tables, split_by(graph_call, rows), own, placed)
     tables = with_rows(tables, spans)
     is_spare = tables.of_kind(Kind.OTHER) & tables.named(rf"{SITE}\d+$") | tables.named(_SPANS_EXIT)

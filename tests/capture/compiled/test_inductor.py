@@ -10,7 +10,7 @@ import torch
 from torch._dynamo.utils import counters
 
 import profviz as pv
-from profviz.capture.compiled import internals
+from profviz.capture.compiled import internals, placing
 from tests.builders import notes
 from tests.capture.compiled.models import Breaking, Stack, trained, transformer
 from tests.capture.features import SEES_INTO_GRAPHS
@@ -227,6 +227,18 @@ def test_without_a_model_the_layers_are_named_from_the_compiled_module(cold):
     found = products(trained(None, compiled, [X] * 2, warmup=1), "forward")
 
     assert [path.partition(".blocks")[2] for path in found] == [one[12:] for one in layers(0, 1, 2)]
+
+
+def test_without_a_span_around_each_graphs_call_no_layer_reaches_into_the_next_graph(cold, monkeypatch):
+    monkeypatch.setattr(placing, "GRAPH_CALL", "no such span")
+    model, compiled = afresh(64, 4096, 64)
+    events = trained(model, compiled, [X] * 3, warmup=1, stacks=False).events
+    calls = events[events["name"].str.startswith("nn.Module: model.blocks")]
+    graphs = events[events["name"].isin(["CompiledFunction", "CompiledFunctionBackward"])]
+
+    assert len(calls) >= 12
+    for start, length in zip(calls["start_ns"], calls["dur_ns"], strict=True):
+        assert len(graphs.query(f"start_ns <= {start} and start_ns + dur_ns >= {start + length}")) == 1
 
 
 def test_an_eager_run_hears_nothing_of_a_compiler_whose_insides_have_moved(monkeypatch):
