@@ -86,6 +86,12 @@ def test_a_batch_is_made_before_the_loop_gets_it():
 
     assert len(made) == 8
     assert (made["end_ns"].sort_values().to_numpy() <= taken["start_ns"].to_numpy()).all()
+
+
+def test_without_stacks_the_advice_says_how_to_see_the_function():
+    # One worker can't keep up with a loop that does nothing, even on busy cores.
+    trace, _ = recorded(loader(Images(64), workers=1), work_s=0, warmup=1, stacks=False)
+
     assert "To see the function, record with stacks." in advice(trace)
 
 
