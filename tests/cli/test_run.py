@@ -153,6 +153,7 @@ def test_imports_are_not_recorded_and_still_warn_and_fail_as_ever(tmp_path):
 def test_a_recording_that_is_full_is_written_while_the_script_goes_on(run_script):
     # The loop has an end, so that a limit that fails can't fill the machine's memory.
     code = "import os\nfor _ in range(2000):\n    os.path.exists('train.profviz') or train(1)"
+    code += "\nassert os.path.exists('train.profviz')"
 
     result = run_script(code, "--max-memory 2e7")
 
