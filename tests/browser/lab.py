@@ -161,6 +161,10 @@ class Notebook:
         self.run(self.setup)
         self.page.set_default_timeout(TIMEOUT_MS // 3)
 
+    def ignore_errors(self, text):
+        """Drop the page's errors so far that hold this text. Any other still fails the test."""
+        self.errors[:] = [error for error in self.errors if text not in error]
+
     def wait_for_kernel(self):
         self.page.wait_for_function(_KERNEL_IS_IDLE, timeout=TIMEOUT_MS)
 

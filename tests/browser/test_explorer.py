@@ -134,7 +134,7 @@ def test_two_explorers_keep_apart_survive_a_reload_and_a_restart_and_save_small(
     second = notebook.show("gpu.show.flame()", cell=1)
     if version("ipywidgets").startswith("7."):
         # It throws when a widget that is on screen is closed, since it has dropped its list of views by then.
-        notebook.errors[:] = [error for error in notebook.errors if "AnyView.remove" not in error]
+        notebook.ignore_errors("AnyView.remove")
     first.click("aten::select_backward")
     assert notebook.value("[len(one.selection) > 0, len(view.selection)]") == [True, 0]
 

@@ -140,7 +140,7 @@ def test_a_module_that_takes_over_two_seconds_to_start_gets_its_tables(notebook)
     expect(view.rows.first).to_contain_text("aten::fill_")
     # anywidget has given up meanwhile, which is what this test is about.
     assert any("Failed to initialize model" in error for error in notebook.errors)
-    notebook.errors[:] = [error for error in notebook.errors if "Failed to initialize model" not in error]
+    notebook.ignore_errors("Failed to initialize model")
 
 
 def test_a_notebook_saved_with_ctrl_s_has_no_trace_of_a_progress_bar(notebook):
@@ -175,4 +175,4 @@ def test_an_embedded_view_is_as_it_was_left_in_a_notebook_that_is_opened_without
     expect(embedded.tab("Ops").rows.first).to_contain_text("aten::fill_")
     expect(notebook.page.locator(".pv-still")).to_have_count(0)
     # ipywidgets itself fails on a notebook without a kernel.
-    notebook.errors[:] = [error for error in notebook.errors if "jupyterlab-manager" not in error]
+    notebook.ignore_errors("jupyterlab-manager")
