@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import psutil
 
-_FIELDS = ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "fordblks")
+# glibc returns the whole struct, so all its fields must be here, in its order.
+_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
 
 class _Mallinfo2(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_size_t) for name in (*_FIELDS, "keepcost"))
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _FIELDS.split())
 
 
 def heap_meter() -> Callable[[], int]:
