@@ -1,7 +1,7 @@
-"""Time that a step lost to the machine: in waits for a core, and in page faults that the profiler caused.
+"""Time that a step lost by chance: to waits for a core, the profiler's page faults, or a garbage collection.
 
-A recording knows how much of that each step had, but not when. The scheduler takes a core away for
-milliseconds at a time, so the pauses are looked for in the calls that took far longer than their like.
+A recording knows how many waits and faults each step had, but not when. The scheduler takes a core away
+for milliseconds at a time, so the pauses are looked for in the calls that took far longer than their like.
 """
 
 import numpy as np
@@ -10,9 +10,10 @@ import pandas as pd
 from profviz.arrays.indexing import Ints, group_numbers, sum_by, take
 from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.schema import Kind, Resource
+from profviz.tables.vocabulary.runtime import CALL_OF_COLLECT, GARBAGE_COLLECTION
 from profviz.time.baseline import plain_steps
 from profviz.time.ledger import Ledger, step_ledger, wall_windows
-from profviz.time.mean_step import steady_steps
+from profviz.time.mean_step import mean_ledger, steady_steps
 from profviz.time.time_cut import with_time_cut
 from profviz.time.without_startup import without_startup
 
@@ -83,6 +84,21 @@ def without_fault_bursts(tables: Tables) -> Tables:
     ledger, cuts_ns = _stalls(tables, ledger.only(take(is_op, ledger.row, False)), most_ns)
     is_notable = cuts_ns.sum() > _NOTABLE_SHARE * steps["wall_ns"].sum()
     return with_time_cut(tables, ledger.start_ns, cuts_ns) if is_notable else tables
+
+
+@cached_per_trace
+def long_collections(tables: Tables) -> Ledger:
+    """The garbage collections that Python began by itself, and that alone move the mean step."""
+    is_collection = tables.of_kind(Kind.OTHER) & tables.named(f"{GARBAGE_COLLECTION}$")
+    is_collection &= ~take(tables.named(CALL_OF_COLLECT), tables.parent, False)
+    ledger = mean_ledger(tables)
+    own = ledger.only(take(is_collection, ledger.row, False))
+    return own.only(sum_by(own.row, own.dur_ns, len(tables))[own.row] > _NOTABLE_SHARE * ledger.dur_ns.sum())
+
+
+def without_long_collections(tables: Tables) -> Tables:
+    pauses = long_collections(tables)
+    return with_time_cut(tables, pauses.start_ns, pauses.dur_ns - 1) if len(pauses.row) else tables
 
 
 def _stalls(tables: Tables, ledger: Ledger, most_ns: Ints) -> tuple[Ledger, Ints]:

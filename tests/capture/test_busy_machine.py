@@ -1,9 +1,12 @@
 """Live recordings beside a rival process on the same core."""
 
+import gc
 import os
+import re
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import contextmanager
 
 import pytest
@@ -100,3 +103,40 @@ def test_a_diff_blames_the_code_for_more_work_and_not_for_the_rival():
 
     assert pv.diff(before, same).totals().loc["wall", "verdict"] != "slower"
     assert pv.diff(before, deeper).totals().loc["wall", "verdict"] == "slower"
+
+
+def collecting(model, steps):
+    """A recording in which Python itself begins a garbage collection of 0.2 s in each of these steps."""
+
+    class SlowToFree:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.sleep(0.2)
+
+    gc.collect()
+    with pv.record(model, warmup=2) as run:
+        for step in range(-2, 8):
+            model(torch.ones(32, 512)).sum().backward()
+            if step in steps:
+                garbage, young = weakref.ref(SlowToFree()), []
+                while garbage():
+                    young.append([])
+            run.step()
+    return run.trace
+
+
+def test_one_garbage_collection_does_not_decide_a_diff():
+    change = pv.diff(collecting(layers(8, 512), [4]), collecting(layers(32, 512), []))
+
+    assert change.totals().loc["wall", "verdict"] == "slower"
+    assert re.search(r"A single garbage collection \(\d+ ms before\) is left out", change.summary())
+
+
+def test_garbage_collections_that_recur_count_in_a_diff():
+    model = layers(8, 512)
+    change = pv.diff(collecting(model, []), collecting(model, [2, 4, 6]))
+
+    assert change.totals().loc["wall", "delta"] > 0.8 * 3 * 200e6 / 8
+    assert "A single garbage collection" not in change.summary()

@@ -69,7 +69,12 @@ def _redacted(comparison: Comparison, title: str) -> tuple[Comparison, str]:
     redactor = redactor_of([run.tables for side in comparison.sides for run in side] if has_traces else [])
     sides: list[list[Any]] = [
         [
-            RunCosts(redacted(run.recorded, redactor, with_arguments=False), run.overhead_ns, run.cuts_pauses)
+            RunCosts(
+                redacted(run.recorded, redactor, with_arguments=False),
+                run.overhead_ns,
+                run.cuts_pauses,
+                run.cuts_collection,
+            )
             if has_traces
             else redacted_counts(run)
             for run in side

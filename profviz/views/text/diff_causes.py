@@ -156,6 +156,8 @@ def rest_sentence(diff: TraceDiff, verdict: str, has_causes: bool) -> str:
                 else ", as on a machine under other load"
             )
         parts.append(f"Most {'other ' if has_causes else ''}ops are {way}{load}.")
+    elif has_causes and verdict == "unclear" and (op := diff.main_op()) and op.is_unsteady:
+        parts.append(f"A change of {signed_ns(op.delta)} {_place(op)} varies widely from step to step.")
     elif not has_causes and (op := diff.main_op()):
         steps = ", and varies widely from step to step" if op.is_unsteady else ""
         parts.append(f"Most of the change ({signed_ns(op.delta)}) is {_place(op)}{steps}.")

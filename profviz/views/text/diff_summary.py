@@ -9,7 +9,7 @@ from profviz.queries.modules.checkpointing import recomputed_ns
 from profviz.queries.steps import NOT_SELECTED
 from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_ns, format_share
-from profviz.time.pauses import paused_share
+from profviz.time.pauses import long_collections, paused_share
 from profviz.time.true_step import overhead
 from profviz.time.without_startup import without_startup
 from profviz.views.text.diff_causes import (
@@ -56,6 +56,7 @@ def diff_sentences(diff: TraceDiff) -> list[str]:
         _startup(diff),
         _overhead(diff),
         _pauses(diff),
+        _lone_collections(diff),
     ]
 
 
@@ -213,3 +214,15 @@ def _pauses(diff: TraceDiff) -> str:
         else "That is counted above, since the program's own threads or workers may be the cause."
     )
     return f"The loop waited for a core for {old} of its time before and {new} after. {fate}" * any(shares)
+
+
+def _lone_collections(diff: TraceDiff) -> str:
+    pauses = [
+        f"{format_ns(sum(long_collections(run.recorded).dur_ns.sum() for run in runs))} {side}"
+        for side, runs in zip(("before", "after"), diff.sides, strict=True)
+        if runs[0].cuts_collection
+    ]
+    return (
+        f"A single garbage collection ({', '.join(pauses)}) is left out above, since one does not tell how "
+        "often they come. To include them, record more steps."
+    ) * bool(pauses)
