@@ -7,13 +7,14 @@ for milliseconds at a time, so the pauses are looked for in the calls that took 
 import numpy as np
 import pandas as pd
 
+from profviz.arrays.forest import nearest
 from profviz.arrays.indexing import Ints, group_numbers, sum_by, take
 from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.schema import Kind, Resource
 from profviz.tables.vocabulary.runtime import CALL_OF_COLLECT, GARBAGE_COLLECTION
 from profviz.time.baseline import plain_steps
 from profviz.time.ledger import Ledger, step_ledger, wall_windows
-from profviz.time.mean_step import mean_ledger, steady_steps
+from profviz.time.mean_step import mean_ledger, steady_steps, step_count
 from profviz.time.time_cut import with_time_cut
 from profviz.time.without_startup import without_startup
 
@@ -23,6 +24,7 @@ _SHORTEST_PAUSE_NS = 50_000
 # A page fault takes under a microsecond on bare metal, and up to this long in a virtual machine.
 MOST_FAULT_NS = 20_000
 _LEAST_PLAIN_STEPS, _LEAST_BURST, _NOTABLE_SHARE = 2, 256, 0.02
+_DWARFS = 3
 
 
 @cached_per_trace
@@ -86,19 +88,36 @@ def without_fault_bursts(tables: Tables) -> Tables:
     return with_time_cut(tables, ledger.start_ns, cuts_ns) if is_notable else tables
 
 
-@cached_per_trace
-def long_collections(tables: Tables) -> Ledger:
-    """The garbage collections that Python began by itself, and that alone move the mean step."""
+def lone_collections(runs: list[Tables]) -> list[int]:
+    """For each run, the row of a garbage collection that dwarfs all others of these runs, or -1.
+
+    Python's full collections may be thousands of steps apart, so a single one among a few steps is chance.
+    """
+    times_ns, found = [_collections_ns(tables) for tables in runs], [-1] * len(runs)
+    run = int(np.argmax([one.max(initial=0) for one in times_ns]))
+    second_ns, longest_ns = np.sort(np.concatenate([[0, 0], *(one[one > 0] for one in times_ns)]))[-2:]
+    least_ns = max(_DWARFS * second_ns, _NOTABLE_SHARE * mean_ledger(runs[run]).dur_ns.sum())
+    if longest_ns > least_ns and sum(map(step_count, runs)) > 1:
+        found[run] = int(times_ns[run].argmax())
+    return found
+
+
+def _collections_ns(tables: Tables) -> Ints:
+    """For each event, what it adds to the steady steps if it is a collection that Python began by itself."""
     is_collection = tables.of_kind(Kind.OTHER) & tables.named(f"{GARBAGE_COLLECTION}$")
+    if not is_collection.any():
+        return np.zeros(0, dtype=np.int64)
     is_collection &= ~take(tables.named(CALL_OF_COLLECT), tables.parent, False)
-    ledger = mean_ledger(tables)
-    own = ledger.only(take(is_collection, ledger.row, False))
-    return own.only(sum_by(own.row, own.dur_ns, len(tables))[own.row] > _NOTABLE_SHARE * ledger.dur_ns.sum())
+    # A collection calls the finalizers of what it frees, and their time is part of the pause.
+    row = take(nearest(tables.caller, is_collection), mean_ledger(tables).row)
+    return sum_by(row[row >= 0], mean_ledger(tables).dur_ns[row >= 0], len(tables))
 
 
-def without_long_collections(tables: Tables) -> Tables:
-    pauses = long_collections(tables)
-    return with_time_cut(tables, pauses.start_ns, pauses.dur_ns - 1) if len(pauses.row) else tables
+def without_event(tables: Tables, row: int) -> Tables:
+    """The trace without the time that the steps spent in one event and in what it calls."""
+    is_inside = nearest(tables.caller, np.arange(len(tables)) == row) >= 0
+    own = step_ledger(tables).only(take(is_inside, step_ledger(tables).row, False))
+    return with_time_cut(tables, own.start_ns, own.dur_ns - 1)
 
 
 def _stalls(tables: Tables, ledger: Ledger, most_ns: Ints) -> tuple[Ledger, Ints]:

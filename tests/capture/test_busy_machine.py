@@ -122,7 +122,7 @@ def collecting(model, steps):
             if step in steps:
                 garbage, young = weakref.ref(SlowToFree()), []
                 while garbage():
-                    young.append([])
+                    young = [young]
             run.step()
     return run.trace
 

@@ -23,7 +23,7 @@ from profviz.tables.vocabulary.loop import LOADER_WITH_WORKERS, STEP_MARK
 from profviz.tables.vocabulary.runtime import GARBAGE_COLLECTION
 from profviz.time import costs
 from profviz.time.mean_step import mean_step_events, mean_windows, steady_steps, step_count
-from profviz.time.pauses import long_collections, without_long_collections
+from profviz.time.pauses import lone_collections, without_event
 from profviz.time.startup import Cause
 from profviz.time.true_step import exposed_ns, overhead, without_overhead
 from profviz.time.without_startup import without_startup
@@ -53,13 +53,13 @@ class _Extras(NamedTuple):
 class RunCosts:
     """One run's costs, without compile time. A trace without steps counts as one step."""
 
-    def __init__(self, tables: Tables, overhead_ns: float, cuts_pauses: bool, cuts_collection: bool) -> None:
-        self.overhead_ns, self.cuts_pauses, self.cuts_collection = overhead_ns, cuts_pauses, cuts_collection
+    def __init__(self, tables: Tables, overhead_ns: float, cuts_pauses: bool, lone_collection: int) -> None:
+        self.overhead_ns, self.cuts_pauses, self.lone_collection = overhead_ns, cuts_pauses, lone_collection
         self.recorded = tables
         self.tables = without_overhead(tables, overhead_ns, cuts_pauses)
         """The trace as it was recorded, and the one to measure its mean step in. Their rows are the same."""
-        if cuts_collection:
-            self.tables = without_long_collections(self.tables)
+        if lone_collection >= 0:
+            self.tables = without_event(self.tables, lone_collection)
         self._compiles = tables.column("phase") == Phase.COMPILE
         self._charges: dict[str, Charges] = {}
         self.steps, self.step_count = steady_steps(tables), step_count(tables)
@@ -68,8 +68,8 @@ class RunCosts:
         self.window: Ints = np.where(is_counted, np.searchsorted(self.steps, tables.column("step")), -1)
         """Each event's position in `steps`; -1 if it is left out."""
 
-    def __reduce__(self) -> tuple[type["RunCosts"], tuple[Tables, float, bool, bool]]:
-        return RunCosts, (self.recorded, self.overhead_ns, self.cuts_pauses, self.cuts_collection)
+    def __reduce__(self) -> tuple[type["RunCosts"], tuple[Tables, float, bool, int]]:
+        return RunCosts, (self.recorded, self.overhead_ns, self.cuts_pauses, self.lone_collection)
 
     @cached_property
     def compiling_steps(self) -> int:
@@ -263,15 +263,12 @@ def comparable_runs(sides: list[list[Tables]]) -> list[list[RunCosts]]:
             overhead_ns |= zip(group, total_ns * usual_ns / max(1, usual_ns.sum()), strict=True)
     cuts_pauses = _load_is_from_outside(list(chain(*sides)))
     return [
-        [RunCosts(tables, overhead_ns[tables], cuts_pauses, is_lone) for tables in side]
-        for side, is_lone in zip(sides, map(_has_lone_collection, sides), strict=True)
+        [
+            RunCosts(tables, overhead_ns[tables], cuts_pauses, row)
+            for tables, row in zip(side, lone_collections(side), strict=True)
+        ]
+        for side in sides
     ]
-
-
-def _has_lone_collection(runs: list[Tables]) -> bool:
-    """Python's full collections may be thousands of steps apart, so a single one is mere chance."""
-    count = sum(len(np.unique(long_collections(tables).row)) for tables in runs)
-    return count == 1 and sum(map(step_count, runs)) > 1
 
 
 def overhead_doubt_ns(sides: Sequence[Sequence[RunCosts]]) -> float:

@@ -73,7 +73,7 @@ def _redacted(comparison: Comparison, title: str) -> tuple[Comparison, str]:
                 redacted(run.recorded, redactor, with_arguments=False),
                 run.overhead_ns,
                 run.cuts_pauses,
-                run.cuts_collection,
+                run.lone_collection,
             )
             if has_traces
             else redacted_counts(run)

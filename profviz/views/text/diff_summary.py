@@ -9,7 +9,7 @@ from profviz.queries.modules.checkpointing import recomputed_ns
 from profviz.queries.steps import NOT_SELECTED
 from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_ns, format_share
-from profviz.time.pauses import long_collections, paused_share
+from profviz.time.pauses import paused_share
 from profviz.time.true_step import overhead
 from profviz.time.without_startup import without_startup
 from profviz.views.text.diff_causes import (
@@ -218,9 +218,10 @@ def _pauses(diff: TraceDiff) -> str:
 
 def _lone_collections(diff: TraceDiff) -> str:
     pauses = [
-        f"{format_ns(sum(long_collections(run.recorded).dur_ns.sum() for run in runs))} {side}"
+        f"{format_ns(run.recorded.column('dur_ns')[run.lone_collection])} {side}"
         for side, runs in zip(("before", "after"), diff.sides, strict=True)
-        if runs[0].cuts_collection
+        for run in runs
+        if run.lone_collection >= 0
     ]
     return (
         f"A single garbage collection ({', '.join(pauses)}) is left out above, since one does not tell how "
