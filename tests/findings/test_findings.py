@@ -249,3 +249,16 @@ def test_a_finding_lists_every_event_that_has_its_cost():
 
     assert len(ids) > 1000
     assert sorted(ids) == nodes.tolist()
+
+
+def test_a_shape_that_every_step_has_is_not_new_in_a_slow_first_step():
+    events, at = [], 0
+    for step, length in enumerate((450, 100, 100, 100, 100), 5):
+        events += [span(f"ProfilerStep#{step}", at, length, "user_annotation")]
+        events += [span("aten::mm", at + 1, length - 2, dims=[[8, 8], [8, 8]])]
+        at += length
+
+    message = build(events).findings().set_index("kind")["message"]["outlier_step"]
+
+    assert "aten::mm" in message
+    assert "new shape" not in message

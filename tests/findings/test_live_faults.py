@@ -134,3 +134,19 @@ def test_ops_under_vmap_are_not_rated_by_the_shapes_of_one_sample():
     assert rated["flops"].fillna(0).sum() in (0, 64 * 2 * 8**3)
     assert rated["bytes"].dropna().gt(batch.nbytes).all()
     assert rated["calls"].sum() >= 2
+
+
+def test_a_dense_embeddings_finding_has_the_optimizers_passes_over_its_table():
+    model, ids = nn.Embedding(300_000, 32), torch.randint(300_000, (512,))
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def step():
+        optimizer.zero_grad()
+        model(ids).sum().backward()
+        optimizer.step()
+
+    found = findings(model, step)
+
+    assert "The optimizer spends another" in found["costly_backward"]
+    assert "SparseAdam" in found["costly_backward"]
+    assert "unfused_optimizer" not in found

@@ -3,16 +3,18 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from profviz.arrays.forest import nearest_above
 from profviz.arrays.indexing import Ints, take
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection, costliest_first
 from profviz.queries.event_labels import event_place
 from profviz.queries.slow_backward_nodes import costly_pairs
+from profviz.tables.args import parse_list
 from profviz.tables.model import Tables
 from profviz.tables.naming.labels import short_label
 from profviz.tables.schema import Category, Phase
@@ -93,7 +95,7 @@ def _finding(inspection: Inspection, group: pd.DataFrame) -> Finding:
         own_ns = inspection.under_ns[chosen & ~take(chosen, tables.owner, False)].sum()
         return bool(2 * own_ns > inspection.under_ns[rows].sum())
 
-    facts = {
+    facts: dict[str, Any] = {
         "is_repeated": is_repeated,
         "adds_in_turn": is_mostly(SORTED_INDEX_KERNEL),
         "fills_zeros": is_mostly(ZEROS),
@@ -102,9 +104,25 @@ def _finding(inspection: Inspection, group: pd.DataFrame) -> Finding:
         "is_library_kernel": np.isin(tables.column("category")[forward], _LIBRARY_WORK).any(),
         "embedding": _embedding(tables, forward) if re.match(EMBEDDING_NODE, node) else None,
     }
+    if facts["embedding"] and facts["embedding"].is_tied is False and not is_repeated:
+        # With a sparse gradient, the optimizer no longer passes over the whole table either.
+        updates = _updates_of_table(inspection, forward)
+        updates_ns = int(inspection.under_ns[updates].sum())
+        is_update = inspection.under(updates)
+        change = Change(inside | is_update, np.where(is_update, 0, change.scale))
+        cost_ns, rows, inside = cost_ns + updates_ns, np.append(rows, updates), change.rows
+        figures["optimizer_ns"] = updates_ns / steps
     return Finding(
         cost_ns, rows, change, figures, facts, inspection.charged(take(inside, inspection.ledger.row, False))
     )
+
+
+def _updates_of_table(inspection: Inspection, forward: Ints) -> Ints:
+    """The optimizer's outermost ops whose first input has the shape of the table that `forward` looks up."""
+    tables, table = inspection.tables, _input_shapes(inspection.tables, forward, 0)
+    on_table = tables.where("shapes", lambda shapes: any(str(one) in table for one in parse_list(shapes)[:1]))
+    on_table &= (tables.column("phase") == Phase.OPTIMIZER) & inspection.counted
+    return np.flatnonzero(on_table & (nearest_above(tables.owner, on_table) < 0))
 
 
 class _Embedding(NamedTuple):
@@ -137,11 +155,16 @@ def describe(
     fills_zeros: bool,
     is_library_kernel: bool,
     embedding: _Embedding | None,
+    optimizer_ns: float = 0,
 ) -> Words:
     problem = (
         f"{short_label(node)}{event_place(say.tables, say.rows[0], instances=modules)} takes "
         f"{say.cost(backward_ns)}, for {format_ns(forward_ns)} of {short_label(op)} in the forward."
     )
+    assumption = "If that backward took only twice as long as its forward"
+    if optimizer_ns:
+        problem += f" The optimizer spends another {format_ns(optimizer_ns)} on that table."
+        assumption = "With a sparse gradient"
     if embedding:
         advice = "look up once a step" if is_repeated else _for_embedding(embedding)
         remedy = f"Each look-up makes a gradient of the whole table: {advice}."
@@ -165,7 +188,7 @@ def describe(
         remedy = "The library's kernel is slow for these inputs: try another dtype, layout or size."
     else:
         remedy = "Look for another way to write that op."
-    return Words(problem, remedy, "If that backward took only twice as long as its forward")
+    return Words(problem, remedy, assumption)
 
 
 def _for_embedding(embedding: _Embedding) -> str:

@@ -95,7 +95,9 @@ def _first_uses(inspection: Inspection, row: int, slow: pd.DataFrame) -> Mask | 
         return None
     calls = np.flatnonzero(tables.column("key") == tables.column("key")[row])
     shape, first = group_numbers(shapes[calls])
-    new = calls[first][np.isin(step[calls[first]], slow["step"])]
+    # In the trace's first step every shape is seen for the first time, also one that all steps have.
+    varies = pd.Series(step[calls]).groupby(shape).nunique().to_numpy() < len(np.unique(step[calls]))
+    new = calls[first][np.isin(step[calls[first]], slow["step"]) & varies]
     if not tables.is_work.any():
         # On a CPU a larger input is simply slower, so a later call with the same shape has to be quick.
         quickest_ns = pd.Series(tables.column("dur_ns")[calls]).groupby(shape).transform("min")

@@ -13,6 +13,7 @@ from profviz.tables.vocabulary.ops import FUSED_OPTIMIZER_OP, SPARSE_GRADIENT
 from profviz.time.replay.what_if import Change
 
 LEAST_SHARE = 0.3
+EXPLAINED_BY = ("costly_backward",)
 _FUSED_GAIN = 3
 
 
@@ -26,12 +27,12 @@ def find(inspection: Inspection) -> Iterator[Finding]:
         and not inspection.has(SPARSE_GRADIENT)
         and not (is_fused & (tables.column("phase") == Phase.OPTIMIZER)).any()
     ):
-        cost_ns = int(inspection.charged(inspection.ledger.phase == Phase.OPTIMIZER)[1].sum())
+        charged = inspection.charged(inspection.ledger.phase == Phase.OPTIMIZER)
         rows = costliest_first(steps, tables.column("dur_ns")[steps])[1]
         change = Change(
             np.ones(len(tables), dtype=bool), 1 / _FUSED_GAIN, gaps=True, phases=[Phase.OPTIMIZER]
         )
-        yield Finding(cost_ns, rows, change)
+        yield Finding(int(charged[1].sum()), rows, change, causes=charged)
 
 
 def describe(say: Subject) -> Words:
