@@ -201,8 +201,8 @@ class Job(WithStandIn):
     ) -> None:
         """Write one file with the widget, which opens with no network and no Python.
 
-        It has every rank's figures, and the timelines of `ranks` in `steps`: by default of four ranks,
-        led by the worst straggler, in the three worst steps.
+        It has every rank's figures, and the timelines of `ranks` in `steps`: by default all of a small job,
+        or else four ranks, led by the worst straggler, in the three worst steps.
 
         >>> trace.save("rank0.profviz")
         >>> pv.load_ranks(".").to_html("ranks.html")

@@ -137,11 +137,12 @@ export class Shell {
 
   /**
    * Whether any of the texts, such as a full name and its short label, contains the search. A `*` in the
-   * search stands for any text, as it does where a summary leaves out a hash.
+   * search stands for any text, as it does where a summary leaves out a hash. The marks around a label, as in
+   * `▲ Block ×24`, differ from view to view and are ignored.
    * @param {string[]} texts
    */
   matches(...texts) {
-    const parts = this.search.split("*");
+    const parts = this.search.replace(/^▲ | ×[\d,]+$/g, "").split("*");
     return texts.some((text) => {
       let [rest, at] = [text.toLowerCase(), 0];
       return parts.every((part) => {

@@ -1,5 +1,7 @@
 """What you click is what you get: every row, bar and finding, held against the frames and the pane."""
 
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -27,6 +29,10 @@ def click_everything(view, check=lambda *_: None):
             entry.click()
             assert clicked_figure(view) == entry.locator(".pv-number").inner_text()
             check(card.locator("h4").inner_text(), place, clicked_figure(view))
+    for place, key in enumerate(view.stage.locator(".pv-shares button").all()):
+        key.click()
+        assert key.inner_text().endswith(f" {clicked_figure(view)}")
+        check("Shares", place, view.details.locator(".pv-clicked").inner_text())
     for place in range(view.stage.locator(".pv-findings button").count()):
         finding = view.tab("Overview").stage.locator(".pv-findings button").nth(place)
         text = finding.inner_text()
@@ -68,6 +74,14 @@ def test_in_a_notebook_each_click_selects_the_events_behind_its_figure(notebook,
         seen.add(title.partition(",")[0])
         if title == "Findings":
             assert sorted(events.index) == sorted(trace.findings()["event_ids"][place])
+        elif title == "Shares":
+            bar, name = figure.partition(",")[0].split(" ", 1)
+            if bar == "Category":
+                assert set(events["category"]) == {name}
+            elif name == "device":
+                assert set(events["kind"]) <= {"kernel", "memcpy", "memset"}
+            elif name in ("backward", "optimizer"):
+                assert (events["phase"] == name).mean() > 0.99
         elif title == "Bandwidth":
             assert format_ns(events["dur_ns"].sum() / steps) == figure
         elif title == "Efficiency":
@@ -82,7 +96,7 @@ def test_in_a_notebook_each_click_selects_the_events_behind_its_figure(notebook,
 
     click_everything(view, check)
 
-    assert seen >= {"Findings", "Device work by wall time", *SHEETS}
+    assert seen >= {"Findings", "Shares", "Device work by wall time", *SHEETS}
 
 
 def test_what_if_is_of_the_selection_and_then_of_all_like_it(notebook):
@@ -207,5 +221,44 @@ def test_slow_python_opens_on_its_function_and_is_coloured_on_the_critical_path(
             view.settle().find(name) for name in (preprocess, "_ensure_tensor_on_device (base.py:1173)")
         )
         view.picture()
-        view.screenshot("/tmp/n/A.png")
         assert view.canvas.evaluate(colour_at, on_path) != view.canvas.evaluate(colour_at, waiting)
+
+
+@pytest.mark.parametrize("name", ["workloads/qwen_h100", "lm"])
+def test_a_module_as_the_overview_draws_it_is_found_in_every_tab(browser, shared_trace, tmp_path, name):
+    (pv.example(name).select(steps=1) if name == "lm" else shared_trace(name)).to_html(tmp_path / "r.html")
+
+    with opened(browser, tmp_path / "r.html", charts=False) as view:
+        card = view.stage.locator(".pv-card").filter(has_text="Modules by")
+        labels = [one.replace("\n", "") for one in card.locator("button > :first-child").all_inner_texts()]
+        assert any("." in label for label in labels)
+        for label in labels:
+            for tab in ("Flame", "Timeline", *["Links"] * (name == "lm")):
+                expect(view.tab(tab).search(label).matches).to_contain_text(re.compile(r"^[1-9]"))
+
+
+def test_a_steps_device_time_has_what_its_backward_thread_launched(browser, tmp_path):
+    events = []
+    for at in (0, 1000):
+        events += [
+            span(f"ProfilerStep#{at // 1000}", at, 990, "user_annotation"),
+            span("aten::mm", at + 9, 9),
+        ]
+        events += launched("gemm", at=at + 10, runs=(at + 20, 100), correlation=at + 1)
+        events += [span("MmBackward0", at + 199, 9, tid=2)]
+        events += launched("gemm", at=at + 200, runs=(at + 210, 200), correlation=at + 2, tid=2)
+    build(events).to_html(tmp_path / "report.html")
+
+    with opened(browser, tmp_path / "report.html", charts=False) as view:
+        expect(view.button("Step 1").details.locator(".pv-times")).to_contain_text("Device300 µs")
+
+
+def test_a_bound_that_is_not_the_largest_share_is_explained_under_the_bar(browser, shared_trace, tmp_path):
+    trace = shared_trace(TRACES[2])
+    trace.to_html(tmp_path / "report.html")
+    words = "Although the GPU takes much of the time, making it twice as fast would gain only"
+
+    with opened(browser, tmp_path / "report.html", charts=False) as view:
+        expect(view.stage.locator(".pv-shares")).to_contain_text(words)
+    assert words in trace.summary()
+    assert "Although" not in shared_trace(TRACES[1]).summary()

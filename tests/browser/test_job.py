@@ -5,13 +5,14 @@ import re
 from playwright.sync_api import expect
 
 import profviz as pv
+from profviz.tables.units import format_ns
 from tests.browser.reports import opened
 from tests.builders import span
 from tests.jobs import all_reduce, rank_events, write_job, write_rank
 
 
 def titles(view):
-    return view.stage.locator("h4")
+    return view.stage.locator(".pv-toolbar h4")
 
 
 def test_the_widget_leads_from_the_heat_map_to_ranks_on_one_clock(notebook, tmp_path):
@@ -66,8 +67,9 @@ def test_the_report_works_offline_and_says_which_timelines_it_lacks(browser, tmp
 
         view.tab("Steps").click("Rank 1 · Step 1")
         expect(view.stage).to_contain_text(
-            "No timeline of rank 1 in this step here. This page holds ranks 2, 0 in steps 1, 2."
+            "No timeline of rank 1 in step 1 here. This page holds ranks 2, 0 in steps 1, 2."
         )
+        expect(view.stage.get_by_label("Ranks by steps")).to_be_visible()
 
 
 def test_a_toy_job_has_a_report_in_which_names_stay_text(browser, tmp_path):
@@ -95,3 +97,23 @@ def test_a_redacted_report_names_no_host_or_user(tmp_path):
 
     assert names(redact=False) == {b"gpubox0", b"gpubox1", b"/home/ada"}
     assert names(redact=True) == set()
+
+
+def test_every_collective_of_a_small_jobs_report_selects_the_call_that_waited_longest(browser, tmp_path):
+    job = pv.load_ranks(write_job(tmp_path, ranks=6))
+    job.to_html(tmp_path / "job.html")
+    calls = job.collectives()
+
+    with opened(browser, tmp_path / "job.html") as view:
+        for place in range(view.tab("Collectives").rows.count()):
+            row = view.tab("Collectives").rows.nth(place)
+            text = row.inner_text()
+            row.click()
+            pane = view.settle().stage.get_by_label("Selection")
+            rank, event = map(int, re.search(r"job\[(\d+)\].events.loc\[(\d+)", pane.inner_text()).groups())
+            call = calls[(calls["rank"] == rank) & (calls["event_id"] == event)].iloc[0]
+            assert call["wait_ns"] == calls["wait_ns"][calls["collective"] == call["collective"]].max()
+            assert pane.locator(".pv-clicked b").inner_text() == format_ns(call["wait_ns"])
+            assert format_ns(call["wait_ns"]) in text
+        view.tab("Steps").click("Rank 5 · Step 3")
+        expect(titles(view).first).to_have_text("Rank 5")

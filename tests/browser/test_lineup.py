@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import profviz as pv
-from tests.api.test_lineup import sweep
+from tests.api.test_lineup import batch, sweep
 from tests.browser.lab import View
 from tests.browser.reports import opened
 from tests.browser.test_diff import width_of
@@ -151,3 +151,13 @@ def test_a_trial_leads_with_its_verdicts_and_has_a_row_for_a_variant_that_failed
         rows.nth(2).click()
         rows.nth(3).click()
         expect(view.page.locator(".pv-below .pv-heading")).to_contain_text("zeros")
+
+
+@pytest.mark.parametrize(("ranks", "is_marked"), [((1, 1), True), ((1, 4), False)])
+def test_the_shortest_step_is_marked_only_among_runs_of_the_same_work(browser, tmp_path, ranks, is_marked):
+    runs = {f"run {n}": batch(10, fixed=100 + 50 * n, ranks=ranks[n > 0]) for n in range(3)}
+    pv.compare(runs).to_html(tmp_path / "report.html")
+
+    with opened(browser, tmp_path / "report.html", charts=False) as view:
+        step = view.stage.locator(".pv-runs > button > :nth-child(2)").first
+        assert (step.evaluate("cell => cell.tagName") == "STRONG") == is_marked

@@ -281,6 +281,8 @@ def test_compare_prints_its_runs_and_both_commands_print_markdown_that_stays_tex
         assert lines[0].startswith("**")
         assert any(line.startswith(r"| a\|b \<img\> @<!-- -->all | 0 ns | 200 µs") for line in lines)
     assert "two or more runs" in cli("compare step.json").err
+    data = cli("compare lr=0.1=step.json lr=0.2=odd.json --json").data
+    assert [run["label"] for run in data["runs"]] == ["lr=0.1", "lr=0.2"]
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,12 @@ def group_names(tables: Tables) -> list[str]:
     return names
 
 
+def search_names(tables: Tables) -> list[str]:
+    """For each module, a text that has every name by which a view may draw it or its group."""
+    names = (tables.texts("module"), of_modules(tables, "module_group"), group_names(tables))
+    return list(map("\n".join, map(dict.fromkeys, zip(*names, strict=True))))
+
+
 def _odd_ratios(tables: Tables, parent: Ints, group: Ints) -> Array:
     """Each module's time divided by the median of its peers, or NaN unless the module is an outlier.
 

@@ -45,6 +45,8 @@ _METRICS = {
 _TRANSFER_COLOUR = ("#55629a", "#b9c4e6")
 _RANK_FIGURES = ["step_ns", "delay_caused_ns", "wait_ns", "transfer_ns", "times_last", "excess_ns"]
 _EMBEDDED_RANKS, _EMBEDDED_STEPS, _STILL_ROWS, _MAX_COLLECTIVES = 4, 3, 8, 5000
+# A page holds every rank in every step if there are no more such pairs and events than this.
+_SMALL_JOB_CELLS, _SMALL_JOB_EVENTS = 64, 150_000
 
 
 class JobSource(Source):
@@ -64,11 +66,13 @@ class JobSource(Source):
         self._cells = (job.steps if len(job.steps) else _as_one_step(job)).join(job.wall)
         waiters = job.ranks["wait_ns"].sort_values(ascending=False, kind="stable").index
         notable_ranks = [*self._late.index[:1], waiters[0], *self._late.index[1:], *waiters]
-        self.ranks = ranks or list(dict.fromkeys(map(int, notable_ranks)))[:_EMBEDDED_RANKS]
+        is_small = len(self._cells) <= _SMALL_JOB_CELLS and job.files["events"].sum() <= _SMALL_JOB_EVENTS
+        most_ranks, most_steps = (None, None) if is_small else (_EMBEDDED_RANKS, _EMBEDDED_STEPS)
+        self.ranks = ranks or list(dict.fromkeys(map(int, notable_ranks)))[:most_ranks]
         self._first_ranks = ranks or self.ranks[:2]
         cost = self._cells.groupby("step").agg({"delay_caused_ns": "sum", "wall_ns": "max"})
         worst = cost.sort_values(list(cost.columns), ascending=False, kind="stable").index
-        self._steps = steps or worst[:_EMBEDDED_STEPS].tolist()
+        self._steps = steps or worst[:most_steps].tolist()
         self._is_page = is_page
         numbers = self._cells.index.get_level_values("step")
         self._offers_whole = WHOLE not in numbers and not job.calls["step"].isin(numbers).all()
@@ -164,6 +168,7 @@ class JobSource(Source):
             "bytes",
             "ranks",
             "rank",
+            "event_id",
             "last_rank",
             "wait_ns",
             "transfer_ns",

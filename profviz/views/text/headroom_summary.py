@@ -33,7 +33,13 @@ def waterfall_bars(headroom: pd.DataFrame) -> list[Bar]:
         return []
     shown = headroom[headroom["saving_ns"] > _SHOWN_SHARE * step_of(headroom)].fillna({"finding": -1})
     bars = [
-        Bar(_LABELS.get(cause, cause), after_ns, ns, "limit" if cause in _LABELS else "remedy", int(finding))
+        Bar(
+            _LABELS.get(cause, cause.replace("_", " ")),
+            after_ns,
+            ns,
+            "limit" if cause in _LABELS else "remedy",
+            int(finding),
+        )
         for cause, ns, after_ns, finding, _ in shown.itertuples(index=False)
     ]
     floor = Bar("the floor", 0, headroom["remaining_ns"].iloc[-1], "total")

@@ -22,7 +22,8 @@ from profviz.tables.vocabulary.gpu_names import gpu_name
 from profviz.time.host_timeline import roles
 from profviz.time.ledger import waits_for_rpc
 from profviz.time.mean_step import mean_ledger, mean_windows, step_count
-from profviz.time.replay.bound import mean_gains
+from profviz.time.replay.bound import bound_of, mean_gains
+from profviz.time.steady import steadiness
 from profviz.time.step_stages import main_stage, step_stages
 from profviz.time.true_step import overhead, true_step
 from profviz.time.without_startup import without_startup
@@ -105,6 +106,7 @@ def step_sentences(step: StepFigures) -> list[str]:
     return [
         _time(step),
         _gpu(step),
+        why_bound(step.tables),
         _data_and_collective_waits(step),
         f"By phase: {shares(phases)}." if shows_phases else "",
         _idle(step),
@@ -178,6 +180,21 @@ def _bound(step: StepFigures) -> str:
         second = "host" if bound == "device" else str(step.resources.drop(bound).idxmax())
         return f"{text}, with {BOUNDS[second]} close behind"
     return text
+
+
+def why_bound(tables: Tables) -> str:
+    """Explain a bound that is not the resource with the most wall time. `tables` is the true step."""
+    if not tables.is_work.any() or (gains_ns := mean_gains(tables)).empty:
+        return ""
+    bound, largest = int(gains_ns.argmax()), int(mean_resources(tables).argmax())
+    if gains_ns[bound] <= gains_ns[largest] or bound_of(tables, steadiness(tables).query("counts").index) < 0:
+        return ""
+    first, second = (BOUNDS[RESOURCES[one]] for one in (largest, bound))
+    gain = f"only {format_ns(gains_ns[largest])} a step" if gains_ns[largest] else "nothing"
+    return (
+        f"Although {first} takes much of the time, making it twice as fast would gain {gain}. "
+        f"For {second}, that would gain {format_ns(gains_ns[bound])}."
+    )
 
 
 def _host_waits_ns(step: StepFigures) -> dict[str, float]:

@@ -39,7 +39,11 @@ export class CostTable {
     const { unit, format } = comparison.unitOf(metric);
     // The table identifies columns by title, so add spaces to make each run's label unique.
     const sides = comparison.info.labels.map((label, side) =>
-      numberColumn(label + " ".repeat(side + 1), costs[side], format, { unit, minPx: 70 }),
+      numberColumn(label + " ".repeat(side + 1), costs[side], format, {
+        unit,
+        minPx: 70,
+        skipsPhone: Boolean(changes),
+      }),
     );
     const columns = [
       nameColumn(labels, names),
@@ -95,9 +99,10 @@ export class CostTable {
         grows: 1.6,
         bar: (row) => comparison.colour(delta[row], verdict[row]),
       }),
-      numberColumn("Ratio", ratio, formatRatio, { minPx: 66, grows: 0 }),
+      numberColumn("Ratio", ratio, formatRatio, { minPx: 66, grows: 0, skipsPhone: true }),
       {
         title: "Calls",
+        skipsPhone: true,
         saved: labels.map((label, side) => [`Calls of ${label}`, calls[side]]),
         minPx: 92,
         grows: 1.4,

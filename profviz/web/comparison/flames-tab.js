@@ -75,7 +75,9 @@ class ComparisonFlames {
     if (isMatch) {
       const sums = tree.total.map((total) => comparison.amount(this.searched.sum(total), tree.metric));
       shell.showMatches(
-        this.searched.nodes.length ? sums.join(comparison.info.isDiff ? " → " : " · ") : "No match",
+        this.searched.nodes.length
+          ? `${sums.join(comparison.info.isDiff ? " → " : " · ")} with callees`
+          : "No match",
       );
     }
     legend(tree.phase ? this.#phaseLegend(tree.phase) : comparison.legend(), this.legend);

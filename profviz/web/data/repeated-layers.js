@@ -4,9 +4,11 @@
 
 /**
  * A call tree in which sibling modules of one group are one node. `moved` maps each old node to its new one.
- * For each label, `members` has the merged modules, `group` their group's path, and `oddRatio` an outlier's
+ * For each label, `members` has the merged modules, `search` all their names,
+ * `group` their group's path, and `oddRatio` an outlier's
  * time relative to the other layers of its group.
- * @typedef {CallTree & { moved: Int32Array, members: string[][], group: (string | null)[], oddRatio: number[] }} FoldedTree
+ * @typedef {CallTree & { moved: Int32Array, members: string[][], search: string[][],
+ *   group: (string | null)[], oddRatio: number[] }} FoldedTree
  */
 
 /**
@@ -40,6 +42,7 @@ export function foldRepeats(table, folds) {
   // Append a new label, such as `Block ×12`, for each distinct set of merged modules.
   const [names, labels, kinds] = [[...table.names], [...table.labels], [...table.kinds]];
   const members = table.names.map((name) => [name]);
+  const search = table.names.map((name, at) => [name, table.repeats.search[at]]);
   const groups = Array.from(group, (own) => paths[own] ?? null);
   /** @type {Map<string, number>} */
   const added = new Map();
@@ -52,12 +55,23 @@ export function foldRepeats(table, folds) {
       labels.push(`${groupLabels[own]} ×${merged.length}`);
       kinds.push(table.kinds[merged[0]]);
       members.push(merged.map((one) => table.names[one]));
+      search.push(merged.flatMap((one) => search[one]));
       groups.push(paths[own]);
     }
     return added.get(key) ?? 0;
   });
   return {
-    ...{ label, names, labels, moved, members, group: groups, oddRatio: [...oddRatio], folded: table.folded },
+    ...{
+      label,
+      names,
+      labels,
+      moved,
+      members,
+      search,
+      group: groups,
+      oddRatio: [...oddRatio],
+      folded: table.folded,
+    },
     parent: Int32Array.from(parent),
     kinds: Int8Array.from(kinds),
   };

@@ -1,6 +1,6 @@
 // Lays the loaded events out on the timeline: bars, arrows, search matches, and the totals of a range.
 
-import { HOST, NESTED, WORK } from "./events.js";
+import { HOST, MODULE_CALL, NESTED, WORK } from "./events.js";
 import { effects, linksOf } from "./related-events.js";
 import { distinct, gather } from "./rows.js";
 
@@ -24,11 +24,17 @@ export class TimelineEvents {
     this.rowCount = rowCount;
   }
 
-  /** @param {(name: string, label: string) => boolean} test */
+  /** @param {(...texts: string[]) => boolean} test */
   matches(test) {
-    const { index, names, labels } = this.events.columns.name;
+    const { events } = this;
+    const { index, names, labels } = events.columns.name;
     const matching = names.map((name, at) => test(name, labels[at]));
-    return this.events.where((row) => this.rowOf[row] >= 0 && matching[index[row]]);
+    const modules = events.columns.moduleSearch.map((text) => test(text));
+    return events.where(
+      (row) =>
+        this.rowOf[row] >= 0 &&
+        (matching[index[row]] || (events.is(row, MODULE_CALL) && modules[events.module[row]])),
+    );
   }
 
   /**

@@ -69,7 +69,7 @@
  * @property {string} headline
  * @property {{ value: string, label: string }[]} figures
  * @property {{ wallNs: number, resourceNs: number[], phaseNs: number[], categoryNs: number[],
- *   rest: string }} shares Of the mean step.
+ *   rest: string, remark: string }} shares Of the mean step.
  * @property {string[]} sentences The rest of the summary.
  * @property {{ step: number, wallNs: number, phaseNs: number[],
  *   markId: number, aside: string }[]} steps
@@ -170,6 +170,7 @@
  * @property {Times} backwardOwnNs
  * @property {Int32Array} module
  * @property {string[]} modulePaths
+ * @property {string[]} moduleSearch
  * @property {string[]} distinctLabels Module labels that are unique without their parents' names.
  * @property {{ node: Int32Array, parent: Int32Array, paths: string[], labels: string[] }[]} trees The
  *   module tree, unfolded and folded. `node` is indexed by module code.
@@ -260,6 +261,7 @@
  * @property {string[]} moduleLabels Indexed by module code, as are `moduleGroups` and `groupLabels`.
  * @property {string[]} moduleGroups
  * @property {string[]} groupLabels
+ * @property {string[]} moduleSearch Every name by which a view may draw the module, one on a line.
  * @property {Record<"forward" | "node" | "outer", Int32Array> & { how: Int8Array, remarks: (string | null)[] }} links
  * For each forward-backward link: the forward op, the backward node, and its `evaluate_function` span.
  * @property {number} argumentRows How many events' arguments are fetched at once; 0 if they are unavailable.
@@ -271,7 +273,8 @@
  *
  * @typedef {CallTree & { cells: Cells, exampleId: Int32Array | null, repeats: Repeats,
  *   isUsers: Uint8Array }} FlameTable The table `flame`. `isUsers` marks the labels of the user's own code.
- * @typedef {{ group: Int32Array, oddRatio: Float64Array, paths: string[], labels: string[] }} Repeats For
+ * @typedef {{ group: Int32Array, oddRatio: Float64Array, paths: string[], labels: string[],
+ *   search: string[] }} Repeats For
  *   each label, its group of repeated layers, and for an outlier its time relative to the others. `paths` and
  *   `labels` name the groups.
  * @typedef {{ nodeOf: Int32Array, laneOf: Int32Array }} Nodes Each event's call-tree node, and the thread to

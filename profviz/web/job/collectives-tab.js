@@ -23,8 +23,9 @@ class CollectivesTable {
     this.job = shell.shared(JobState);
     this.table = new Table("Collectives", "Longest wait", (row) => this.#open(row), saved.table);
     this.table.waitsForEnter = true;
+    this.lack = el("p", { className: "pv-note", role: "status" });
     this.rest = el("p", "pv-note");
-    this.element = el("div", "pv-view", this.table.element, this.rest);
+    this.element = el("div", "pv-view", this.table.element, this.lack, this.rest);
   }
 
   state() {
@@ -61,7 +62,13 @@ class CollectivesTable {
     const columns = this.#columns;
     const [startNs, durNs] = [columns.start_ns[row], columns.dur_ns[row]];
     const ranks = [columns.last_rank[row], columns.rank[row]].filter((rank) => rank >= 0);
-    this.job.openTimeline(ranks, columns.step[row], [startNs - durNs, startNs + 1.25 * durNs]);
+    const lack = this.job.openTimeline(ranks, columns.step[row], [startNs - durNs, startNs + 1.25 * durNs], {
+      rank: columns.rank[row],
+      id: columns.event_id[row],
+      figure: ["Longest wait", formatNs(columns.wait_ns[row])],
+      isNew: true,
+    });
+    fill(this.lack, lack);
   }
 }
 

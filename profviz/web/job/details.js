@@ -7,8 +7,9 @@ const HINT = "Click an event to see its times, module and source.";
 /**
  * @param {HTMLElement} element
  * @param {RankPane[]} panes
+ * @param {import("./state.js").Clicked | null} clicked
  */
-export function showDetails(element, panes) {
+export function showDetails(element, panes, clicked) {
   const pane = panes.find(({ tracks }) => tracks.selected.whole);
   if (!pane) return fill(element, el("p", "pv-muted", HINT));
   const { tracks, data, rank } = pane;
@@ -28,6 +29,9 @@ export function showDetails(element, panes) {
       title,
       el("span", "pv-muted", ` on rank ${rank}`),
     ),
+    clicked?.rank === rank &&
+      clicked.id === id &&
+      el("p", "pv-clicked", el("span", "pv-muted", `${clicked.figure[0]} `), el("b", {}, clicked.figure[1])),
     inline(brief, "pv-times"),
     pairs([...facts, ["In Python", `job[${rank}].events.loc[${id}]`]]),
   );

@@ -58,7 +58,9 @@ class HeatMap {
       shell.sync();
     });
     this.scale = el("div", "pv-legend pv-scale");
-    this.element = el("div", "pv-view", el("div", "pv-toolbar", menu, this.scale), this.surface.element);
+    this.lack = el("p", { className: "pv-note", role: "status" });
+    const toolbar = el("div", "pv-toolbar", menu, this.scale);
+    this.element = el("div", "pv-view", toolbar, this.surface.element, this.lack);
   }
 
   state() {
@@ -95,7 +97,7 @@ class HeatMap {
     const { ranks, stepNumbers, first } = this.job.info;
     const rank = ranks[cell.row];
     const other = first.ranks.filter((one) => one !== rank).slice(0, 1);
-    this.job.openTimeline([rank, ...other], stepNumbers[cell.column]);
+    fill(this.lack, this.job.openTimeline([rank, ...other], stepNumbers[cell.column]));
   }
 
   /** @param {string} key */

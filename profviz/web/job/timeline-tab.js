@@ -37,7 +37,7 @@ class RankTimelines {
     this.stack = this.searched = new TrackStack(shell, saved);
     this.key = el("div", "pv-legend pv-near");
     this.details = el("section", { className: "pv-details", ariaLabel: "Selection" });
-    this.stack.onSelect = () => showDetails(this.details, this.#shown);
+    this.stack.onSelect = () => showDetails(this.details, this.#shown, this.job.clicked);
     this.element = el("div", "pv-view");
   }
 
@@ -51,6 +51,12 @@ class RankTimelines {
     const panes = await this.#panes.get([ranks, step], () => this.#build(ranks, step));
     if (job.zoom) this.stack.viewport.show(...job.zoom);
     job.zoom = null;
+    const pane = panes.find(({ rank }) => rank === job.clicked?.rank);
+    if (pane && job.clicked?.isNew) {
+      job.clicked.isNew = false;
+      this.stack.select(pane.tracks, job.clicked.id);
+      pane.tracks.revealSelection(false);
+    }
     const matches = this.stack.highlight().reduce((sum, count) => sum + count, 0);
     if (shell.search) shell.showMatches(counted(matches, "event"));
     /** @type {[string, string][]} */
@@ -83,7 +89,7 @@ class RankTimelines {
       const data = found.get(rank);
       if (!data)
         return [
-          el("p", "pv-muted", found.has(rank) ? `Rank ${rank} has no step ${step}.` : this.#lacks(rank)),
+          el("p", "pv-muted", found.has(rank) ? `Rank ${rank} has no step ${step}.` : job.lacks(rank, step)),
         ];
       const pane = new RankPane(stack.add(`Timeline of rank ${rank}`), rank, data);
       pane.tracks.setLanes(data.lanes, Math.max(220, ALL_PANES_PX / ranks.length));
@@ -114,14 +120,6 @@ class RankTimelines {
       ranks.length === 0 && el("p", "pv-empty", "Choose ranks in the table below."),
     );
     return panes;
-  }
-
-  /** @param {number} rank */
-  #lacks(rank) {
-    const { ranks, steps } = this.job.info.embedded ?? { ranks: [], steps: [] };
-    const when = steps[0] < 0 ? "" : ` in steps ${steps.filter((step) => step >= 0).join(", ")}`;
-    const held = `This page holds ranks ${ranks.join(", ")}${when}.`;
-    return `No timeline of rank ${rank} in this step here. ${held} Choose others with job.to_html(ranks=, steps=).`;
   }
 }
 

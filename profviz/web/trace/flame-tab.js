@@ -127,7 +127,7 @@ class FlameView {
       );
       return by === "phase" ? [...codes, ...parts] : codes;
     });
-    graph.isMatch = this.searched.update(shell, tree, total, flame.repeats.members);
+    graph.isMatch = this.searched.update(shell, tree, total, flame.repeats.search);
     const sum = this.searched.sum(total);
     if (shell.search)
       shell.showMatches(sum ? `${this.#amount(sum)} · ${formatShare(sum, total[0])}` : "No match");

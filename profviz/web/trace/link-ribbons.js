@@ -16,6 +16,8 @@ const END_PX = 7;
 const HEAD_PX = 22;
 const TIME_PX = 54;
 const LEAST_RIBBON_SHARE = 0.2;
+// Below this width there is room for one name a ribbon, so the forward times and the right-hand names go.
+const NARROW_PX = 560;
 
 /**
  * @typedef {{ topPx: number, bottomPx: number, thickPx: number }} End One end of a ribbon: its vertical slot,
@@ -65,7 +67,7 @@ export class Ribbons {
       click: (point) => {
         const group = this.#hit(point);
         shell.tooltip.hide();
-        if (group?.children.length && point.xPx < this.#leftPx - TIME_PX) this.toggle(group);
+        if (group?.children.length && point.xPx < this.#leftPx - this.#forwardTimePx) this.toggle(group);
         else if (group) style.pick(group);
       },
       key: (key) => this.#onKey(key),
@@ -117,6 +119,10 @@ export class Ribbons {
   /** @param {Group} group */
   #fontOf(group) {
     return group.isCostly ? BOLD_FONT : FONT;
+  }
+
+  get #forwardTimePx() {
+    return this.surface.widthPx < NARROW_PX ? 0 : TIME_PX;
   }
 
   #leastHeightPx() {
@@ -174,12 +180,13 @@ export class Ribbons {
     const widest = (/** @type {(group: Group) => string} */ textOf) =>
       shown.reduce((most, group) => Math.max(most, textWidth(textOf(group), this.#fontOf(group))), 0);
     this.#ratioPx = widest(ratioText) + 12;
-    const leftPx = widest(leftLabel) + TIME_PX + 32;
-    const rightPx =
-      widest((group) => this.#rightLabels(group).join("  ")) + END_PX + TIME_PX + this.#ratioPx + 16;
-    const share = Math.min(1, ((1 - LEAST_RIBBON_SHARE) * widthPx - gutterPx) / (leftPx + rightPx));
-    this.#leftPx = Math.round(gutterPx + share * leftPx);
-    this.#rightPx = Math.round(widthPx - share * rightPx);
+    const namesPx = [widest(leftLabel), widest((group) => this.#rightLabels(group).join("  "))];
+    if (widthPx < NARROW_PX) namesPx[1] = 0;
+    const [leftPx, rightPx] = [gutterPx + this.#forwardTimePx + 32, END_PX + TIME_PX + this.#ratioPx + 16];
+    const roomPx = Math.max(0, (1 - LEAST_RIBBON_SHARE) * widthPx - leftPx - rightPx);
+    const share = Math.min(1, roomPx / (namesPx[0] + namesPx[1] || 1));
+    this.#leftPx = Math.round(leftPx + share * namesPx[0]);
+    this.#rightPx = Math.round(widthPx - rightPx - share * namesPx[1]);
     this.#arrange();
 
     ctx.translate(0, -scrollPx);
@@ -263,14 +270,14 @@ export class Ribbons {
       Object.assign(ctx, { fillStyle, textAlign }).fillText(text, xPx, yPx);
     const font = this.#fontOf(group);
     ctx.font = font;
-    const label = fitted(leftLabel(group), this.#leftPx - TIME_PX - gutterPx - 30, font);
+    const label = fitted(leftLabel(group), this.#leftPx - this.#forwardTimePx - gutterPx - 30, font);
     if (group === this.#cursor || this.style.isMarked(group)) {
       ctx.fillStyle = colours.chosen;
       ctx.fillRect(gutterPx, fromPx - SLOT_PX / 2, this.#leftPx - END_PX - gutterPx, SLOT_PX);
     }
     if (group.children.length) write("▸", gutterPx + 5, fromPx, colours.muted);
     write(label, gutterPx + 16, fromPx, labelColour);
-    if (group.isLinked)
+    if (group.isLinked && this.#forwardTimePx)
       write(formatNs(group.forwardNs), this.#leftPx - END_PX - 5, fromPx, colours.muted, "right");
 
     let xPx = this.#rightPx + END_PX + TIME_PX;

@@ -119,10 +119,10 @@ class LinksView {
       return roots;
     });
 
-    const { forwardName, backwardName, module, modulePaths } = data;
+    const { forwardName, backwardName, module, moduleSearch } = data;
     const [forward, backward] = [forwardName, backwardName].map((texts) => shell.matching(texts));
     const tree = data.trees[Number(fold)];
-    const modules = modulePaths.map((path, at) => shell.matches(path, tree.labels[tree.node[at]]));
+    const modules = moduleSearch.map((names, at) => shell.matches(names, tree.labels[tree.node[at]]));
     this.#isMatch = Array.from(
       module,
       (_, link) =>
@@ -241,11 +241,13 @@ class LinksView {
         title: "Module",
         minPx: 90,
         grows: 3,
+        keepsEnd: true,
         value: (link) => distinctLabels[module[link]] ?? "–",
         tip: (link) => modulePaths[module[link]] ?? "",
       },
       {
         title: "Forward op",
+        skipsPhone: true,
         ...width,
         value: (link) =>
           (forwardName.labels[forwardName.index[link]] ?? "–") + (isInferred[link] ? " (inferred)" : ""),
@@ -257,10 +259,11 @@ class LinksView {
         value: (link) => backwardName.labels[backwardName.index[link]],
         tip: (link) => backwardName.names[backwardName.index[link]],
       },
-      numberColumn("Forward", forwardNs, formatNs, { minPx: 76, bar: () => ahead }),
+      numberColumn("Forward", forwardNs, formatNs, { minPx: 76, bar: () => ahead, skipsPhone: true }),
       numberColumn("Backward", backwardNs, formatNs, { minPx: 76, bar: () => back }),
       {
         title: "Ratio",
+        skipsPhone: true,
         help: "Backward time divided by forward time",
         minPx: 68,
         value: ratio,

@@ -51,7 +51,8 @@ class OverviewView {
     if (!this.#hasAsked) shell.attempt(this.#loadRest(), "overview");
     this.#hasAsked = true;
     if (!shell.search) return;
-    const lists = [{ ...data.modules, names: data.modules.paths }, data.python, data.ops, data.kernels];
+    const names = data.modules.members.map((texts) => texts.join("\n"));
+    const lists = [{ ...data.modules, names }, data.python, data.ops, data.kernels];
     const matches = lists.flatMap((list) => (list ? shell.matching(list) : []));
     shell.showMatches(`${matches.filter(Boolean).length} of the top entries`);
   }
@@ -191,7 +192,7 @@ class OverviewView {
    * Stacked bars of the mean step's wall time by resource, category and phase. Trivial splits are left out.
    * @param {Overview["shares"]} shares
    */
-  #shares({ wallNs, resourceNs, phaseNs, categoryNs, rest }) {
+  #shares({ wallNs, resourceNs, phaseNs, categoryNs, rest, remark }) {
     const { info, theme } = this.shell;
     /** @type {(title: string, times: number[], parts: Swatch[]) => HTMLElement[]} */
     const bar = (title, times, parts) => {
@@ -199,21 +200,31 @@ class OverviewView {
       // Categories are sorted by time. Phases and resources keep their fixed order.
       if (parts === info.categories) order.sort((one, other) => times[other] - times[one]);
       const restNs = wallNs - order.reduce((sum, part) => sum + times[part], 0);
-      /** @type {[string, string][]} */
-      const keys = order.map((part) => [
+      const clicks = order.map((part) => {
+        /** @type {[string, string]} */
+        const figure = [`${title} ${parts[part].name}, share of the step`, formatShare(times[part], wallNs)];
+        return () =>
+          this.trace.select({ by: "evidence", path: ["shares", title.toLowerCase()], item: part, figure });
+      });
+      /** @type {Parameters<typeof legend>[0]} */
+      const keys = order.map((part, at) => [
         `${parts[part].name} ${formatShare(times[part], wallNs)}`,
         theme.pick(parts[part].colours),
+        clicks[at],
       ]);
       if (restNs >= 4 * MIN_LISTED_SHARE * wallNs)
         keys.push([`${rest} ${formatShare(restNs, wallNs)}`, theme.colours.line]);
-      const segments = order.map((part) => segment(times[part], theme.pick(parts[part].colours)));
+      const segments = order.map((part, at) =>
+        Object.assign(segment(times[part], keys[at][1]), { title: keys[at][0], onclick: clicks[at] }),
+      );
       const strip = el("div", "pv-phases", ...segments, segment(Math.max(0, restNs)));
-      return [el("h4", {}, title), el("div", {}, strip, legend(keys))];
+      return [el("h4", {}, title), el("div", {}, strip, roving(legend(keys)))];
     };
     // Without GPU work or communication, the split by resource says nothing that the phases don't.
     const hasResources = resourceNs[DEVICE] + resourceNs[COMMUNICATION] > 0;
     const bars = [
       ...(hasResources ? bar("Resource", resourceNs, info.resources) : []),
+      ...(remark ? [el("span"), el("p", "pv-note", unbroken(remark))] : []),
       ...(categoryNs.some(Boolean) ? bar("Category", categoryNs, info.categories) : []),
       ...(phaseNs.filter((ns) => ns >= MIN_LISTED_SHARE * wallNs).length > 1
         ? bar("Phase", phaseNs, info.phases)

@@ -83,10 +83,13 @@ export function iconButton(title, path, onclick) {
   return el("button", { className: "pv-icon", title, ariaLabel: title, onclick }, icon);
 }
 
-/** @param {[text: string, colour: string][]} entries These replace the content of `element`. */
+/** @param {[text: string, colour: string, onclick?: () => unknown][]} entries These replace the content of `element`. */
 export function legend(entries, element = el("div", "pv-legend")) {
   const swatch = (/** @type {string} */ background) => styled(el("i"), { background });
-  fill(element, ...entries.map(([text, colour]) => el("span", "pv-key", swatch(colour), text)));
+  const keys = entries.map(([text, colour, onclick = null]) =>
+    el(onclick ? "button" : "span", { className: "pv-key", onclick }, swatch(colour), text),
+  );
+  fill(element, ...keys);
   return element;
 }
 

@@ -29,6 +29,7 @@ export function tableKeys(action, waitsForEnter = false) {
  * @property {number} [grows] Its share of the remaining width.
  * @property {boolean} [keepsEnd] If true, text that doesn't fit is cut in the middle, not at the end.
  * @property {boolean} [isMinor] If true, the column is hidden when the table is narrow.
+ * @property {boolean} [skipsPhone] If true, the column is hidden on a phone, where about four columns fit.
  * @property {(row: number) => number | string} value A cell's value, used for sorting. NaN sorts last.
  * @property {(value: number, row: number) => string} [format] Set on columns of numbers.
  * @property {(row: number) => string} [tip]
@@ -188,6 +189,8 @@ export class Table {
     const major = tracks.filter((_, index) => !this.columns[index].isMinor);
     this.element.style.setProperty("--pv-columns", tracks.join(" "));
     this.element.style.setProperty("--pv-major-columns", major.join(" "));
+    const few = tracks.filter((_, index) => !this.columns[index].isMinor && !this.columns[index].skipsPhone);
+    this.element.style.setProperty("--pv-phone-columns", few.join(" "));
   }
 
   #firstWanted() {
@@ -286,8 +289,10 @@ function csvHeading({
 }
 
 /** @param {Column} column */
-function classOf({ format, isMinor }) {
-  return [format && "pv-number", isMinor && "pv-minor"].filter(Boolean).join(" ");
+function classOf({ format, isMinor, skipsPhone }) {
+  return [format && "pv-number", isMinor && "pv-minor", skipsPhone && "pv-skips-phone"]
+    .filter(Boolean)
+    .join(" ");
 }
 
 /**

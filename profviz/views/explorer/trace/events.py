@@ -1,11 +1,12 @@
 """The event columns that are sent to the browser. web/data/types.js describes them."""
 
 import numpy as np
+import pandas as pd
 
 from profviz.arrays.indexing import Ints, mask_of, sum_by
 from profviz.queries.fallbacks import fallback_rows
 from profviz.queries.gpu.kernels import listed_work
-from profviz.queries.modules.folding import group_names
+from profviz.queries.modules.folding import group_names, search_names
 from profviz.tables.columns import EVENT_COLUMNS, is_text
 from profviz.tables.model import Tables
 from profviz.tables.module_tree import of_modules
@@ -52,7 +53,7 @@ def events(trace: SplitTrace, number: int) -> Table:
         "selfRestNs": tables.column("self_ns") - tables.column("dur_ns") + children_ns,
         "callSelfRestNs": (tables.column("call_self_ns") - tables.column("self_ns"))
         * tables.column("is_call"),
-        "deviceNs": np.where(tables.is_host, tables.column("device_ns"), 0),
+        "deviceNs": _device_ns(tables),
         "parent": distances(tables.parent),
         "cause": distances(tables.cause),
         "op": distances(tables.rows_of(tables.column("op_id"))),
@@ -63,6 +64,7 @@ def events(trace: SplitTrace, number: int) -> Table:
         "moduleLabels": list(map(distinct_module_labels(modules).get, modules)),
         "moduleGroups": of_modules(tables, "module_group"),
         "groupLabels": list(map(distinct_module_labels(groups := group_names(tables)).get, groups)),
+        "moduleSearch": search_names(tables),
         "links": _links(tables),
         "argumentRows": 0 if trace.is_page else ARGUMENT_ROWS,
     }
@@ -73,6 +75,20 @@ def arguments(trace: SplitTrace, number: int, block: int) -> Table:
     tables = trace.part(number).tables
     rows = tables.column("args_row")[block * ARGUMENT_ROWS : (block + 1) * ARGUMENT_ROWS]
     return {"texts": b"\0".join(tables.args.texts(rows))}
+
+
+def _device_ns(tables: Tables) -> Ints:
+    """Each host event's device time. A step's mark also gets what other threads launch, as backward does."""
+    found: Ints = np.where(tables.is_host, tables.column("device_ns"), 0)
+    by_step = (
+        tables.events.loc[tables.is_work, ["worker", "step", "dur_ns"]]
+        .groupby(["worker", "step"], observed=True)["dur_ns"]
+        .sum()
+    )
+    marks = tables.rows_of(tables.steps["mark_id"].to_numpy())
+    steps = pd.MultiIndex.from_frame(tables.steps[["worker", "step"]])
+    found[marks[marks >= 0]] = by_step.reindex(steps, fill_value=0).to_numpy()[marks >= 0]
+    return found
 
 
 def _flags(tables: Tables) -> Ints:

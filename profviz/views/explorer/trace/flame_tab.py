@@ -8,7 +8,7 @@ from profviz.arrays.indexing import Ints, group_numbers, take
 from profviz.arrays.pandas_versions import STR
 from profviz.queries.event_labels import distinct_label
 from profviz.queries.flame_graphs import FlameCosts, Layout, flame_costs
-from profviz.queries.modules.folding import folds, group_names
+from profviz.queries.modules.folding import folds, group_names, search_names
 from profviz.tables.call_tree import MODULE, Label
 from profviz.tables.model import Tables
 from profviz.tables.module_tree import of_modules
@@ -67,10 +67,11 @@ def _repeats(tables: Tables, labels: list[Label]) -> Table:
     module = np.array([(of_path if one.kind == MODULE else of_call).get(one.name, -1) for one in labels])
     groups = of_modules(tables, "module_group")
     group, first = group_numbers(pd.factorize(pd.Index(groups, dtype=STR))[0])
-    names = group_names(tables)
+    names, searched = group_names(tables), [*search_names(tables), ""]
     return {
         "group": take(group, module).astype(np.int32),
         "oddRatio": take(folded.odd_ratio[folded.of_module], module, np.nan),
+        "search": [searched[one] for one in module],
         "paths": [groups[one] for one in first],
         "labels": [short_label(names[one], MODULE) for one in first],
     }

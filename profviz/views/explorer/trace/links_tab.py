@@ -6,7 +6,7 @@ import pandas as pd
 from profviz.arrays.forest import nearest_above
 from profviz.arrays.indexing import Array, Ints, sum_by, take
 from profviz.arrays.pandas_versions import STR
-from profviz.queries.modules.folding import folds
+from profviz.queries.modules.folding import folds, search_names
 from profviz.queries.slow_backward_nodes import marked_links
 from profviz.tables.model import Tables
 from profviz.tables.module_tree import module_parents
@@ -56,6 +56,7 @@ def links(trace: SplitTrace) -> Table:
         "backwardOwnNs": _self_times(tables, outer_ids, backward),
         "module": module.astype(np.int32),
         "modulePaths": paths,
+        "moduleSearch": search_names(tables),
         "distinctLabels": list(map(distinct_module_labels(paths).get, paths)),
         "trees": [
             {

@@ -6,7 +6,7 @@ import pandas as pd
 from profviz.arrays.indexing import Ints, Mask, mask_of, take
 from profviz.queries.event_labels import distinct_label, event_label
 from profviz.queries.fallbacks import fallbacks_frame
-from profviz.queries.modules.folding import fold_costs, folds
+from profviz.queries.modules.folding import fold_costs, folds, search_names
 from profviz.queries.rankings.host import WAITING, call_costs, host_costs
 from profviz.queries.rankings.kernels_and_modules import device_costs
 from profviz.queries.steps import mean_resources
@@ -105,7 +105,7 @@ def _costliest_work(tables: Tables) -> Table:
 
 def _top_modules(tables: Tables) -> Table:
     """The costliest modules by self time. By total time, the root and its containers would fill the list."""
-    (costs, on_device), folded, paths = fold_costs(tables), folds(tables), tables.texts("module")
+    (costs, on_device), folded, searched = fold_costs(tables), folds(tables), search_names(tables)
     top, labels = costs.head(_TOP), folded.labels(distinct=True)
     resources, covered_ns = mean_resources(tables), costs.to_numpy().sum()
     whole_ns, whole = (resources["device"], "the GPU's work") if on_device else (resources.sum(), "the time")
@@ -119,7 +119,9 @@ def _top_modules(tables: Tables) -> Table:
         "onDevice": on_device,
         "paths": [folded.paths[node] for node in top.index],
         "labels": [labels[node] for node in top.index],
-        "members": [[paths[one] for one in np.flatnonzero(folded.of_module == node)] for node in top.index],
+        "members": [
+            [searched[one] for one in np.flatnonzero(folded.of_module == node)] for node in top.index
+        ],
         "events": [counted & (take(folded.of_module, tables.column("module")) == node) for node in top.index],
         "oddRatio": folded.odd_ratio[top.index],
         "forwardNs": floats(top["forward"]),

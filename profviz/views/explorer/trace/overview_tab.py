@@ -5,6 +5,7 @@ import pandas as pd
 
 from profviz.arrays.indexing import mask_of
 from profviz.findings.headroom import usual_headroom
+from profviz.findings.inspection import costliest_first
 from profviz.findings.listing import listed_findings
 from profviz.queries.history import history_curve, recorded_windows
 from profviz.queries.memory.blocks import main_memory
@@ -14,10 +15,10 @@ from profviz.queries.wording import StepWording
 from profviz.tables.filter_and_merge import narrow
 from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.notes import FAULTS, notes_frame
-from profviz.tables.schema import CATEGORIES, PHASES, RESOURCES, STAGES, Kind, Stage
+from profviz.tables.schema import CATEGORIES, PHASES, RESOURCES, STAGES, Kind, Resource, Stage
 from profviz.tables.units import format_bytes, format_ns, format_rate, format_share
 from profviz.time.ledger import wall_windows
-from profviz.time.mean_step import mean_step_events, step_count
+from profviz.time.mean_step import mean_ledger, mean_step_events, step_count
 from profviz.time.pauses import paused_share
 from profviz.time.steady import steadiness
 from profviz.time.step_stages import main_stage
@@ -29,7 +30,7 @@ from profviz.views.explorer.trace.split_trace import SplitTrace
 from profviz.views.explorer.trace.tab import Tab
 from profviz.views.text import summary
 from profviz.views.text.headroom_summary import floor_sentence, waterfall_bars
-from profviz.views.text.step_summary import a_step
+from profviz.views.text.step_summary import a_step, why_bound
 
 _PREVIEW_EVENTS = 50_000
 # The history is drawn from this many unrecorded steps on, with at most this many points.
@@ -94,7 +95,7 @@ def _history(tables: Tables) -> Table | None:
 
 
 def _shares(tables: Tables) -> Table:
-    shares: Table = {"wallNs": mean_resources(tables).sum()}
+    shares: Table = {"wallNs": mean_resources(tables).sum(), "remark": why_bound(tables)}
     for by, names in (("resource", RESOURCES), ("phase", PHASES)):
         shares[f"{by}Ns"] = (
             wall_frame(tables, [by], per_step=True)["wall_ns"].reindex(names, fill_value=0).tolist()
@@ -109,6 +110,29 @@ def _shares(tables: Tables) -> Table:
     return shares | {
         "categoryNs": by_category.reindex(CATEGORIES, fill_value=0).tolist(),
         "rest": f"not selected, or {rest}" if tables.is_selection else rest,
+    }
+
+
+def share_events(trace: SplitTrace) -> Table:
+    """The events behind each part of the bars of `_shares`, costliest first."""
+    tables = true_step(trace.tables)
+    ledger = mean_ledger(tables).only(mean_ledger(tables).row >= 0)
+    category = tables.column("category")[ledger.row]
+    if tables.is_work.any():
+        category = np.where(np.isin(ledger.resource, (Resource.DEVICE, Resource.COMMUNICATION)), category, -1)
+    bars = {
+        "resource": (ledger.resource, RESOURCES),
+        "phase": (ledger.phase, PHASES),
+        "category": (category, CATEGORIES),
+    }
+    return {
+        by: {
+            "evidence": trace.evidence(
+                costliest_first(ledger.row[codes == code], ledger.dur_ns[codes == code])[1]
+                for code in range(len(names))
+            )
+        }
+        for by, (codes, names) in bars.items()
     }
 
 
@@ -208,6 +232,11 @@ def _waterfall(headroom: pd.DataFrame) -> Table | None:
 TAB = Tab(
     "Overview",
     10,
-    {"overview": lambda trace: overview(trace, trace.tables), "preview": preview_table, "findings": findings},
-    lambda _trace, _part: [("overview",), ("findings",)],
+    {
+        "overview": lambda trace: overview(trace, trace.tables),
+        "preview": preview_table,
+        "findings": findings,
+        "shares": share_events,
+    },
+    lambda _trace, _part: [("overview",), ("findings",), ("shares",)],
 )

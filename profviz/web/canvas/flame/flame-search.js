@@ -20,13 +20,13 @@ export class FlameSearch {
    * @param {Shell} shell
    * @param {{ parent: Int32Array, label: Int32Array, names: string[], labels: string[] }} tree
    * @param {Float64Array} total
-   * @param {string[][]} [members] For each label, the layers that are folded into it.
+   * @param {string[][]} [aliases] For each label, other names that it is found by.
    * @returns {((node: number) => boolean) | null} A test for matching nodes, or null if there is no search.
    */
-  update(shell, { parent, label, names, labels }, total, members = []) {
+  update(shell, { parent, label, names, labels }, total, aliases = []) {
     this.nodes = [];
     if (!shell.search) return null;
-    const matching = names.map((name, at) => shell.matches(name, labels[at], ...(members[at] ?? [])));
+    const matching = names.map((name, at) => shell.matches(name, labels[at], ...(aliases[at] ?? [])));
     const isMatch = (/** @type {number} */ node) => node > 0 && matching[label[node]];
     this.nodes = outermost({ parent, total }, isMatch);
     return isMatch;
