@@ -14,6 +14,7 @@ dependencies:
   - jinja2>=3.1.5
   - jupyterlab>=4.2
   - msgspec>=0.19
+  - numba>=0.60
   - numpy>=1.26
   - pandas>=2.2.3
   - pip

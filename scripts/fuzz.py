@@ -2,8 +2,8 @@
 
     python -m scripts.fuzz READER [libFuzzer options, such as -max_total_time=300]
 
-READER is `events` (the JSON layer alone, which is far faster), `json`, `values` (valid JSON with odd
-values), `xml`, `callgrind`, `snapshot`, `nsight` or `stored`.
+READER is `events` (the JSON layer alone, which is far faster), `scanner` (held against msgspec), `json`,
+`values` (valid JSON with odd values), `xml`, `callgrind`, `snapshot`, `nsight` or `stored`.
 The corpus and any failing input stay in profviz-fuzz/READER of the temporary folder.
 Needs `pip install atheris`.
 """
@@ -12,6 +12,7 @@ import contextlib
 import gzip
 import io
 import json
+import os
 import pickle
 import random
 import sys
@@ -22,13 +23,16 @@ from pathlib import Path
 
 import atheris
 
+# Compiled code gives the fuzzer no coverage to steer by, and would not notice a read out of bounds.
+os.environ["NUMBA_DISABLE_JIT"] = "1"
+
 with atheris.instrument_imports(include=["profviz.readers", "profviz.tables"]):
     import profviz as pv
     from profviz.readers.chrome.event_stream import EventStream
     from profviz.readers.files.stream import open_stream
     from tests import builders, nsight_exports, snapshots
     from tests.readers import test_instruments as xml
-    from tests.readers.chrome import damage
+    from tests.readers.chrome import damage, scanning
 
 CALLGRIND = b"""# callgrind format
 version: 1
@@ -137,6 +141,7 @@ def nsight_seed():
 
 
 TARGETS = {
+    "scanner": lambda: (scanning.check_chunk, [rich_trace().partition(b"[")[2][:-2]]),
     "events": lambda: (read_events, json_seeds()),
     "json": lambda: (load_trace, [rich_trace()]),
     "values": lambda: (lambda seed: load_trace(damage.odd_trace(random.Random(seed))), [b"0"]),

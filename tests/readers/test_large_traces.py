@@ -1,96 +1,11 @@
-"""Reading in parallel, or only some steps, must give the same events as a plain read of the whole file."""
-
-import gzip
-import random
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
+"""Reading only some steps must give the same events as a plain read of the whole file."""
 
 import pandas as pd
 import pytest
 
 import profviz as pv
-from profviz.readers.chrome import parallel
-from profviz.readers.chrome.reading import read_chrome
 from profviz.readers.files import memory_check
-from profviz.readers.files.stream import open_stream
 from tests.builders import chrome, launched, notes, span
-
-
-def assembled(path, strict=False):
-    with open_stream(str(path), progress=False) as stream:
-        try:
-            tables = read_chrome(stream, strict=strict, chunk_bytes=30_000).tables
-        except pv.TraceError as error:
-            return str(error)
-    arguments = tables.args.texts(tables.column("args_row"))
-    return (
-        tables.events.drop(columns="args_row").to_csv(),
-        tables.memory.to_csv(),
-        arguments,
-        tables.notes,
-        tables.meta,
-    )
-
-
-@pytest.mark.parametrize(("damages", "strict"), [(0, True), (1, True), (6, False)])
-def test_a_pool_of_parsers_gives_what_one_process_does_also_for_a_damaged_file(
-    shared, tmp_path, monkeypatch, damages, strict
-):
-    content = bytearray(gzip.decompress((shared / "traces/workloads/compile_default.json.gz").read_bytes()))
-    chance = random.Random(damages)
-    for at in (chance.randrange(100_000, len(content)) for _ in range(damages)):
-        content[at : at + chance.randrange(300)] = b'"}'
-    (tmp_path / "trace.json").write_bytes(content)
-    alone, sent = assembled(tmp_path / "trace.json", strict), []
-
-    class Threads(ThreadPoolExecutor):
-        def __init__(self, count, prepare, *buffers):
-            super().__init__(count)
-            monkeypatch.setattr(parallel, "_buffers", buffers)
-
-        def submit(self, work, *arguments):
-            sent.append(arguments[-1] if len(arguments) > 1 else 0)
-            (future := super().submit(work, *arguments)).result()
-            return future
-
-    monkeypatch.setattr(parallel, "MIN_POOL_BYTES", 0)
-    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
-    monkeypatch.setattr(parallel, "SpawnedPool", Threads)
-
-    assert assembled(tmp_path / "trace.json", strict) == alone
-    assert sum(sent) > (50_000 if strict and damages else len(content) / 2)
-
-
-SCRIPT = """
-import os, signal, sys, psutil, profviz as pv
-from profviz.readers.chrome import parallel
-print("The script runs.")
-alone = pv.load(sys.argv[1])
-assert not psutil.Process().children()
-parallel.MIN_POOL_BYTES, parallel.usable_cores, parts = 0, lambda: 2, []
-ready, result = parallel.ParserPool.is_ready, parallel.ParserPool.result
-parallel.ParserPool.is_ready = lambda pool: ready(pool) or (pool.count > 1 and pool._started[0].result())
-
-def counted(self, future):
-    parts.append(result(self, future))
-    if len(parts) == 3:
-        os.kill(next(iter(self._pool._processes)), signal.SIGKILL)
-    return parts[-1]
-
-parallel.ParserPool.result = counted
-pooled = pv.load(sys.argv[1])
-print(pooled.events.equals(alone.events), pooled.links().equals(alone.links()), all(parts[:3]))
-"""
-
-
-def test_processes_need_no_guard_and_one_that_dies_loses_nothing(shared, tmp_path):
-    (tmp_path / "script.py").write_text(SCRIPT)
-    path = shared / "traces/workloads/timesformer_h100.json.gz"
-
-    done = subprocess.run([sys.executable, tmp_path / "script.py", path], capture_output=True, text=True)
-
-    assert done.stdout.splitlines() == ["The script runs.", "True True True"], done.stderr
 
 
 def lagging_gpu(path, steps=40, lag=3000):

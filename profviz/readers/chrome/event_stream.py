@@ -15,7 +15,6 @@ from typing import Any
 import msgspec
 
 from profviz.readers.chrome.json_values import error_byte, read_members, repair_at, valid_end
-from profviz.readers.chrome.parallel import ParserPool
 from profviz.readers.chrome.records import ChromeEvent, Records
 from profviz.readers.chrome.repair import (
     EVENT,
@@ -26,6 +25,7 @@ from profviz.readers.chrome.repair import (
     TooDeep,
     Unrepairable,
 )
+from profviz.readers.chrome.scan_pool import ScanPool
 from profviz.readers.files import limits, not_a_trace
 from profviz.readers.files.stream import ByteStream
 from profviz.tables.errors import TraceError, strict_error
@@ -48,7 +48,7 @@ decode_events = msgspec.json.Decoder(list[ChromeEvent]).decode
 
 
 class EventStream:
-    """Yields lists of events, or `Records` parsed by a pool. `meta` and `notes` are complete at the end."""
+    """Yields lists of events, or the pool's `Records`. `meta` and `notes` are complete at the end."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class EventStream:
         *,
         strict: bool,
         chunk_bytes: int = CHUNK_BYTES,
-        pool: ParserPool | None = None,
+        pool: ScanPool | None = None,
     ) -> None:
         self._pool = pool
         self.meta: dict[str, Any] = {}
@@ -177,30 +177,30 @@ class EventStream:
             commas_due = 1 if batch and batch[-1].ph is not None else None
             yield batch
 
-    def _read_in_pool(self, pool: ParserPool) -> Generator[Records, None, int]:
-        """Send chunks to the pool until one does not parse, and then rewind to the start of that chunk.
+    def _read_in_pool(self, pool: ScanPool) -> Generator[Records, None, int]:
+        """Send chunks to the pool until the scanner refuses one, and then rewind to the start of that chunk.
 
-        Returns the file offset up to which the main process must parse without the pool.
+        Returns the file offset up to which msgspec must parse.
         """
-        sent: deque[tuple[bytes, bytes, Future[Records | None]]] = deque()
+        sent: deque[tuple[memoryview, Future[Records | None]]] = deque()
         while True:
             while len(sent) < pool.max_pending:
                 self._fill(self._chunk_bytes)
                 cut = self._last_gap(min(self._at + self._chunk_bytes, len(self._text)))
                 if cut is None or not (gap := _BETWEEN.match(self._text, cut - 1)):
                     break
-                chunk = b"".join((b"[", memoryview(self._text)[self._at : cut], b"]"))
-                sent.append((chunk, gap[0][1:], pool.submit(chunk)))
+                text = memoryview(self._text)
+                sent.append((text[self._at : gap.end()], pool.submit(text[self._at : cut])))
                 self._at = gap.end()
-            if not sent or (part := pool.result(sent[0][2])) is None:
+            if not sent or (part := sent[0][1].result()) is None:
                 break
             sent.popleft()
             yield part
-        unread = b"".join(chunk[1:-1] + gap for chunk, gap, _ in sent)
+        unread = b"".join(chunk for chunk, _ in sent)
         self._offset += self._at - len(unread)
         self._text, self._at = unread + self._text[self._at :], 0
-        # This process parses the rewound chunks itself. If they went back to the pool, a file with damage in
-        # each chunk would be parsed many times over.
+        # msgspec parses all the rewound chunks. If they went back to the pool, a file with damage in each
+        # chunk would be scanned many times over.
         return self._offset + max(len(unread), 1)
 
     def _ends_list(self, *, after_skip: bool) -> bool:

@@ -4,19 +4,17 @@ import hashlib
 from contextlib import closing
 from enum import IntEnum
 from functools import partial
-from itertools import compress
-from operator import attrgetter
 
-import msgspec
 import numpy as np
 
-from profviz.arrays.indexing import Ints, Mask
+from profviz.arrays.indexing import Ints, group_numbers
 from profviz.readers.chrome.conversion import assemble_records
 from profviz.readers.chrome.dialects import ARROW_CATS, id_text
-from profviz.readers.chrome.event_stream import CHUNK_BYTES, DECODE_ERRORS, EventStream, decode_chunk
-from profviz.readers.chrome.parallel import ParserPool
+from profviz.readers.chrome.event_batch import DecodedEvents, EventBatch
+from profviz.readers.chrome.event_stream import CHUNK_BYTES, DECODE_ERRORS, EventStream
 from profviz.readers.chrome.records import ChromeEvent, Records, Track
-from profviz.readers.chrome.timestamps import parse_microseconds
+from profviz.readers.chrome.scan_pool import ScanPool
+from profviz.readers.chrome.span_args import MemoryFields, SpanFields
 from profviz.readers.files.limits import MAX_JSON_DEPTH
 from profviz.readers.files.memory_check import MemoryCheck
 from profviz.readers.files.stream import ByteStream
@@ -26,9 +24,6 @@ from profviz.tables.chrome_format import TABLE_RECORD
 from profviz.tables.errors import TraceError
 from profviz.tables.reader_output import Assembled
 
-_NAME, _START, _DURATION = map(attrgetter, ("name", "ts", "dur"))
-_TRACK = attrgetter(*Track._fields)
-_ZERO = msgspec.Raw(b"0")
 _LABELS = ("process_name", "process_labels", "thread_name")
 # Kineto marks the start and end of the recording with instants under these pids.
 _BOOKKEEPING_PIDS = ("", "Traces", "Spans")
@@ -56,13 +51,13 @@ def read_chrome(
     """Parse a Chrome trace. With `windows`, keep only the events that overlap those time ranges."""
     collector, memory_check = _Collector(windows), MemoryCheck(stream)
     records = collector.records
-    pool = ParserPool(stream, partial(_read_chunk, windows), chunk_bytes)
+    pool = ScanPool(stream, partial(_read_chunk, windows))
     events = EventStream(stream, strict=strict, chunk_bytes=chunk_bytes, pool=pool)
     try:
         with closing(pool):
             for batch in events:
                 if isinstance(batch, list):
-                    collector.add(batch)
+                    collector.add(DecodedEvents(batch))
                 else:
                     records.extend(batch)
                 if windows is None:
@@ -82,11 +77,15 @@ def read_chrome(
         ) from None
 
 
-def _read_chunk(windows: TimeWindows | None, chunk: bytes) -> Records | None:
-    """Runs in a process of the pool. Returns None for a damaged chunk, which the main process repairs."""
+def _read_chunk(windows: TimeWindows | None, chunk: memoryview) -> Records | None:
+    """Runs in a thread of the pool. Returns None for a chunk that is left to the reader that repairs."""
+    from profviz.readers.chrome.scanned_events import scanned
+
     try:
-        batch = decode_chunk(chunk)
+        batch = scanned(chunk)
     except DECODE_ERRORS:
+        return None
+    if batch is None:
         return None
     collector = _Collector(windows)
     collector.add(batch)
@@ -104,14 +103,16 @@ class _Collector:
             self._roles += [_role(Track(*new)) for new in tracks.values()[len(self._roles) :]]
         return self._roles
 
-    def add(self, batch: list[ChromeEvent]) -> None:
-        track = self.records.tracks.number(map(_TRACK, batch))
+    def add(self, batch: EventBatch) -> None:
+        track = self.records.tracks.number(batch.tracks.values)[batch.tracks.codes]
         role = np.array(self.roles(), dtype=np.int8)[track]
-        if self._windows and batch:
-            times = (parse_microseconds(list(map(of, batch)))[0] for of in (_START, _DURATION))
+        if self._windows and len(role):
+            times = (batch.times(field, np.arange(len(role)))[0] for field in ("ts", "dur"))
             # A begin or end record has no duration to test against the time ranges, so all are kept.
             is_timed = np.isin(role, (_Role.SPAN, _Role.ARROW, _Role.INSTANT))
             role[is_timed & ~self._windows.overlap(*times)] = _Role.SKIP
+            if not role.any():
+                return
         _add_batch(self.records, batch, track, role)
 
 
@@ -130,47 +131,38 @@ def _role(track: Track) -> _Role:
     return _Role.UNKNOWN if track.ph is None else _Role.INSTANT
 
 
-def _add_batch(records: Records, batch: list[ChromeEvent], track: Ints, role: Ints) -> None:
-    def picked(mask: Mask) -> list[ChromeEvent]:
-        return list(compress(batch, mask.tolist())) if mask.any() else []
-
-    is_span = (role == _Role.SPAN) | (role == _Role.BEGIN_OR_END)
-    spans, is_half = picked(is_span), role[is_span] == _Role.BEGIN_OR_END
-    start_ns, start_decimals = parse_microseconds([event.ts for event in spans])
-    durations = [event.dur for event in spans]
-    pair = np.zeros(len(spans), dtype=np.int64)
-    for row in np.flatnonzero(is_half).tolist():
-        durations[row], pair[row] = _ZERO, _pair_id(spans[row])
-    dur_ns, dur_decimals = parse_microseconds(durations)
-    records.add_spans(
-        map(_NAME, spans),
-        [event.args for event in spans],
-        track=track[is_span],
+def _add_batch(records: Records, batch: EventBatch, track: Ints, role: Ints) -> None:
+    name, names = np.asarray(batch.names.codes), batch.names.values
+    spans = np.flatnonzero((role == _Role.SPAN) | (role == _Role.BEGIN_OR_END))
+    is_half = role[spans] == _Role.BEGIN_OR_END
+    start_ns, start_decimals = batch.times("ts", spans)
+    dur_ns, dur_decimals = np.zeros_like(start_ns), np.zeros_like(start_decimals)
+    dur_ns[~is_half], dur_decimals[~is_half] = batch.times("dur", spans[~is_half])
+    code, first = group_numbers(name[spans])
+    records.add_span_columns(
+        records.names.number(map(names.__getitem__, name[spans[first]].tolist()))[code],
+        batch.args(spans, SpanFields),
+        track=track[spans],
         start_ns=start_ns,
         dur_ns=dur_ns,
         start_decimals=start_decimals,
         dur_decimals=dur_decimals,
-        pair=pair[is_half],
+        pair=_pair_ids(batch, spans[is_half]),
     )
 
-    arrows = picked(role == _Role.ARROW)
-    start_ns, start_decimals = parse_microseconds([event.ts for event in arrows])
+    arrows = np.flatnonzero(role == _Role.ARROW)
+    start_ns, start_decimals = batch.times("ts", arrows)
     records.arrows.append(
-        track=track[role == _Role.ARROW],
-        start_ns=start_ns,
-        start_decimals=start_decimals,
-        pair=np.array([_pair_id(arrow) for arrow in arrows], dtype=np.int64),
+        track=track[arrows], start_ns=start_ns, start_decimals=start_decimals, pair=_pair_ids(batch, arrows)
     )
 
-    instants = picked(role == _Role.INSTANT)
-    is_memory = np.array([instant.name == "[memory]" for instant in instants], dtype=bool)
-    memory = list(compress(instants, is_memory.tolist()))
-    start_ns, _ = parse_microseconds([event.ts for event in memory])
-    records.add_memory([event.args for event in memory], track[role == _Role.INSTANT][is_memory], start_ns)
+    instants = np.flatnonzero(role == _Role.INSTANT)
+    memory = instants[np.array([one == "[memory]" for one in names], dtype=bool)[name[instants]]]
+    records.add_memory(batch.args(memory, MemoryFields), track[memory], batch.times("ts", memory)[0])
     records.notes["not_spans"] += len(instants) - len(memory)
     records.notes["unreadable_event"] += int(np.count_nonzero(role == _Role.UNKNOWN))
 
-    for event in picked(role == _Role.LABEL):
+    for event in batch.events(np.flatnonzero(role == _Role.LABEL)):
         if event.name in _LABELS:
             _add_label(records, event)
         elif event.name == TABLE_RECORD:
@@ -182,6 +174,12 @@ def _add_label(records: Records, event: ChromeEvent) -> None:
     if isinstance(args, dict) and isinstance(label := args.get("name", args.get("labels")), str):
         thread = id_text(event.tid) if event.name == "thread_name" else ""
         records.labels[str(event.name), id_text(event.pid), thread].add(label.strip())
+
+
+def _pair_ids(batch: EventBatch, rows: Ints) -> Ints:
+    ids, is_plain = batch.plain_ids(rows)
+    ids[~is_plain] = list(map(_pair_id, batch.events(rows[~is_plain])))
+    return ids
 
 
 def _pair_id(event: ChromeEvent) -> int:

@@ -4,7 +4,7 @@ A live profiler's results are the same Kineto records that it would export, so t
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,7 +12,7 @@ import numpy as np
 
 from profviz.arrays.blocks import concatenated
 from profviz.arrays.indexing import Array, Ints
-from profviz.readers.chrome.span_args import SpanArgs, memory_columns
+from profviz.readers.chrome.span_args import Args, DecodedArgs, MemoryFields, SpanFields
 from profviz.readers.chrome.timestamps import json_array
 from profviz.readers.typed_columns import Interner
 from profviz.tables.args import ArgsBlock
@@ -97,7 +97,7 @@ class Records:
         """The source line of each call from the user's code, by its start time. Only `pv.record` has it."""
 
     def extend(self, part: "Records") -> None:
-        """Append the records that another process read, renumbering their names, tracks and so on."""
+        """Append the records that another thread read, renumbering their names, tracks and so on."""
         interners = {"track": "tracks", "name": "names", "shapes": "shapes", "call_stack": "call_stacks"}
         numbers = {
             column: getattr(self, name).number(getattr(part, name).values())
@@ -113,24 +113,30 @@ class Records:
 
     def add_spans(self, names: Iterable[Any], texts: Sequence[Any], **columns: Array) -> None:
         """Add spans with their arguments as JSON text. `columns` has track, start_ns and dur_ns."""
-        args = SpanArgs(json_array(texts))
+        self.add_span_columns(self.names.number(names), DecodedArgs(json_array(texts), SpanFields), **columns)
+
+    def add_span_columns(self, name: Ints, args: Args, **columns: Array) -> None:
+        """Like `add_spans`, with the names' numbers in `self.names`."""
         if len(args):
             self.blocks.append(ArgsBlock.pack(args.text, len(args)))
 
-        def numbered(interner: Interner[Any], values: Iterable[Any] | None, default: Hashable) -> Ints:
-            return interner.number([default]).repeat(len(args)) if values is None else interner.number(values)
+        def numbered(interner: Interner[Any], field: str) -> Ints:
+            codes, values = args.values(field)
+            return interner.number(values).take(np.broadcast_to(codes, len(args)))
 
+        shapes, shapes_2021 = (numbered(self.shapes, field) for field in ("shapes", "shapes_2021"))
         self.spans.append(
-            name=self.names.number(names),
+            name=name,
             sequence_nr=args.integers("sequence_nr").astype(np.int64),
             forward_thread=args.integers("forward_thread").astype(np.int32),
             correlation=args.integers("correlation"),
             order=args.integers("external_id").astype(np.int64) + args.integers("python_id"),
             finished=args.integers("finished").astype(bool),
-            call_stack=numbered(self.call_stacks, args.call_stacks(), ""),
-            shapes=numbered(self.shapes, args.shapes(), b""),
+            call_stack=numbered(self.call_stacks, "call_stack"),
+            shapes=np.where(shapes == self.shapes.number([b""]), shapes_2021, shapes),
             **columns,
         )
 
-    def add_memory(self, args: Sequence[Any], track: Ints, start_ns: Ints) -> None:
-        self.memory.append(track=track, start_ns=start_ns, **memory_columns(json_array(args)))
+    def add_memory(self, args: Args, track: Ints, start_ns: Ints) -> None:
+        numbers = {name: args.integers(name).astype(np.int64) for name in MemoryFields.__struct_fields__}
+        self.memory.append(track=track, start_ns=start_ns, **numbers)

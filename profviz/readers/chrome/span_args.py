@@ -1,18 +1,19 @@
 """Extract the arguments that become columns, such as shapes and sequence numbers, from Kineto's JSON."""
 
-from collections.abc import Iterable
+from functools import cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
 
 from profviz.arrays.indexing import Ints, signed
+from profviz.readers.typed_columns import Coded, coded
 
 _NO_SHAPES = msgspec.Raw(b"")
 
 
-class _ColumnArgs(msgspec.Struct, gc=False):
+class SpanFields(msgspec.Struct, gc=False):
     sequence_nr: int = msgspec.field(name="Sequence number", default=-1)
     forward_thread: int = msgspec.field(name="Fwd thread id", default=-1)
     correlation: int = -1
@@ -24,10 +25,7 @@ class _ColumnArgs(msgspec.Struct, gc=False):
     shapes_2021: msgspec.Raw = msgspec.field(name="Input dims", default=_NO_SHAPES)
 
 
-_KEYS = {field.name: f'"{field.encode_name}"'.encode() for field in msgspec.structs.fields(_ColumnArgs)}
-
-
-class _MemoryArgs(msgspec.Struct, gc=False):
+class MemoryFields(msgspec.Struct, gc=False):
     bytes: int = msgspec.field(name="Bytes", default=0)
     address: int = msgspec.field(name="Addr", default=-1)
     allocated_bytes: int = msgspec.field(name="Total Allocated", default=-1)
@@ -36,12 +34,42 @@ class _MemoryArgs(msgspec.Struct, gc=False):
     device_index: int = msgspec.field(name="Device Id", default=-1)
 
 
-class SpanArgs:
-    """The arguments of a batch of spans, from a JSON array."""
+class Args(Protocol):
+    """The arguments of a batch of records, as the fields of `SpanFields` or `MemoryFields`."""
 
-    def __init__(self, text: bytes) -> None:
-        self.text = text
-        self._parsed = _parse_args(text, _ColumnArgs)
+    @property
+    def text(self) -> bytes:
+        """All their arguments, as a JSON list."""
+
+    def __len__(self) -> int: ...
+
+    def integers(self, field: str) -> Ints: ...
+
+    def values(self, field: str) -> Coded[Any]:
+        """A field that is no number. Raw JSON is given as bytes."""
+
+
+@cache
+def fields_of(struct: Any) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(struct)}
+
+
+def field_value(text: msgspec.Raw | None, field: msgspec.structs.FieldInfo) -> Any:
+    """One argument's value. One of the wrong type counts as absent: other tools reuse Kineto's keys."""
+    if field.type is msgspec.Raw:
+        return bytes(text or b"")
+    try:
+        return field.default if text is None else msgspec.json.decode(text, type=field.type, strict=False)
+    except msgspec.ValidationError:
+        return field.default
+
+
+class DecodedArgs:
+    """The `Args` in a JSON list."""
+
+    def __init__(self, text: bytes, struct: Any) -> None:
+        self.text, self._fields = text, fields_of(struct)
+        self._parsed = _parse_args(text, struct)
 
     def __len__(self) -> int:
         return len(self._parsed)
@@ -49,28 +77,19 @@ class SpanArgs:
     def integers(self, field: str) -> Ints:
         if self._has(field):
             return _integers(self._parsed, field)
-        return np.full(len(self), getattr(_ColumnArgs(), field), dtype=np.int8)
+        return np.full(len(self), self._fields[field].default, dtype=np.int8)
 
-    def call_stacks(self) -> Iterable[str] | None:
-        return map(attrgetter("call_stack"), self._parsed) if self._has("call_stack") else None
-
-    def shapes(self) -> Iterable[bytes] | None:
-        if b'"Input ' not in self.text:
-            return None
-        if self._has("shapes_2021"):
-            return (bytes(found.shapes or found.shapes_2021) for found in self._parsed)
-        return map(bytes, map(attrgetter("shapes"), self._parsed)) if self._has("shapes") else None
+    def values(self, field: str) -> Coded[Any]:
+        if not self._has(field):
+            return Coded(0, [field_value(None, self._fields[field])])
+        values = map(attrgetter(field), self._parsed)
+        return coded(map(bytes, values) if self._fields[field].type is msgspec.Raw else values)
 
     def _has(self, field: str) -> bool:
-        """Whether any span has this argument. It is often absent, and a text search beats a loop."""
-        key = _KEYS[field]
+        """Whether any record has this argument. It is often absent, and a text search beats a loop."""
+        key = f'"{self._fields[field].encode_name}"'.encode()
         # First search for the key's first letter alone. That is many times faster, and some letters are rare.
         return key[1:2] in self.text and key in self.text
-
-
-def memory_columns(text: bytes) -> dict[str, Ints]:
-    parsed = _parse_args(text, _MemoryArgs)
-    return {name: _integers(parsed, name) for name in _MemoryArgs.__struct_fields__}
 
 
 def _parse_args(text: bytes, struct: Any) -> list[Any]:
@@ -86,20 +105,12 @@ def _parse_args(text: bytes, struct: Any) -> list[Any]:
 
 
 def _parse_odd_args(text: msgspec.Raw, struct: Any) -> Any:
-    """Parse arguments, skipping values of the wrong type: other tools use Kineto's keys for other things."""
     try:
         return msgspec.json.decode(text, type=struct, strict=False)
     except msgspec.ValidationError:
-        parsed = struct()
-    if bytes(text).startswith(b"{"):
-        members = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        for field in msgspec.structs.fields(struct):
-            try:
-                value = msgspec.json.decode(members[field.encode_name], type=field.type, strict=False)
-            except (KeyError, msgspec.ValidationError):
-                continue
-            setattr(parsed, field.name, value)
-    return parsed
+        is_object = bytes(text).startswith(b"{")
+    members = msgspec.json.decode(text, type=dict[str, msgspec.Raw]) if is_object else {}
+    return struct(*(field_value(members.get(one.encode_name), one) for one in fields_of(struct).values()))
 
 
 def _integers(parsed: list[Any], field: str) -> Ints:

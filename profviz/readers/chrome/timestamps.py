@@ -56,9 +56,16 @@ def _parse_plain(characters: Array, starts: Ints, ends: Ints) -> tuple[Ints, Int
     point = ends - decimals - (decimals > 0)
     whole, is_plain = _digits(characters, point, point - starts)
     fraction, has_fraction = _digits(characters, ends, decimals)
-    is_plain &= has_fraction & (point > starts) & (whole < _LIMIT_NS // 1000)
+    is_plain &= has_fraction & (point > starts)
     is_plain &= (characters[starts] != ord("0")) | (point == starts + 1)
-    return whole * 1000 + fraction * _POWERS[3 - decimals], decimals, is_plain
+    ns, fits = nanoseconds(whole, fraction, decimals)
+    return ns, decimals, is_plain & fits
+
+
+def nanoseconds(whole: Ints, fraction: Ints, decimals: Ints) -> tuple[Ints, Mask]:
+    """Microseconds from their digits before and after the point, and whether that is exact and in range."""
+    fits = (decimals <= 3) & (whole < _LIMIT_NS // 1000)
+    return whole * 1000 + fraction * _POWERS.take(3 - decimals, mode="clip"), fits
 
 
 def _digits(characters: Array, ends: Ints, lengths: Ints) -> tuple[Ints, Mask]:

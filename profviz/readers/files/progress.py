@@ -29,7 +29,8 @@ def progress_bar(items: Any = None, **options: Any) -> Any:
 class Stages:
     """Shows the current stage of a slow task. A short task shows nothing, unless `is_long` is passed."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, *, is_shown: bool = True) -> None:
+        self._is_shown = is_shown
         self._title, self._show_at = title, time.monotonic() + _STAGES_AFTER_S
         self._bar: Any = None
 
@@ -37,7 +38,7 @@ class Stages:
         text = f"{self._title}: {stage}"
         if self._bar is not None:
             self._bar.set_description_str(text)
-        elif is_long or time.monotonic() > self._show_at:
+        elif self._is_shown and (is_long or time.monotonic() > self._show_at):
             self._bar = progress_bar(desc=text, bar_format="{desc} [{elapsed}]")
 
     def __enter__(self) -> "Stages":

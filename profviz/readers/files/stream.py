@@ -28,6 +28,7 @@ else:
 _PROGRESS_AFTER_S = 1.0
 _PIECE_BYTES = 1 << 18
 _MAGIC_BYTES = 8
+# ISA-L unpacks gzip faster, but at the end of a cut file it drops what it had unpacked last.
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
     b"BZh": bz2.BZ2File,
@@ -41,7 +42,7 @@ class _ProgressFile(io.RawIOBase):
     """Wraps a file to show a progress bar if reading is slow. Closing it leaves the wrapped file open."""
 
     def __init__(self, file: IO[bytes], name: str, progress: bool) -> None:
-        self._file, self._name = file, name
+        self._file, self._name, self.shows_progress = file, name, progress
         self._show_at = time.monotonic() + _PROGRESS_AFTER_S if progress else float("inf")
         self.done = 0
         self._bar: Any = None
@@ -89,7 +90,7 @@ class ByteStream:
     """The decompressed content of a file. `cut_short` is set if the compressed data is truncated."""
 
     def __init__(self, source_file: _ProgressFile, name: str, path: str | None = None) -> None:
-        self.name = name
+        self.name, self.shows_progress = name, source_file.shows_progress
         self.cut_short = False
         self._source_file = source_file
         buffered = io.BufferedReader(source_file)

@@ -20,6 +20,8 @@ from profviz.arrays.indexing import Array, Ints, latest_match, signed, take
 from profviz.readers.chrome.conversion import assemble_records
 from profviz.readers.chrome.json_values import read_members
 from profviz.readers.chrome.records import OpenOp, Records
+from profviz.readers.chrome.span_args import DecodedArgs, MemoryFields
+from profviz.readers.chrome.timestamps import json_array
 from profviz.readers.live.event_tree import OP_CATS, EventTree, op_args
 from profviz.tables.errors import TraceError
 from profviz.tables.reader_output import Assembled
@@ -210,7 +212,8 @@ def _add_spans_and_memory(
 ) -> None:
     is_instant = _has_cat(records, track, "cpu_instant_event")
     memory = [row for row in np.flatnonzero(is_instant).tolist() if names[row] == "[memory]"]
-    records.add_memory([args[row] for row in memory], track[memory], columns["start_ns"][memory])
+    allocations = DecodedArgs(json_array([args[row] for row in memory]), MemoryFields)
+    records.add_memory(allocations, track[memory], columns["start_ns"][memory])
     records.notes["not_spans"] += int(np.count_nonzero(is_instant)) - len(memory)
     rows = np.flatnonzero(~is_instant)
     for batch in np.array_split(rows, len(rows) // _BATCH + 1):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from profviz.arrays.compiling import loop
 from profviz.arrays.forest import nearest
 from profviz.arrays.indexing import Array, Ints, Mask, distinct, take
 from profviz.arrays.intervals import position_at
@@ -83,12 +84,16 @@ def _scales(tables: Tables, change: Change) -> tuple[Array, Array]:
 def _longest_paths(size: int, before: Ints, after: Ints, length_ns: Array) -> Array:
     """Compute each node's time. It depends on earlier nodes' times, so the loop can't be vectorized."""
     times_ns = np.zeros(size)
-    # Indexing a memoryview is as fast as indexing a list, and stores no Python object per item.
-    times = times_ns.data
-    for earlier, later, length in zip(before.data, after.data, length_ns.data, strict=True):
-        if (time := times[earlier] + length) > times[later]:
-            times[later] = time
+    _relax_edges(before, after, length_ns, times_ns)
     return times_ns
+
+
+@loop
+def _relax_edges(before: Ints, after: Ints, length_ns: Array, times_ns: Array) -> None:
+    for edge in range(len(before)):
+        time_ns = times_ns[before[edge]] + length_ns[edge]
+        if time_ns > times_ns[after[edge]]:
+            times_ns[after[edge]] = time_ns
 
 
 def change_of(tables: Tables, scale: float, on: Sequence[str], conditions: dict[str, Any]) -> Change:
