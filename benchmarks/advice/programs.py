@@ -260,3 +260,10 @@ class RemoteRows(Dataset):
 def slow_storage(is_fixed):
     model, batches = mlp(256, 512, 512, 1), iter(DataLoader(RemoteRows(), 4, num_workers=2 * is_fixed))
     return training(model, lambda: model(next(batches).repeat(16, 1, 1)).square().mean())
+
+
+@program("dropout_in_inference")
+def forgotten_eval(is_fixed):
+    layers = [part for _ in range(6) for part in (nn.Linear(128, 128), nn.ReLU(), nn.Dropout(0.1))]
+    model, batch = nn.Sequential(*layers).train(not is_fixed), torch.randn(1024, 128)
+    return model, torch.no_grad()(lambda: model(batch))

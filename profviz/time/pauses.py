@@ -122,7 +122,13 @@ def without_event(tables: Tables, row: int) -> Tables:
 
 def _stalls(tables: Tables, ledger: Ledger, most_ns: Ints) -> tuple[Ledger, Ints]:
     """The pieces in a new order, and by how much each took longer than its like, up to `most_ns` a step."""
-    like = group_numbers(*(take(tables.column(name), ledger.row) for name in ("key", "shapes")))[0]
+    key, shapes = (take(tables.column(name), ledger.row) for name in ("key", "shapes"))
+    # The gaps between a frame's calls differ by design, so compare only those between the same two calls.
+    is_gap = ~take(tables.of_kind(Kind.OP), ledger.row, False)
+    around = [np.where(is_gap, np.roll(key, by), -1) for by in (1, -1)]
+    # The ops inside an op cut it into pieces, of which one has nearly all its work.
+    is_main = ledger.dur_ns == pd.Series(ledger.dur_ns).groupby(ledger.row).transform("max").to_numpy()
+    like = group_numbers(key, shapes, *around, (is_main & ~is_gap).astype(np.int8))[0]
     excess_ns = ledger.dur_ns - pd.Series(ledger.dur_ns).groupby(like).transform("median").to_numpy(np.int64)
     excess_ns *= excess_ns >= _SHORTEST_PAUSE_NS
     # In each step, take the largest excesses first.

@@ -93,6 +93,15 @@ def is_corrected(tables: Tables) -> bool:
     return bool(overhead(tables).ns > 0) or without_fault_bursts(tables) is not without_startup(tables)
 
 
+def is_unexplained(tables: Tables) -> bool:
+    """Whether most of a recorded step was measured as overhead, and far more than its events account for."""
+    cost, wall_ns = overhead(tables), mean_ledger(tables).dur_ns.sum() / step_count(tables)
+    explained_ns = (
+        _MOST_RATIO * _events_ns(tables, True) + _recorder_ns(tables) if cost.is_measured else np.inf
+    )
+    return bool(cost.ns > max(wall_ns / 2, explained_ns))
+
+
 def true_step(tables: Tables) -> Tables:
     """The trace without start-up and without the profiler's overhead. Its rows are those of `tables`."""
     return without_overhead(tables, overhead(tables).ns)

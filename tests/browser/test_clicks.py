@@ -151,7 +151,7 @@ def test_a_search_finds_a_folded_layer_and_takes_a_star_for_any_text(browser, sh
         view.tab("Flame").button("By module")
         for text in ("layers.17", "model.*17.mixer"):
             expect(view.search(text).matches).to_contain_text("%")
-        expect(view.search("layers.170").matches).to_have_text("No match")
+        expect(view.search("layers.170").matches).to_have_text("No match. All Python has more")
 
 
 def test_a_rank_that_begins_a_step_late_shows_what_held_it(browser, tmp_path):

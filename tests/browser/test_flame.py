@@ -47,7 +47,7 @@ def test_search_totals_what_matches_once(notebook, example):
     view.search("selectbackward0")
 
     expect(view.matches).to_contain_text(format_ns(wrappers["dur_ns"].sum()))
-    expect(view.search("no such op").matches).to_have_text("No match")
+    expect(view.search("no such op").matches).to_have_text("No match. All Python has more")
 
 
 def test_the_controls_choose_the_step_the_frames_and_the_direction(notebook, example):
@@ -59,9 +59,11 @@ def test_the_controls_choose_the_step_the_frames_and_the_direction(notebook, exa
     assert view.find("aten::fill_")["y"] < 40
     expect(view.tooltip).to_contain_text(format_ns(example.ops().loc["aten::fill_", "self_ns"]))
 
-    expect(view.search("_call_impl").matches).to_have_text("No match")
+    expect(view.search("_call_impl").matches).to_have_text("No match. All Python has more")
     expect(view.choose("Python frames", "All Python").matches).to_contain_text("%")
-    expect(view.choose("Python frames", "No Python").search("nn.Module").matches).to_have_text("No match")
+    expect(view.choose("Python frames", "No Python").search("nn.Module").matches).to_have_text(
+        "No match. All Python has more"
+    )
 
 
 def test_a_module_shows_its_backward_beside_its_forward(notebook, example):

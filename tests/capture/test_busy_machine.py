@@ -9,11 +9,15 @@ import time
 import weakref
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import profviz as pv
+from profviz.tables.schema import Kind
+from profviz.time.mean_step import mean_ledger
+from profviz.time.pauses import without_pauses
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells how long a thread waited")
 
@@ -140,3 +144,25 @@ def test_garbage_collections_that_recur_count_in_a_diff():
 
     assert change.totals().loc["wall", "delta"] > 0.8 * 3 * 200e6 / 8
     assert "A single garbage collection" not in change.summary()
+
+
+def test_the_usual_work_of_a_product_or_of_a_gap_is_not_taken_for_a_wait():
+    def busy(seconds):
+        until = time.thread_time() + seconds
+        while time.thread_time() < until:
+            pass
+
+    model = layers(16, 512)
+    with rival(), pv.record(model, warmup=2, stacks=False) as run:
+        for _ in range(14):
+            model(torch.ones(128, 512))
+            busy(0.001)
+            torch.ones(1)
+            run.step()
+
+    tables = without_pauses(run.trace._tables)
+    ledger = mean_ledger(tables)
+    gaps_ns = ledger.dur_ns[~tables.of_kind(Kind.OP)[ledger.row]]
+    assert np.sort(gaps_ns)[-8] > 0.4e6
+    products_ns = tables.column("dur_ns")[tables.named("aten::addmm")]
+    assert np.quantile(products_ns, 0.05) > 0.3 * np.median(products_ns)

@@ -233,3 +233,25 @@ def test_the_remedy_for_a_collection_depends_on_who_began_it(is_called, words):
     del dataset
 
     assert words in run.trace.findings().set_index("kind")["remedy"]["gc_pause"]
+
+
+def test_a_comparison_keeps_the_step_that_each_run_measured():
+    """The runs have the same events, but the profiler slows them by unlike amounts."""
+    traces = {}
+    for slowed_s in (0.001, 0.004, 0.02):
+        with pv.record(warmup=2, baseline=6, steps=4) as run:
+            for _ in range(14):
+                for _ in range(400):
+                    torch.ones(1)
+                until = time.thread_time() + 0.03 + slowed_s * torch.autograd._profiler_enabled()
+                while time.thread_time() < until:
+                    torch.ones(300, 300).exp()
+                run.step()
+        traces[slowed_s] = run.trace
+
+    compared = pv.compare(traces).runs()["unprofiled_ns"]
+
+    for label, trace in zip(compared.index, traces.values(), strict=True):
+        waited = trace.steps().eval("descheduled_ns.sum() / wall_ns.sum()")
+        own_ns = trace.step_time()["unprofiled_ns"].iloc[0]
+        assert compared[label] == pytest.approx(own_ns, rel=0.05 + waited)

@@ -33,6 +33,7 @@ def findings(model, step, **options):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
+        ("forgotten_eval", "call model.eval()"),
         ("gan", "critic(fake.detach())"),
         ("two_losses", "(loss_a + loss_b).backward()"),
         ("policy_gradient", "is called 128 times a step, each time on a single sample"),
@@ -150,3 +151,16 @@ def test_a_dense_embeddings_finding_has_the_optimizers_passes_over_its_table():
     assert "The optimizer spends another" in found["costly_backward"]
     assert "SparseAdam" in found["costly_backward"]
     assert "unfused_optimizer" not in found
+
+
+def test_attention_that_falls_back_for_its_dropout_is_told_so_and_training_keeps_its_dropout():
+    model, batch = nn.TransformerEncoderLayer(64, 4, 64, batch_first=True), torch.randn(8, 128, 64)
+
+    inferring, training = (
+        findings(model, lambda: model(batch)),
+        findings(model, lambda: model(batch).sum().backward()),
+    )
+
+    assert "For inference call model.eval()" in inferring["unfused_attention"]
+    assert "dropout_in_inference" in inferring
+    assert "dropout_in_inference" not in training

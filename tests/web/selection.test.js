@@ -23,7 +23,9 @@ test("the pane says of one event what its row says", async () => {
     equal(times.Duration, formatNs(event.dur_ns));
     // An op call shows the op table's self time, which a separate test below checks.
     if (event.kind === "python") equal(times.Self, formatNs(event.self_ns));
-    if (event.device === "cpu" && engine.info.hasDevice) equal(times.Device, formatNs(event.device_ns));
+    // A step's mark also has what other threads launched in that step, which a browser test checks.
+    if (event.device === "cpu" && engine.info.hasDevice && !event.name.startsWith("ProfilerStep"))
+      equal(times.Device, formatNs(event.device_ns));
     deepEqual(
       [facts.Module, facts.Shapes, facts.Category, facts.Phase, facts.Kind, facts.Step, facts["Event id"]],
       [event.module, event.shapes, event.category, event.phase, event.kind, event.step, event.id].map(
@@ -139,7 +141,9 @@ test("a module's bar selects only its own work, and a later click overtakes one 
   const { modules } = await engine.store.get("overview");
   for (const [item, members] of modules.members.entries()) {
     const ids = await selected(engine, { by: "evidence", path: ["overview", "modules"], item });
-    ok(ids.length && ids.every((id) => members.includes(byId.get(id).module)));
+    ok(
+      ids.length && ids.every((id) => members.some((names) => names.split("\n")[0] === byId.get(id).module)),
+    );
   }
   const [first, last] = [frames.events[0].id, frames.events.at(-1).id];
   const taken = await Promise.all([first, last].map((id) => engine.select({ by: "events", ids: [id] })));

@@ -20,7 +20,7 @@ test("every event is one bar with its times, and no two bars of a row overlap", 
 
 test("a search finds the events by name, but not hidden frames", async () => {
   for (const python of ["all", "none"]) {
-    const rows = (await engine.placed(events, python)).matches((name) => name.includes("a"));
+    const rows = (await engine.placed(events, python)).matches((name, label) => label && name.includes("a"));
     const expected = frames.events.filter(
       ({ name, kind }) => name.includes("a") && (python === "all" || kind !== "python"),
     );

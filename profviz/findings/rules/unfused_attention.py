@@ -14,7 +14,7 @@ from profviz.queries.efficiency.utilization import times_at_peak
 from profviz.queries.event_labels import group_place
 from profviz.queries.vmap_calls import calls_of_itself
 from profviz.tables.units import format_bytes
-from profviz.tables.vocabulary.ops import MATH_ATTENTION
+from profviz.tables.vocabulary.ops import DROPOUT_MASK, MATH_ATTENTION
 from profviz.time.replay.what_if import Change
 
 LEAST_SHARE = 0.1
@@ -38,6 +38,7 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     facts = {
         "softmaxes": softmaxes,
         "fell_back": (nearest(tables.caller, tables.named(MATH_ATTENTION))[softmaxes] >= 0).any(),
+        "has_dropout": not tables.is_work.any() and (members & tables.named(DROPOUT_MASK)).any(),
         "is_transformers": inspection.has(r"transformers[/\\]models"),
     }
     fused_ns = times_at_peak(tables, products)[0].sum() / _FUSED_SHARE
@@ -48,17 +49,28 @@ def find(inspection: Inspection) -> Iterator[Finding]:
 
 
 def describe(
-    say: Subject, softmaxes: Ints, fell_back: bool, is_transformers: bool, scores_bytes: int = 0
+    say: Subject,
+    softmaxes: Ints,
+    fell_back: bool,
+    has_dropout: bool,
+    is_transformers: bool,
+    scores_bytes: int = 0,
 ) -> Words:
     scores = f", and writes scores of up to {format_bytes(scores_bytes)} to memory" if scores_bytes else ""
     problem = (
         f"Attention{group_place(say.tables, softmaxes)} is not fused: as matmuls and a softmax it takes "
         f"{say.its_cost}{scores}."
     )
-    if fell_back:
+    if fell_back and has_dropout:
+        remedy = (
+            "The CPU's fused kernel has no dropout. For inference call model.eval(). For training, set the "
+            "attention's dropout to 0 if the model can do without it."
+        )
+    elif fell_back:
         remedy = (
             "scaled_dot_product_attention fell back to its math kernel: call it once inside "
-            "torch.nn.attention.sdpa_kernel(SDPBackend.FLASH_ATTENTION), which raises and says why."
+            "torch.nn.attention.sdpa_kernel(SDPBackend.FLASH_ATTENTION), "
+            "which warns of the reason and raises."
         )
     else:
         option = ', or attn_implementation="sdpa" where the model has it' if is_transformers else ""

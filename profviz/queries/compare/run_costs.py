@@ -13,7 +13,7 @@ from profviz.arrays.forest import nearest, nearest_above
 from profviz.arrays.indexing import Array, Ints, Mask, group_numbers, mask_of, sum_by, take
 from profviz.arrays.pandas_versions import STR
 from profviz.queries.startup_parts import startup_parts
-from profviz.queries.steps import mean_resources
+from profviz.queries.steps import mean_resources, step_time_frame
 from profviz.tables.model import Tables
 from profviz.tables.naming.match_names import match_name
 from profviz.tables.schema import PHASES, Kind, Phase, Resource
@@ -31,6 +31,8 @@ from profviz.time.without_startup import without_startup
 METRICS: list[str] = [*costs.METRICS]
 _RECORDING_METADATA = ("with_stack", "record_shapes", "profile_memory", "host_name", "torch_version")
 _OVERHEAD_ERROR = 0.3
+# A step that was timed without the profiler is known to within this share.
+_MEASURED_ERROR = 0.04
 
 
 class Charges(NamedTuple):
@@ -251,7 +253,7 @@ def comparable_runs(sides: list[list[Tables]]) -> list[list[RunCosts]]:
     """Prepare each side's traces, without the profiler's overhead and other programs' load.
 
     Each trace's own figure for the overhead is noisy, and the noise would look like a change. So traces
-    that were recorded alike share one cost for each event.
+    that were recorded alike share one cost for each event, as far as that agrees with what each measured.
     """
     alike = defaultdict(list)
     for tables in chain(*sides):
@@ -261,6 +263,10 @@ def comparable_runs(sides: list[list[Tables]]) -> list[list[RunCosts]]:
         if total_ns := sum(overhead(tables).ns for tables in group):
             usual_ns = np.array([exposed_ns(tables, own_costs=False) for tables in group])
             overhead_ns |= zip(group, total_ns * usual_ns / max(1, usual_ns.sum()), strict=True)
+    for tables in chain(*sides):
+        if (own := overhead(tables)).is_measured:
+            leeway_ns = _MEASURED_ERROR * step_time_frame(tables)["unprofiled_ns"].iloc[0]
+            overhead_ns[tables] = float(np.clip(overhead_ns[tables], own.ns - leeway_ns, own.ns + leeway_ns))
     cuts_pauses = _load_is_from_outside(list(chain(*sides)))
     return [
         [

@@ -246,7 +246,8 @@ class TraceDiff(TraceComparison, BaseDiff):
         return before, after
 
     def _noise(self, metric: str) -> Noise:
-        return measure_noise(*self._figures_of("finest", metric))
+        overhead_ns = min(run.overhead_ns for run in self._groupings.runs) * (metric in ("wall", "host"))
+        return measure_noise(*self._figures_of("finest", metric))._replace(overhead=overhead_ns)
 
     def _judge(self, by: str, metric: str) -> Judgement:
         judgement = judge(*self._figures_of(by, metric), self._noise_of(metric), metric in _NOISELESS_METRICS)

@@ -46,6 +46,8 @@ class Noise(NamedTuple):
     run_offsets: tuple[Array, Array]
     disturbance: tuple[float, float]
     """For before and for after, log(mean step time / step time without noise from other processes)."""
+    overhead: float = 0
+    """The profiler's cost that was taken out of a step. Its noise is still in what is left."""
 
 
 class Judgement(NamedTuple):
@@ -114,7 +116,9 @@ def judge(before: Figures, after: Figures, noise: Noise, is_exact: bool) -> Judg
         high = np.where(changed, high, np.maximum(high, most_gap))
 
     repeats = np.sqrt(2 / (1 / len(logs[0]) + 1 / len(logs[1])))
-    least = whole * np.where(changed, _MIN_FOR_CHANGED_WORK, _MIN_FOR_SAME_WORK / repeats)
+    least = np.where(
+        changed, _MIN_FOR_CHANGED_WORK * whole, _MIN_FOR_SAME_WORK * (whole + noise.overhead) / repeats
+    )
     is_small = np.abs(delta) <= np.maximum(_NEGLIGIBLE * whole, _SAME_RATIO * np.minimum(old, new))
     is_small &= np.abs(delta) < _MIN_FOR_SAME_WORK * whole
     slower = (low > 0) & (excess >= least) & (delta > 0)

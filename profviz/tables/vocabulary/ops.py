@@ -32,6 +32,8 @@ CPU_PRODUCT = rf"{ATEN}(?:addmm|mm|bmm|baddbmm|convolution)$"
 BATCHED_PRODUCT = f"{ATEN}(?:bmm|baddbmm)$"
 SOFTMAX = rf"(?:{ATEN}_?(?:safe_)?|(?:triton|cpp)_\w*?(?<!_log)_)softmax(?!_backward)"
 MATH_ATTENTION = f"{ATEN}_scaled_dot_product_attention_math$"
+DROPOUT = rf"{ATEN}(?:feature_|alpha_)?dropout_?$"
+DROPOUT_MASK = rf"{ATEN}(?:bernoulli_|native_dropout|_fused_dropout)$"
 FUSED_OPTIMIZER_OP = f"{ATEN}_fused_"
 
 # torch's `key_averages()` leaves out these ops.

@@ -42,7 +42,9 @@ def trace_page(tables: Tables, title: str | None, redact: bool, max_events: int 
     source = TraceSource(tables)
     on_device = bool((tables.column("op_id") >= 0).any())
     # The explorer has the rankings of ops and modules, and the chart of memory.
-    charts = [trace_plots.steps_figure(tables), trace_plots.links_figure(tables, on_device)]
+    # A single step has its bar in the overview.
+    charts = [trace_plots.steps_figure(tables)] if tables.steps["step"].nunique() > 1 else []
+    charts.append(trace_plots.links_figure(tables, on_device))
     frames = {
         "findings": findings_frame(tables).drop(columns=["event_ids", "figures"]),
         "steps": steps_frame(tables),

@@ -102,7 +102,10 @@ def _steps(job: JobTables) -> str:
         return f"{text}."
     names = ", ".join(sorted({name for one in job.digests for name in one.gpu_names}))
     parts = f" On the mean rank{f' ({names})' if names else ''}: {shares(ns)}." if ns.iloc[1] else ""
-    return f"{text}, and is bound by {BOUNDS[bound]}.{parts}"
+    whose = f" on rank {slowest}, which the others wait for" * (
+        bound != ns.index[0] and bool(waits_ns.fillna(0).any())
+    )
+    return f"{text}, and is bound by {BOUNDS[bound]}{whose}.{parts}"
 
 
 def _memory(job: JobTables) -> str:
@@ -172,9 +175,10 @@ def _waiting(job: JobTables) -> tuple[list[str], list[str]]:
         )
         return [split, f"{text}{why}."], []
     least = " and waits least" if calls.groupby("rank")["net_wait_ns"].sum().idxmin() == rank else ""
+    steady = " after start-up" * (not once.empty)
     verdict = (
         f"Rank {rank} is the straggler: it arrives last at {worst['times_last']:,} of "
-        f"{counted(worst['collectives'], 'collective')}{least}. The others waited "
+        f"{counted(worst['collectives'], 'collective')}{steady}{least}. The others waited "
         f"{format_ns(worst['delay_caused_ns'])} for it in all, {share} of the waiting."
     )
     return [split], [verdict, *_causes(lateness, worst)]

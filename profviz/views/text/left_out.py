@@ -15,7 +15,7 @@ from profviz.time.startup import Cause
 from profviz.time.steady import steadiness
 from profviz.time.step_order import unrecorded_waits
 from profviz.time.step_stages import main_stage
-from profviz.time.true_step import is_corrected, overhead
+from profviz.time.true_step import is_corrected, is_unexplained, overhead
 
 # Work outside the steps gets a sentence if it takes this share of the time of all steps.
 _NOTABLE_OUTSIDE = 0.25
@@ -102,7 +102,11 @@ def profiler_overhead(tables: Tables) -> str:
         how = "as timed in the steps that ran without it"
     else:
         how = "by a calibration on this machine" if cost.is_calibrated else "by a rough estimate of its cost"
-    return f"These figures are without the profiler, {how}. As recorded, it takes {recorded}."
+    doubt = " Recording alone does not cost that much, so record again before you trust the shares."
+    return (
+        f"These figures are without the profiler, {how}. As recorded, it takes {recorded}."
+        f"{doubt * is_unexplained(tables)}"
+    )
 
 
 def rest_of_the_run(tables: Tables) -> str:

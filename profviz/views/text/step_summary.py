@@ -142,6 +142,8 @@ def _time(step: StepFigures) -> str:
     text = f"{a_step(tables).capitalize()} takes {about}{format_ns(step.wall_ns)}"
     # The spread of decode steps is given in the sentence on token latency instead.
     has_spread = step.each and len(ns) > 1 and main_stage(tables) != Stage.DECODE
+    # Where the profiler took most of a recorded step, their spread is that of the profiler.
+    has_spread = has_spread and cost.ns < step.wall_ns
     change = lasting_change(tables)
     # The change is measured without waits for a core, so on a busy machine the mean may lie outside it.
     if (

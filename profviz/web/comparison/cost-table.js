@@ -51,7 +51,7 @@ export class CostTable {
       ...(changes ? this.#changeColumns(changes, metric) : []),
     ];
     const rows = [...names.keys()].filter((row) => shell.matches(names[row], labels[row]));
-    this.table.show(columns, rows, "No name matches the search.");
+    this.table.show(columns, rows, "No name matches the search. Other groupings have other names.");
   }
 
   /** @param {string} key */

@@ -24,12 +24,13 @@ export function describe(events, rows, hasDevice) {
     return found.length ? [{ relation, title, label: labelOf(events, found) }] : [];
   });
   const { index, sites = [] } = events.columns.facts.source;
-  const [costliestSite] = byCost(index, rows, events.outermost(rows), events.columns.durNs)[0];
+  const weights = weightsOf(events, rows);
+  const [costliestSite] = byCost(index, rows, weights)[0];
   return {
     label: labelOf(events, rows),
     name: sharedText(events, rows)?.name ?? null,
     times: timesOf(events, rows, hasDevice),
-    facts: factsOf(events, rows),
+    facts: factsOf(events, rows, weights),
     site: sites[costliestSite] ?? null,
     links,
     stack: rows.length === 1 ? stackOf(events, onHost(events, rows)[0]) : [],
@@ -114,14 +115,15 @@ function timesOf(events, rows, hasDevice) {
 /**
  * @param {Events} events
  * @param {Rows} rows
+ * @param {Float64Array} weights
  * @returns {Details["facts"]}
  */
-function factsOf(events, rows) {
-  const [{ facts, links, id }, outermost] = [events.columns, events.outermost(rows)];
-  const module = byGroup(events, rows, outermost) ?? facts.module;
+function factsOf(events, rows, weights) {
+  const { facts, links, id } = events.columns;
+  const module = byGroup(events, rows, weights) ?? facts.module;
   const found = Object.values({ ...facts, module }).map((fact) => ({
     title: fact.title,
-    text: factText(fact, rows, outermost, events.columns.durNs),
+    text: factText(fact, rows, weights),
     isLong: fact.isLong,
   }));
   if (rows.length === 1) {
@@ -136,13 +138,12 @@ function factsOf(events, rows) {
  * The details pane's "Module" line, with repeated layers grouped. Null if one module has most of the time.
  * @param {Events} events
  * @param {Rows} rows
- * @param {Rows} outermost
+ * @param {Float64Array} weights
  * @returns {Fact | null}
  */
-function byGroup({ module, columns }, rows, outermost) {
-  const { facts, durNs, moduleGroups: names } = columns;
-  if (2 * byCost(module, rows, outermost, durNs)[0][1] > sumOf(durNs, outermost) || rows.length === 1)
-    return null;
+function byGroup({ module, columns }, rows, weights) {
+  const { facts, moduleGroups: names } = columns;
+  if (2 * byCost(module, rows, weights)[0][1] > sum(weights) || rows.length === 1) return null;
   const first = names.map((group) => names.indexOf(group));
   return { ...facts.module, names, index: Int32Array.from(module, (code) => first[code] ?? -1) };
 }
@@ -151,17 +152,16 @@ function byGroup({ module, columns }, rows, outermost) {
  * One column of the selected events as text. If their values differ, it names the one with the most time.
  * @param {Fact} fact
  * @param {Rows} rows
- * @param {Rows} outermost
- * @param {Float64Array} durNs
+ * @param {Float64Array} weights
  */
-function factText({ index, names, ofSeveral }, rows, outermost, durNs) {
-  const sorted = byCost(index, rows, outermost, durNs);
+function factText({ index, names, ofSeveral }, rows, weights) {
+  const sorted = byCost(index, rows, weights);
   if (ofSeveral === "range") sorted.sort(([one], [other]) => one - other);
   const texts = sorted.filter(([code]) => code >= 0).map(([code]) => names?.[code] ?? String(code));
   if (texts.length === 0 || sorted.length === 1 || ofSeveral === "all") return texts.join(", ");
   if (ofSeveral === "range") return texts.length > 1 ? `${texts[0]} to ${texts.at(-1)}` : texts[0];
   const [code, ns] = sorted[0];
-  const share = formatShare(ns, sumOf(durNs, outermost));
+  const share = formatShare(ns, sum(weights));
   const others = texts.length - Number(code >= 0);
   return `${code < 0 ? "none" : texts[0]} for ${share} of the time; ${others ? counted(others, "other") : "else none"}`;
 }
@@ -170,16 +170,37 @@ function factText({ index, names, ofSeveral }, rows, outermost, durNs) {
  * The distinct values that the events have in a column, each with its total duration, longest first.
  * @param {Fact["index"]} index
  * @param {Rows} rows
- * @param {Rows} outermost
- * @param {Float64Array} durNs
+ * @param {Float64Array} weights
  */
-function byCost(index, rows, outermost, durNs) {
+function byCost(index, rows, weights) {
   /** @type {Map<number, number>} */
   const costs = new Map();
-  for (const row of rows) costs.set(index[row], 0);
-  for (const row of outermost) costs.set(index[row], (costs.get(index[row]) ?? 0) + durNs[row]);
+  for (const [at, row] of rows.entries()) costs.set(index[row], (costs.get(index[row]) ?? 0) + weights[at]);
   return [...costs].sort(([one, ones], [other, others]) => others - ones || one - other);
 }
+
+/**
+ * Each selected event's duration, less that of the selected events inside it. Otherwise a wrapper around
+ * the whole step would stand for all of them.
+ * @param {Events} events
+ * @param {Rows} rows
+ */
+function weightsOf({ parent, size, columns: { durNs } }, rows) {
+  const weights = Float64Array.from(rows, (row) => durNs[row]);
+  if (rows.length < 2) return weights;
+  // For each event, the position in `rows` of itself or its closest selected ancestor.
+  const holder = new Int32Array(size).fill(-1);
+  for (const [at, row] of rows.entries()) holder[row] = at;
+  for (let row = rows[0]; row < size; row++) {
+    const above = holder[parent[row]] ?? -1;
+    if (holder[row] < 0) holder[row] = above;
+    else if (above >= 0) weights[above] -= durNs[row];
+  }
+  return weights;
+}
+
+/** @param {Float64Array} weights */
+const sum = (weights) => weights.reduce((total, ns) => total + ns, 0);
 
 /**
  * An event's callers, innermost first. Consecutive library frames become one entry without an id.

@@ -64,6 +64,7 @@
  * @property {Float64Array} longestNs
  * @property {{ first: number, last: number, markId: number }[]} windows
  *
+ * `members` has the `moduleSearch` text of each module that a row sums.
  * @typedef {object} Overview
  * @property {History | null} history
  * @property {string} headline

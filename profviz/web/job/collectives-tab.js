@@ -40,14 +40,14 @@ class CollectivesTable {
     const rows = [...names.keys()].filter((row) => shell.matches(names[row]));
     const bar = () => shell.theme.pick(this.job.info.waiting);
     const shown = [
-      numberColumn("Number", columns.collective, formatId),
+      numberColumn("Number", columns.collective, formatId, { skipsPhone: true }),
       { title: "Collective", minPx: 90, grows: 2, value: (/** @type {number} */ row) => names[row] },
-      numberColumn("Step", columns.step, formatId),
-      numberColumn("Size", columns.bytes, formatBytes),
-      numberColumn("Ranks", columns.ranks, formatCount),
+      numberColumn("Step", columns.step, formatId, { minPx: 44 }),
+      numberColumn("Size", columns.bytes, formatBytes, { skipsPhone: true }),
+      numberColumn("Ranks", columns.ranks, formatCount, { skipsPhone: true }),
       numberColumn("Last rank", columns.last_rank, formatId),
       numberColumn("Longest wait", columns.wait_ns, formatNs, { bar, minPx: 104, grows: 2 }),
-      numberColumn("Transfer", columns.transfer_ns, formatNs),
+      numberColumn("Transfer", columns.transfer_ns, formatNs, { skipsPhone: true }),
     ];
     this.table.show(shown, rows, names.length ? "No collective matches." : "The traces have no collectives.");
     fill(

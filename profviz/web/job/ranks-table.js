@@ -39,16 +39,17 @@ export class RanksTable {
     const [red, blue] = [waiting, transfer].map((colours) => () => this.shell.theme.pick(colours));
     const columns = [
       numberColumn("Rank", ranks, formatId, { minPx: 44, grows: 0 }),
-      numberColumn("Mean step", figures.step_ns, formatNs),
+      numberColumn("Mean step", figures.step_ns, formatNs, { skipsPhone: true }),
       numberColumn("Delay caused", figures.delay_caused_ns, formatNs, {
         bar: red,
         minPx: 104,
         help: "How long the others waited for it, summed over them",
       }),
-      numberColumn("Times last", figures.times_last, formatCount),
+      numberColumn("Times last", figures.times_last, formatCount, { skipsPhone: true }),
       numberColumn("Waiting", figures.wait_ns, formatNs, { bar: red }),
-      numberColumn("Transfer", figures.transfer_ns, formatNs, { bar: blue }),
+      numberColumn("Transfer", figures.transfer_ns, formatNs, { bar: blue, skipsPhone: true }),
       numberColumn("Excess", figures.excess_ns, formatNs, {
+        skipsPhone: true,
         help: "How much longer than the others it spent on one thing, before the collectives that it held up",
       }),
       { title: "Spent in", minPx: 90, grows: 3, value: (/** @type {number} */ row) => causes[row] },

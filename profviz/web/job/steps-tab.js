@@ -71,6 +71,7 @@ class HeatMap {
     this.#mostNs = this.metric.values.reduce((most, ns) => Math.max(most, ns || 0), 0);
     const background = `linear-gradient(90deg, ${this.#colour(0)}, ${this.#colour(this.#mostNs)})`;
     fill(this.scale, "0", styled(el("i"), { background }), formatNs(this.#mostNs));
+    if (this.metric.title === "Delay caused") this.scale.append(" summed over the other ranks");
     await this.surface.drawn();
   }
 

@@ -92,7 +92,8 @@ class RankTimelines {
           el("p", "pv-muted", found.has(rank) ? `Rank ${rank} has no step ${step}.` : job.lacks(rank, step)),
         ];
       const pane = new RankPane(stack.add(`Timeline of rank ${rank}`), rank, data);
-      pane.tracks.setLanes(data.lanes, Math.max(220, ALL_PANES_PX / ranks.length));
+      // The collectives are on the last streams, so a pane grows rather than hide them.
+      pane.tracks.setLanes(data.lanes, Math.max(220, ALL_PANES_PX / ranks.length), ALL_PANES_PX);
       panes.push(pane);
       return pane.elements;
     });

@@ -6,7 +6,7 @@ import { BACKWARD, FORWARD, MODULE, OTHER } from "../enum-codes.js";
 import { Memo } from "../shell.js";
 import { declareTab } from "../tabs.js";
 import { Colouring } from "../ui/colouring.js";
-import { dropdown, foldMenu, pythonMenu, segmented, stepMenu } from "../ui/controls.js";
+import { dropdown, foldMenu, noMatch, pythonMenu, segmented, stepMenu } from "../ui/controls.js";
 import { el } from "../ui/dom.js";
 import { counted, formatBytes, formatCount, formatNs, formatRatio, formatShare } from "../ui/format.js";
 import { CallersCallees } from "./callers-callees.js";
@@ -130,7 +130,11 @@ class FlameView {
     graph.isMatch = this.searched.update(shell, tree, total, flame.repeats.search);
     const sum = this.searched.sum(total);
     if (shell.search)
-      shell.showMatches(sum ? `${this.#amount(sum)} · ${formatShare(sum, total[0])}` : "No match");
+      shell.showMatches(
+        sum
+          ? `${this.#amount(sum)} · ${formatShare(sum, total[0])}`
+          : noMatch(shell.info, this.options.python),
+      );
     await this.#marks.get([options, shell.selectionVersion], async () => {
       const frames = this.#clickedFrame() ?? (await shell.wait(this.trace.engine.selectedFrames(flame)));
       graph.marked = frames.filter((node) => total[node] > 0);

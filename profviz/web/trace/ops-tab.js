@@ -67,7 +67,9 @@ class OpsView {
     table.show(
       this.#columns(data, device),
       rows,
-      shell.search ? "No name matches the search." : "The trace has no PyTorch ops.",
+      shell.search
+        ? `No name matches the search.${shell.info.hasDevice && !device ? " Kernels are listed apart." : ""}`
+        : "The trace has no PyTorch ops.",
     );
     if (shell.shouldReveal) table.revealMarked();
     if (shell.search) {

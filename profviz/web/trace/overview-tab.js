@@ -202,7 +202,10 @@ class OverviewView {
       const restNs = wallNs - order.reduce((sum, part) => sum + times[part], 0);
       const clicks = order.map((part) => {
         /** @type {[string, string]} */
-        const figure = [`${title} ${parts[part].name}, share of the step`, formatShare(times[part], wallNs)];
+        const figure = [
+          `${title} ${parts[part].name}, ${formatNs(times[part])} of wall time:`,
+          formatShare(times[part], wallNs),
+        ];
         return () =>
           this.trace.select({ by: "evidence", path: ["shares", title.toLowerCase()], item: part, figure });
       });

@@ -79,7 +79,11 @@ class SheetsView {
     const picked = this.#picked(["sheets", this.sheet]);
     table.isMarked = (row) => row >= 0 && row === picked;
     table.show(
-      sheet.columns.map((field) => this.#column(field)),
+      sheet.columns.map((field, at) => ({
+        ...this.#column(field),
+        skipsPhone:
+          !(field.hasBar || field.unit === "name" || at === 0) && sheet.columns.some((one) => one.hasBar),
+      })),
       rows,
       "No row matches the search.",
     );

@@ -3,11 +3,12 @@ import { Ruler } from "../canvas/timeline/ruler.js";
 import { TRACK_KEYS } from "../canvas/timeline/track-keys.js";
 import { Tracks } from "../canvas/timeline/tracks.js";
 import { Viewport } from "../canvas/viewport.js";
+import { HOST } from "../data/events.js";
 import { firstAtLeast, gather, sumOf } from "../data/rows.js";
 import { Memo } from "../shell.js";
 import { declareTab } from "../tabs.js";
 import { Colouring } from "../ui/colouring.js";
-import { PYTHON_CHOICES, pythonMenu, segmented } from "../ui/controls.js";
+import { noMatch, PYTHON_CHOICES, pythonMenu, segmented } from "../ui/controls.js";
 import { el, fill } from "../ui/dom.js";
 import { counted, formatCount, formatNs } from "../ui/format.js";
 import { ranking } from "../ui/ranked-bars.js";
@@ -230,7 +231,12 @@ class TimelineView {
         : path?.rows
           ? placed.slices(path.rows)
           : null;
-      return { ids: gather(id, rows), totalNs: sumOf(durNs, events.outermost(rows)) };
+      // A label is drawn on the host and again on the GPU, and the two times must not be added.
+      const onHost = rows.filter((row) => events.is(row, HOST));
+      return {
+        ids: gather(id, rows),
+        totalNs: sumOf(durNs, events.outermost(onHost.length ? onHost : rows)),
+      };
     });
     if (!shell.search) return;
     const selected = this.trace.engine.selection?.ids ?? [];
@@ -238,7 +244,9 @@ class TimelineView {
     const place =
       index < 0 ? counted(ids.length, "match", "matches") : `${index + 1} of ${formatCount(ids.length)}`;
     const scope = shell.info.blocks ? ` in ${words}` : "";
-    shell.showMatches((ids.length ? `${place} · ${formatNs(totalNs)}` : "No match") + scope);
+    shell.showMatches(
+      (ids.length ? `${place} · ${formatNs(totalNs)}` : noMatch(shell.info, this.python)) + scope,
+    );
   }
 
   /** @param {PythonFrames} python */

@@ -60,6 +60,15 @@ export function pythonMenu(info, python, onChange) {
 }
 
 /**
+ * What to say if a search finds nothing in a view that may hide some Python frames.
+ * @param {TraceInfo} info
+ * @param {PythonFrames} python
+ */
+export function noMatch(info, python) {
+  return info.hasPython && python !== "all" ? "No match. All Python has more" : "No match";
+}
+
+/**
  * @param {{ hasRepeats: boolean }} info
  * @param {boolean} fold
  * @param {(fold: boolean) => void} onChange

@@ -88,9 +88,13 @@ export class Tracks {
     this.savedScrollPx = scrollPx;
   }
 
-  /** @param {Lane[]} lanes */
-  setLanes(lanes, maxPx = 520) {
-    this.surface.fit(this.layout.set(lanes, maxPx), 80, maxPx);
+  /**
+   * @param {Lane[]} lanes
+   * @param {number} wantedPx The height for which host rows are collapsed.
+   * @param {number} maxPx The height from which the lanes scroll.
+   */
+  setLanes(lanes, wantedPx = 520, maxPx = wantedPx) {
+    this.surface.fit(this.layout.set(lanes, wantedPx), 80, maxPx);
     this.surface.setContent(this.layout.heightPx);
     if (this.savedScrollPx) this.surface.scrollTo(this.savedScrollPx);
     this.savedScrollPx = 0;
