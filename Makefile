@@ -14,7 +14,7 @@ endef
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab test check format examples counts aliases schemas screenshots browser
-.PHONY: bench bench-recording bench-nsight bench-memory bench-overhead bench-advice bench-verdicts bench-trial bench-what-if bench-ranks fuzz hazards gpu-check binder versions install-check recipes
+.PHONY: bench bench-calls bench-recording bench-nsight bench-memory bench-overhead bench-advice bench-verdicts bench-trial bench-what-if bench-ranks fuzz hazards gpu-check binder versions install-check recipes
 .PHONY: docs hosts bundle bundle-check
 
 # Containers run as root, which Jupyter refuses unless it is told. The server stays on loopback, behind its token.
@@ -68,10 +68,14 @@ schemas: $(ENV)
 # HolisticTraceAnalysis pins other versions of pandas, so it has an environment of its own.
 bench: $(ENV) browser .venv/hta/bin/python
 	$(BIN)/python -m benchmarks.speed --hta .venv/hta/bin/python $(ARGS)
+	$(BIN)/python -m benchmarks.calls
 
 .venv/hta/bin/python:
 	$(PYTHON) -m venv .venv/hta
 	.venv/hta/bin/python -m pip install --quiet HolisticTraceAnalysis
+
+bench-calls: $(ENV)
+	$(BIN)/python -m benchmarks.calls $(ARGS)
 
 bench-ranks: $(ENV)
 	$(BIN)/python -m benchmarks.ranks $(ARGS)

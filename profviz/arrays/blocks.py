@@ -5,7 +5,7 @@ costs more than the arithmetic. NumPy releases the GIL, so the blocks also run i
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _Result = TypeVar("_Result")
+_Item = TypeVar("_Item")
 BLOCK_ROWS = 1 << 17
 # More threads would only contend for the GIL.
 _MAX_THREADS = 8
@@ -33,12 +34,16 @@ def blocks_of(count: int) -> list[slice]:
 
 
 def in_blocks(work: Callable[[slice], _Result], count: int) -> list[_Result]:
-    blocks = blocks_of(count)
-    if len(blocks) < _MIN_BLOCKS_FOR_THREADS:
-        return list(map(work, blocks))
+    return in_threads(work, blocks_of(count), count)
+
+
+def in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item], rows: int) -> list[_Result]:
+    """`map`, in threads if the work goes through enough `rows` for that to pay."""
+    if rows <= (_MIN_BLOCKS_FOR_THREADS - 1) * BLOCK_ROWS:
+        return list(map(work, items))
     pool = ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS), "profviz")
     try:
-        return list(pool.map(work, blocks))
+        return list(pool.map(work, items))
     finally:
         pool.shutdown(cancel_futures=True)
 

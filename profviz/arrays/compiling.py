@@ -8,22 +8,27 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-# Python gets through this many rounds of a simple loop in the time that it takes to import numba.
-_LEAST_ROUNDS = 2_000_000
+# A summary runs a loop about ten times. At this length, Python then takes as long as importing numba does.
+_LEAST_ROUNDS = 300_000
 _has_numba = False
 
 
 def compiled(function: _Function, signature: Any = None) -> _Function:
-    """The function in machine code, which releases the GIL. With a `signature`, it is compiled at once."""
+    """The function in machine code, which releases the GIL. With a `signature`, it is compiled at once.
+
+    It can't allocate arrays, so its caller passes them in.
+    """
     import numba
 
     global _has_numba
     _has_numba = True
+    # Counting the references to each array that is passed would take most of the time of a short function.
+    options = {"nogil": True, "_nrt": False, "forceinline": signature is None, "error_model": "numpy"}
     try:
-        return cast(_Function, numba.njit(signature, nogil=True, cache=True)(function))
+        return cast(_Function, numba.njit(signature, cache=True, **options)(function))
     except (RuntimeError, OSError):
         # No folder can be written for numba's cache, so each process compiles the function anew.
-        return cast(_Function, numba.njit(signature, nogil=True)(function))
+        return cast(_Function, numba.njit(signature, **options)(function))
 
 
 def on_compiling(tell: Callable[[], object]) -> AbstractContextManager[object]:
@@ -46,7 +51,7 @@ def loop(function: _Function) -> _Function:
 
     @wraps(function)
     def run(*arrays: Any) -> None:
-        if len(arrays[0]) >= (_LEAST_ROUNDS // 100 if _has_numba else _LEAST_ROUNDS):
+        if len(arrays[0]) >= (_LEAST_ROUNDS // 10 if _has_numba else _LEAST_ROUNDS):
             machine_code()(*map(np.ascontiguousarray, arrays))
         else:
             # Indexing a memoryview is as fast as indexing a list, and stores no Python object per item.

@@ -130,6 +130,21 @@ def subtree_sums(parent: Ints, values: Array) -> Ints:
     return sums
 
 
+def outermost_of_label(parent: Ints, label: Ints) -> Mask:
+    """True for the nodes that have no ancestor with the same label, as the first call of a recursion."""
+    size, first = subtree_sums(parent, np.ones(len(parent))), np.zeros(len(parent), dtype=np.int64)
+    # Number the nodes depth first, so that the descendants of a node are the numbers up to `first + size`.
+    siblings = np.argsort(parent, kind="stable")
+    before = np.cumsum(size[siblings]) - size[siblings]
+    first[siblings] = before - before[np.searchsorted(parent[siblings], parent[siblings])]
+    for rows in levels(parent)[1:]:
+        first[rows] += first[parent[rows]] + 1
+    first += label.astype(np.int64) * len(parent)
+    order, found = np.argsort(first), np.ones(len(parent), dtype=bool)
+    found[order[1:]] = first[order[1:]] >= np.maximum.accumulate((first + size)[order])[:-1]
+    return found
+
+
 def ancestors(parent: Ints, row: int) -> list[int]:
     """The ancestors of one node, innermost first."""
     chain = []

@@ -26,12 +26,12 @@ def read_around_steps(source: Any, steps: Sequence[int], needs_whole: bool, **op
     """
     if (path := path_of(source)) is None or -1 in steps or not can_be_read_twice(path):
         return read_source(source, **options)
-    by_file = {}
+    by_file, extents = {}, {}
     for file in trace_files(path):
         with open_stream(file, progress=options["progress"]) as stream:
             if (find_steps := format_of(stream).find_steps) is None:
                 return read_source(path, steps=None if needs_whole else steps, **options)
-            by_file[file] = find_steps(stream)
+            by_file[file], extents[stream.name] = find_steps(stream)
     marks = {step: times for own in by_file.values() for step, times in own.items()}
     # Read everything if step numbers are only known after loading: they are inferred in a file without
     # `ProfilerStep#` spans, and renumbered if two files repeat a number.
@@ -41,7 +41,8 @@ def read_around_steps(source: Any, steps: Sequence[int], needs_whole: bool, **op
         raise ValueError(f"{path} has no step {missing[0]}. Its steps run from {min(marks)} to {max(marks)}.")
     files, margin = [file for file, own in by_file.items() if not own.keys().isdisjoint(steps)], 1
     while True:
-        loaded = read_source(path, files=files, windows=windows_around(marks, steps, margin), **options)
+        windows = windows_around(marks, steps, margin)._replace(extents=extents)
+        loaded = read_source(path, files=files, windows=windows, **options)
         if not set(steps) <= set(loaded.tables.steps["step"]):
             # The labels that the search found did not become the steps.
             return read_source(path, **options)

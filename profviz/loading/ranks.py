@@ -22,6 +22,8 @@ from profviz.tables.model import Tables
 
 # With less JSON than this, reading in one process is faster than starting others, which each import pandas.
 _WORTH_PROCESSES_BYTES = 150_000_000
+# However short a file is, its analysis takes as long as reading this much does.
+_BYTES_OF_A_FILE = 6_000_000
 # Each pool worker holds a whole trace in memory, so more workers than this could exhaust the memory.
 _MAX_WORKERS = 8
 _PROGRESS_AFTER_S = 1.0
@@ -64,7 +66,8 @@ def digest_files(paths: list[str], executor: Executor | None, progress: bool) ->
     if workers > 1 and any("://" in path for path in paths):
         # Read URLs on threads: a new process would lack this one's fsspec file systems and logins.
         return _on_workers(paths, lambda: ThreadPoolExecutor(workers), progress)
-    if workers == 1 or sum(map(json_bytes, paths)) < _WORTH_PROCESSES_BYTES or not may_start_processes():
+    work_bytes = sum(map(json_bytes, paths)) + _BYTES_OF_A_FILE * len(paths)
+    if workers == 1 or work_bytes < _WORTH_PROCESSES_BYTES or not may_start_processes():
         return [digest_file(path) for path in _bar(paths, len(paths), progress)]
     return _on_workers(paths, lambda: SpawnedPool(workers), progress)
 

@@ -15,7 +15,7 @@ from profviz.readers.nsight.reading import find_step_ranges, read_nsight
 from profviz.readers.saved.archive import SavedTables, read_saved
 from profviz.readers.snapshot.plain_pickle import is_pickle
 from profviz.readers.snapshot.reading import read_snapshot
-from profviz.readers.time_windows import StepTimes
+from profviz.readers.time_windows import StepSearch
 from profviz.tables.errors import TraceError
 from profviz.tables.reader_output import Assembled
 from profviz.tables.saved_format import is_saved
@@ -32,7 +32,7 @@ class FileFormat(NamedTuple):
     """Which of `strict`, `process`, `steps` and `windows` the reader takes."""
     ending: str | None = None
     """In a folder or an archive, files with this ending are taken for traces."""
-    find_steps: Callable[[ByteStream], StepTimes] | None = None
+    find_steps: Callable[[ByteStream], StepSearch] | None = None
     """A fast search for each step's start and end, so that `pv.load(steps=)` parses only those times."""
 
 

@@ -1,6 +1,6 @@
 """The time ranges of a trace that must be read to load some of its steps completely."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,11 +13,27 @@ StepTimes: TypeAlias = dict[int, tuple[int, int]]
 _FAR_NS = 2**62
 
 
+class StepSearch(NamedTuple):
+    """What a first pass over a file has found."""
+
+    times: StepTimes
+    extents: Ints = np.zeros((0, 4), dtype=np.int64)
+    """A row for each part of the file that can be skipped: its first and last byte and its time range."""
+
+
 class TimeWindows(NamedTuple):
     """Time ranges to read from a file, sorted, on the file's own clock. They may overlap."""
 
     start_ns: Ints
     end_ns: Ints
+    extents: Mapping[str, Ints] = {}
+    """The `StepSearch.extents` of each file."""
+
+    def needless(self, file: str) -> list[list[int]]:
+        """The ranges of bytes in which a file has nothing of these times."""
+        start_ns, end_ns = self.extents[file][:, 2:].T
+        found: list[list[int]] = self.extents[file][~self.overlap(start_ns, end_ns - start_ns), :2].tolist()
+        return found
 
     def overlap(self, start_ns: Ints, dur_ns: Ints | int = 0) -> Mask:
         """Which spans overlap a range. Spans with invalid starts are included, so that they get reported."""

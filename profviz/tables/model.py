@@ -57,6 +57,8 @@ _DERIVED = {
     "is_nested": ["device", "is_async"],
     "is_work": ["kind"],
 }
+# Comparing a column with each of this many codes is still faster than looking every row up.
+_MOST_COMPARED = 8
 _Rest = ParamSpec("_Rest")
 _Result = TypeVar("_Result")
 
@@ -129,6 +131,11 @@ class Tables:
         for name, sources in _DERIVED.items():
             if name in self.__dict__ and not any(column in changed for column in sources):
                 tables.__dict__[name] = self.__dict__[name]
+        tables.__dict__["_texts"] = {
+            name: own for name, own in self._texts.copy().items() if name not in changed
+        }
+        if "key" not in changed:
+            tables.__dict__["_matching_keys"] = self._matching_keys
         return tables
 
     def column(self, name: str) -> Array:
@@ -141,20 +148,33 @@ class Tables:
         return np.asarray(values)
 
     def texts(self, name: str) -> list[str]:
-        """The categories of a categorical column, indexed by the codes that `column` returns."""
-        texts: list[str] = self._arrays[name].categories.tolist()
-        return texts
+        """The categories of a categorical column, indexed by the codes of `column`. Don't modify the list."""
+        if name not in self._texts:
+            self._texts[name] = self._arrays[name].categories.tolist()
+        return self._texts[name]
 
     def where(self, name: str, test: Callable[[str], object]) -> Mask:
         """True for the events whose text in the column `name` passes `test`. Each text is tested once."""
-        passed = np.array([bool(test(text)) for text in self.texts(name)], dtype=bool)
-        if not passed.any():
-            return np.zeros(len(self), dtype=bool)
-        return gathered(np.append(passed, False), self.column(name))
+        return self._of_events(name, self._passing(name, test))
 
     def named(self, pattern: str) -> Mask:
         """True for events whose `key` (the name without run-specific parts) starts with a regex match."""
-        return self.where("key", re.compile(pattern).match)
+        if pattern not in self._matching_keys:
+            self._matching_keys[pattern] = self._passing("key", re.compile(pattern).match)
+        return self._of_events("key", self._matching_keys[pattern])
+
+    def _passing(self, name: str, test: Callable[[str], object]) -> Mask:
+        # The last entry is for a missing text, whose code is -1.
+        return np.array([*map(bool, map(test, self.texts(name))), False], dtype=bool)
+
+    def _of_events(self, name: str, passed: Mask) -> Mask:
+        codes = np.flatnonzero(passed)
+        if len(codes) > _MOST_COMPARED:
+            return gathered(passed, self.column(name))
+        found, column = np.zeros(len(self), dtype=bool), self.column(name)
+        for code in codes.tolist():
+            found |= column == code
+        return found
 
     def is_user_frame(self, name: str) -> bool:
         """Whether the Python frame with this name is in user code, as opposed to a library."""
@@ -222,6 +242,14 @@ class Tables:
     def _arrays(self) -> dict[str, Any]:
         """Cache the columns: on a small trace, a DataFrame lookup costs more than the work that follows."""
         return {str(name): column.array for name, column in self.events.items()}
+
+    @cached_property
+    def _texts(self) -> dict[str, list[str]]:
+        return {}
+
+    @cached_property
+    def _matching_keys(self) -> dict[str, Mask]:
+        return {}
 
     @cached_property
     def _is_users(self) -> dict[str, bool]:

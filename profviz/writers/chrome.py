@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from itertools import chain
 
 import numpy as np
+import pandas as pd
 
 from profviz.arrays.indexing import Ints, group_numbers
 from profviz.tables.chrome_format import ATTRIBUTION_ARGS, ROW_ARG
@@ -66,10 +67,8 @@ def _labels(_: Tables, threads: PerfettoThreads) -> Iterator[list[str]]:
 def _spans(tables: Tables, threads: PerfettoThreads) -> Iterator[list[str]]:
     names, lanes = [json.dumps(name) for name in tables.texts("name")], threads.ids
     attribution, first = group_numbers(*map(tables.column, ATTRIBUTION_ARGS))
-    added = [
-        json.dumps(row.dropna().to_dict())[:-1]
-        for _, row in tables.events[ATTRIBUTION_ARGS].iloc[first].iterrows()
-    ]
+    values = tables.events[ATTRIBUTION_ARGS].iloc[first].astype(object).to_dict("records")
+    added = [json.dumps({key: one for key, one in row.items() if pd.notna(one)})[:-1] for row in values]
     for at in range(0, len(tables), _BATCH):
         rows = slice(at, at + _BATCH)
         columns = [

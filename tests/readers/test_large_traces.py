@@ -1,10 +1,14 @@
 """Reading only some steps must give the same events as a plain read of the whole file."""
 
+import gzip
+
 import pandas as pd
 import pytest
 
 import profviz as pv
+from profviz.readers.chrome import scan_pool
 from profviz.readers.files import memory_check
+from profviz.readers.files.stream import ByteStream
 from tests.builders import chrome, launched, notes, span
 
 
@@ -94,3 +98,25 @@ def test_a_file_too_large_for_memory_is_refused_early_and_opens_by_step(tmp_path
         pv.load(tmp_path / "trace.profviz")
     for source in (path, tmp_path / "trace.profviz"):
         assert len(pv.load(source, steps=range(100, 105)).events) == 20
+
+
+@pytest.mark.parametrize("ending", ["json", "json.gz"])
+def test_a_second_pass_skips_the_parts_of_a_large_file_that_have_other_steps(tmp_path, monkeypatch, ending):
+    content = lagging_gpu(tmp_path / "plain.json", steps=24_000, lag=1000).read_bytes()
+    at = content.index(b'},{"ph"', len(content) // 2) + 1
+    content = content[:at] + b"," + content[at:]
+    (path := tmp_path / f"trace.{ending}").write_bytes(
+        gzip.compress(content, 1) if "gz" in ending else content
+    )
+    monkeypatch.setattr(scan_pool, "MIN_SCANNED_BYTES", 0)
+    monkeypatch.setattr(scan_pool, "usable_cores", lambda: 1)
+    skipped, skip = [], ByteStream._skip
+    monkeypatch.setattr(ByteStream, "_skip", lambda self, size: skipped.append(size) or skip(self, size))
+
+    with pytest.warns(pv.TraceWarning, match="comma"):
+        part, whole = pv.load(path, steps=[23_000, 23_001]), pv.load(path)
+
+    assert_same_steps(part, whole, [23_000, 23_001])
+    assert sum(skipped) > len(content) / 4
+    with pytest.raises(pv.TraceError, match=f"at byte {at:,}"):
+        pv.load(path, steps=[23_000], strict=True)

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from profviz.arrays.indexing import group_numbers, sum_by, take
+from profviz.arrays.forest import add_to_ancestors, holding, outermost_of_label
+from profviz.arrays.indexing import group_numbers, mask_of, sum_by, take
 from profviz.arrays.pandas_versions import STR
 from profviz.queries.steps import NOT_SELECTED
 from profviz.tables.model import Tables
@@ -30,21 +31,19 @@ def lines_frame(tables: Tables, per_step: bool) -> pd.DataFrame:
     parts = [True, ledger.phase == Phase.FORWARD, ledger.phase == Phase.BACKWARD]
     ns = np.column_stack([sum_by(cell, ledger.dur_ns * part, len(first)) for part in parts])
 
-    cells, rows = np.arange(len(first)), ledger.row[first]
-    sites = [pd.DataFrame({"cell": cells, "source": own[first], "line": take(line, rows)})]
-    while (has_caller := take(frame_row, rows) >= 0).any():
-        cells, rows = cells[has_caller], rows[has_caller]
-        sites.append(
-            pd.DataFrame({"cell": cells, "source": source[frame_row[rows]], "line": call_line[rows]})
-        )
-        rows = frame_row[rows]
-
-    def summed(site: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-        times = pd.DataFrame(ns[site["cell"]], columns=columns, index=site.index)
-        return times.groupby([site[name] for name in _SITE]).sum()
-
-    total = summed(pd.concat(sites).drop_duplicates(ignore_index=True), _TOTAL)
-    frame = summed(sites[0], _OWN).reindex(total.index, fill_value=0).join(total)
+    # In one tree of these groups and of the calls around them, each node has the line that it runs at.
+    rows = ledger.row[first]
+    calls = np.flatnonzero(holding(frame_row, mask_of(rows, len(tables))) & (frame_row >= 0))
+    node = np.full(len(tables), -1, dtype=np.int64)
+    node[calls] = np.arange(len(calls))
+    parent = take(node, np.append(frame_row[calls], rows))
+    sites = [np.append(source[frame_row[calls]], own[first]), np.append(call_line[calls], take(line, rows))]
+    own_ns = np.concatenate([np.zeros((len(calls), len(parts)), dtype=np.int64), ns])
+    total_ns = own_ns.copy()
+    add_to_ancestors(parent, total_ns)
+    total_ns *= outermost_of_label(parent, group_numbers(*sites)[0])[:, None]
+    frame = pd.DataFrame(np.hstack([own_ns, total_ns]), columns=[*_OWN, *_TOTAL])
+    frame = frame.groupby([pd.Series(one, name=name) for name, one in zip(_SITE, sites, strict=True)]).sum()
     frame = (frame / step_count(tables) if per_step else frame).reset_index()
     names = np.array([*sources, "(no source)", NOT_SELECTED], dtype=object)[frame["source"]]
     texts = dict(

@@ -5,7 +5,7 @@ later one. Sibling modules are therefore aligned the way a text diff aligns line
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -53,7 +53,9 @@ class Places:
         pending = [(self._roots, roots, -1)]
         while pending:
             known, found, parent = pending.pop()
-            matches, position = _align(known, found), 0
+            matches, latest = _align(known, found), None
+            # The new modules that follow each known one, or that come first.
+            added = defaultdict[_Module | None, list[_Module]](list)
             for module in found:
                 if (match := matches.get(module)) is None:
                     match = _Module(-1, module.path, module.name, module.module_class, module.work)
@@ -61,10 +63,12 @@ class Places:
                     self.paths.append(module.path)
                     self.classes.append(module.module_class)
                     self.parents.append(parent)
-                    known.insert(position, match)
-                position = known.index(match) + 1
+                    added[latest].append(match)
+                else:
+                    latest = match
                 place[module.code] = match.place
                 pending.append((match.children, module.children, match.place))
+            known[:] = [*added[None], *(one for module in known for one in (module, *added.get(module, ())))]
         for wrapper, inner in reversed(wrapped):
             place[wrapper] = place[inner]
         return place

@@ -1,7 +1,7 @@
 """Compare any number of traces, by sorting the events of all of them into the same groups."""
 
 from functools import cache, cached_property
-from itertools import compress
+from itertools import chain, compress
 from statistics import fmean
 from typing import Any
 
@@ -172,8 +172,8 @@ class TraceComparison(Comparison):
         return "kernels" if by_kernel and metric == "calls" else metric
 
     def _group_nodes(self, by: str, metric: str, group: int) -> Ints:
-        groups, node = self._group_node_pairs(by)
-        return node[np.searchsorted(groups, group) : np.searchsorted(groups, group, "right")]
+        starts, node = self._group_node_pairs(by)
+        return node[starts[group] : starts[group + 1]]
 
     @cached_property
     def _is_outlier_layer(self) -> Mask:
@@ -193,7 +193,7 @@ class TraceComparison(Comparison):
         return self._groupings.folded_paths({place for place, _ in keys})
 
     def _pair_groups_with_nodes(self, by: str) -> tuple[Ints, Ints]:
-        """The distinct pairs (table row, tree node) that share an event, as two arrays sorted by row."""
+        """For each table row, the tree nodes that share an event with it: (where each row starts, nodes)."""
         group, node = (np.concatenate(self._by(name).group) for name in (by, "path"))
         keys = self._by("path").keys
         size = len(keys)
@@ -204,7 +204,7 @@ class TraceComparison(Comparison):
             )
             node = nearest(np.array([key[0] for key in keys]), is_container)[node]
         pairs = np.sort(pd.unique(group * size + node))
-        return pairs // size, pairs % size
+        return np.searchsorted(pairs // size, np.arange(len(self._by(by).keys) + 1)), pairs % size
 
     def _key_columns(self, by: str) -> tuple[dict[str, list[str | None]], dict[str, list[str | None]]]:
         """The text columns that come before a table's figures, and those that come after them."""
@@ -256,5 +256,10 @@ class TraceComparison(Comparison):
 
     def _op_name(self, name: str) -> str:
         """The name to show: `aten::abs_` if only that variant ran, else the shared name `aten::abs`."""
-        variants = set[str]().union(*(side.get(name, ()) for side in self._op_variants))
-        return next(iter(variants)) if len(variants) == 1 else name
+        return self._only_variants.get(name, name)
+
+    @cached_property
+    def _only_variants(self) -> dict[str, str]:
+        sides = self._op_variants
+        variants = {name: set[str]().union(*(side.get(name, ()) for side in sides)) for name in chain(*sides)}
+        return {name: own.pop() for name, own in variants.items() if len(own) == 1}

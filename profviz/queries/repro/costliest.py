@@ -5,17 +5,27 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pandas as pd
+from msgspec.structs import astuple
 
 from profviz.arrays.indexing import Ints, Mask
 from profviz.queries.repro.call import Call, Unbuildable
 from profviz.queries.repro.rebuild import call_at
 from profviz.queries.repro.recorded_inputs import INPUT_KEYS
-from profviz.queries.repro.surroundings import args_at
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.op_schemas import schemas_of
+
+# The arguments that tell calls apart, as text. Parsing those of every call would take seconds.
+_Inputs = msgspec.defstruct(
+    "_Inputs",
+    [
+        (f"f{at}", msgspec.Raw, msgspec.field(name=key, default=msgspec.Raw()))
+        for at, key in enumerate(INPUT_KEYS)
+    ],
+)
 
 
 class EqualCalls(NamedTuple):
@@ -51,16 +61,18 @@ def costliest_calls(tables: Tables, among: Mask, most: int) -> Iterator[EqualCal
     if not groups:
         return
     every = np.concatenate(groups)
-    args = dict(zip(every.tolist(), args_at(tables, every), strict=True))
+    inputs = dict(
+        zip(every.tolist(), tables.args.decoded(tables.column("args_row")[every], _Inputs), strict=True)
+    )
     # Copies to and from a GPU have equal inputs, and only their work tells them apart.
     work = np.flatnonzero(tables.of_kind(Kind.MEMCPY))
     copy = dict(zip(tables.launching_op[work].tolist(), tables.column("name")[work].tolist(), strict=True))
     on_device, equal = tables.column("device_ns") > 0, defaultdict(list)
     for number, rows in enumerate(groups):
         for row in rows.tolist():
-            equal[number, on_device[row], copy.get(row), repr([*map(args[row].get, INPUT_KEYS)])].append(row)
+            equal[number, on_device[row], copy.get(row), *map(bytes, astuple(inputs[row]))].append(row)
     for _, members in zip(range(most), equal.values(), strict=False):
         row = typical_row(tables, np.array(members))
         with suppress(Unbuildable):
-            call = call_at(tables, row, args[row])
+            call = call_at(tables, row)
             yield EqualCalls(call, row, np.array([row] if call.is_inferred else members))

@@ -32,12 +32,11 @@ def rebuild(tables: Tables, row: int) -> Call:
         raise ValueError(f"{subject} can't be rebuilt: {reason}.{_alternative(tables, op)}") from None
 
 
-def call_at(tables: Tables, row: int, args: dict[str, Any] | None = None) -> Call:
-    """The call of the op at `row`. Reading its `args` is slow, so pass them if they are at hand."""
+def call_at(tables: Tables, row: int) -> Call:
     name = name_at(tables, row)
     if tables.column("kind")[row] != Kind.OP or not (schemas := schemas_of(name)):
         raise Unbuildable(_why_unknown(name))
-    args = args_at(tables, np.array([row]))[0] if args is None else args
+    args = args_at(tables, np.array([row]))[0]
     inputs, around = recorded_inputs(args), Surroundings(tables, row)
     if (inner := _after_autocast(around, name, args)) is not None:
         call = call_at(tables, inner)

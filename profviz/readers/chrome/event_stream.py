@@ -10,12 +10,12 @@ from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from profviz.readers.chrome.json_values import error_byte, read_members, repair_at, valid_end
-from profviz.readers.chrome.records import ChromeEvent, Records
+from profviz.readers.chrome.records import ChromeEvent
 from profviz.readers.chrome.repair import (
     EVENT,
     EVENT_END,
@@ -47,8 +47,16 @@ _RESUME = re.compile(rb"%b|%b|%b" % (EVENT.pattern, EVENT_END.pattern, _LIST_END
 decode_events = msgspec.json.Decoder(list[ChromeEvent]).decode
 
 
+class Scanned(NamedTuple):
+    """What the pool made of a chunk, and the chunk's bytes in the stream, up to the next event."""
+
+    result: Any
+    start: int
+    stop: int
+
+
 class EventStream:
-    """Yields lists of events, or the pool's `Records`. `meta` and `notes` are complete at the end."""
+    """Yields lists of events, or `Scanned` chunks. `meta` and `notes` are complete at the end."""
 
     def __init__(
         self,
@@ -56,7 +64,7 @@ class EventStream:
         *,
         strict: bool,
         chunk_bytes: int = CHUNK_BYTES,
-        pool: ScanPool | None = None,
+        pool: ScanPool[Any] | None = None,
     ) -> None:
         self._pool = pool
         self.meta: dict[str, Any] = {}
@@ -68,19 +76,19 @@ class EventStream:
         self._offset = stream.bom_bytes  # The offset of `_text` in the file.
         self._ended = False
 
-    def __iter__(self) -> Iterator[list[ChromeEvent] | Records]:
+    def __iter__(self) -> Iterator[list[ChromeEvent] | Scanned]:
         try:
             yield from self._read_file()
         except TooDeep:
             problem = f"nests its JSON deeper than the limit of {limits.MAX_JSON_DEPTH} levels"
             raise self._past_limit(f"{problem} after byte {self._offset + self._at:,}") from None
 
-    def _read_file(self) -> Iterator[list[ChromeEvent] | Records]:
+    def _read_file(self) -> Iterator[list[ChromeEvent] | Scanned]:
         in_object = self._read_head()
         waiting: list[ChromeEvent] = []
         waited_from = 0
         for batch in self._read_events():
-            if isinstance(batch, Records):
+            if isinstance(batch, Scanned):
                 # Yield the waiting events first, since begin and end records are paired in file order.
                 yield from ([waiting] if waiting else [])
                 yield batch
@@ -144,7 +152,7 @@ class EventStream:
             where = "" if self._text.rstrip().endswith(b"}") else ", or is cut off before it"
         raise self._error(f'is not a trace: it has no "traceEvents" list{where}. {not_a_trace.ADVICE}')
 
-    def _read_events(self) -> Iterator[list[ChromeEvent] | Records]:
+    def _read_events(self) -> Iterator[list[ChromeEvent] | Scanned]:
         window, alone_until = self._chunk_bytes, 0
         commas_due: int | None = 0  # How many commas must precede the next event. None after skipped text.
         while True:
@@ -177,12 +185,13 @@ class EventStream:
             commas_due = 1 if batch and batch[-1].ph is not None else None
             yield batch
 
-    def _read_in_pool(self, pool: ScanPool) -> Generator[Records, None, int]:
+    def _read_in_pool(self, pool: ScanPool[Any]) -> Generator[Scanned, None, int]:
         """Send chunks to the pool until the scanner refuses one, and then rewind to the start of that chunk.
 
         Returns the file offset up to which msgspec must parse.
         """
-        sent: deque[tuple[memoryview, Future[Records | None]]] = deque()
+        sent: deque[tuple[memoryview, Future[Any]]] = deque()
+        start = self._offset + self._at
         while True:
             while len(sent) < pool.max_pending:
                 self._fill(self._chunk_bytes)
@@ -194,8 +203,9 @@ class EventStream:
                 self._at = gap.end()
             if not sent or (part := sent[0][1].result()) is None:
                 break
-            sent.popleft()
-            yield part
+            size = len(sent.popleft()[0])
+            yield Scanned(part, start, start + size)
+            start += size
         unread = b"".join(chunk for chunk, _ in sent)
         self._offset += self._at - len(unread)
         self._text, self._at = unread + self._text[self._at :], 0
@@ -371,7 +381,7 @@ class EventStream:
         """Add `faults` to the notes, or raise if strict. `at` is their buffer offset (default: `_at`)."""
         if faults and self._strict:
             kind = next(iter(faults)).replace("_", " ")
-            byte = self._offset + (self._at if at is None else at)
+            byte = self._stream.in_file(self._offset + (self._at if at is None else at))
             raise strict_error(f"{self._stream.name} is damaged at byte {byte:,}: {kind}.", "repair it")
         self.notes.update(faults)
 

@@ -2,17 +2,17 @@
 
 import hashlib
 from contextlib import closing
-from enum import IntEnum
 from functools import partial
 
 import numpy as np
 
 from profviz.arrays.indexing import Ints, group_numbers
 from profviz.readers.chrome.conversion import assemble_records
-from profviz.readers.chrome.dialects import ARROW_CATS, id_text
+from profviz.readers.chrome.dialects import id_text
 from profviz.readers.chrome.event_batch import DecodedEvents, EventBatch
-from profviz.readers.chrome.event_stream import CHUNK_BYTES, DECODE_ERRORS, EventStream
+from profviz.readers.chrome.event_stream import CHUNK_BYTES, EventStream
 from profviz.readers.chrome.records import ChromeEvent, Records, Track
+from profviz.readers.chrome.roles import TIMED, Role, role_of
 from profviz.readers.chrome.scan_pool import ScanPool
 from profviz.readers.chrome.span_args import MemoryFields, SpanFields
 from profviz.readers.files.limits import MAX_JSON_DEPTH
@@ -25,20 +25,6 @@ from profviz.tables.errors import TraceError
 from profviz.tables.reader_output import Assembled
 
 _LABELS = ("process_name", "process_labels", "thread_name")
-# Kineto marks the start and end of the recording with instants under these pids.
-_BOOKKEEPING_PIDS = ("", "Traces", "Spans")
-
-
-class _Role(IntEnum):
-    """How to read an event. It depends only on the event's `Track`: its ph, cat, pid and tid."""
-
-    SKIP = 0
-    SPAN = 1
-    BEGIN_OR_END = 2
-    ARROW = 3
-    INSTANT = 4
-    LABEL = 5
-    UNKNOWN = 6
 
 
 def read_chrome(
@@ -49,6 +35,8 @@ def read_chrome(
     windows: TimeWindows | None = None,
 ) -> Assembled:
     """Parse a Chrome trace. With `windows`, keep only the events that overlap those time ranges."""
+    if windows and stream.name in windows.extents:
+        stream.leave_out(windows.needless(stream.name))
     collector, memory_check = _Collector(windows), MemoryCheck(stream)
     records = collector.records
     pool = ScanPool(stream, partial(_read_chunk, windows))
@@ -59,10 +47,10 @@ def read_chrome(
                 if isinstance(batch, list):
                     collector.add(DecodedEvents(batch))
                 else:
-                    records.extend(batch)
+                    records.extend(batch.result)
                 if windows is None:
                     memory_check.check(lambda: sum(block.rows for block in records.blocks))
-        if set(collector.roles()) == {_Role.UNKNOWN}:
+        if set(collector.roles()) == {Role.UNKNOWN}:
             raise TraceError(
                 f'{stream.name} is not a trace: it is JSON, but its records have no "ph" field. '
                 "Pass a file written by torch.profiler's export_chrome_trace."
@@ -77,16 +65,8 @@ def read_chrome(
         ) from None
 
 
-def _read_chunk(windows: TimeWindows | None, chunk: memoryview) -> Records | None:
-    """Runs in a thread of the pool. Returns None for a chunk that is left to the reader that repairs."""
-    from profviz.readers.chrome.scanned_events import scanned
-
-    try:
-        batch = scanned(chunk)
-    except DECODE_ERRORS:
-        return None
-    if batch is None:
-        return None
+def _read_chunk(windows: TimeWindows | None, batch: EventBatch) -> Records:
+    """Runs in a thread of the pool."""
     collector = _Collector(windows)
     collector.add(batch)
     return collector.records
@@ -95,12 +75,12 @@ def _read_chunk(windows: TimeWindows | None, chunk: memoryview) -> Records | Non
 class _Collector:
     def __init__(self, windows: TimeWindows | None) -> None:
         self.records, self._windows = Records(), windows
-        self._roles: list[_Role] = []
+        self._roles: list[Role] = []
 
-    def roles(self) -> list[_Role]:
-        """The `_Role` of each distinct (ph, cat, pid, tid) that has been seen so far."""
+    def roles(self) -> list[Role]:
+        """The `Role` of each distinct (ph, cat, pid, tid) that has been seen so far."""
         if len(self._roles) < len(tracks := self.records.tracks):
-            self._roles += [_role(Track(*new)) for new in tracks.values()[len(self._roles) :]]
+            self._roles += [role_of(Track(*new)) for new in tracks.values()[len(self._roles) :]]
         return self._roles
 
     def add(self, batch: EventBatch) -> None:
@@ -108,33 +88,16 @@ class _Collector:
         role = np.array(self.roles(), dtype=np.int8)[track]
         if self._windows and len(role):
             times = (batch.times(field, np.arange(len(role)))[0] for field in ("ts", "dur"))
-            # A begin or end record has no duration to test against the time ranges, so all are kept.
-            is_timed = np.isin(role, (_Role.SPAN, _Role.ARROW, _Role.INSTANT))
-            role[is_timed & ~self._windows.overlap(*times)] = _Role.SKIP
+            role[np.isin(role, TIMED) & ~self._windows.overlap(*times)] = Role.SKIP
             if not role.any():
                 return
         _add_batch(self.records, batch, track, role)
 
 
-def _role(track: Track) -> _Role:
-    if track.ph == "M":
-        return _Role.LABEL
-    if track.cat == "Trace" or (track.ph in ("i", "I") and track.pid in _BOOKKEEPING_PIDS):
-        return _Role.SKIP
-    if track.ph in ("s", "t", "f"):
-        return _Role.ARROW if track.cat in ARROW_CATS and track.ph != "t" else _Role.SKIP
-    # "X" is a complete span, but torch's Python exporter also writes allocations as "X", in this category.
-    if track.ph == "X" and track.cat != "cpu_instant_event":
-        return _Role.SPAN
-    if track.ph in ("B", "E", "b", "e", "S", "F"):
-        return _Role.BEGIN_OR_END
-    return _Role.UNKNOWN if track.ph is None else _Role.INSTANT
-
-
 def _add_batch(records: Records, batch: EventBatch, track: Ints, role: Ints) -> None:
     name, names = np.asarray(batch.names.codes), batch.names.values
-    spans = np.flatnonzero((role == _Role.SPAN) | (role == _Role.BEGIN_OR_END))
-    is_half = role[spans] == _Role.BEGIN_OR_END
+    spans = np.flatnonzero((role == Role.SPAN) | (role == Role.BEGIN_OR_END))
+    is_half = role[spans] == Role.BEGIN_OR_END
     start_ns, start_decimals = batch.times("ts", spans)
     dur_ns, dur_decimals = np.zeros_like(start_ns), np.zeros_like(start_decimals)
     dur_ns[~is_half], dur_decimals[~is_half] = batch.times("dur", spans[~is_half])
@@ -150,19 +113,19 @@ def _add_batch(records: Records, batch: EventBatch, track: Ints, role: Ints) -> 
         pair=_pair_ids(batch, spans[is_half]),
     )
 
-    arrows = np.flatnonzero(role == _Role.ARROW)
+    arrows = np.flatnonzero(role == Role.ARROW)
     start_ns, start_decimals = batch.times("ts", arrows)
     records.arrows.append(
         track=track[arrows], start_ns=start_ns, start_decimals=start_decimals, pair=_pair_ids(batch, arrows)
     )
 
-    instants = np.flatnonzero(role == _Role.INSTANT)
+    instants = np.flatnonzero(role == Role.INSTANT)
     memory = instants[np.array([one == "[memory]" for one in names], dtype=bool)[name[instants]]]
     records.add_memory(batch.args(memory, MemoryFields), track[memory], batch.times("ts", memory)[0])
     records.notes["not_spans"] += len(instants) - len(memory)
-    records.notes["unreadable_event"] += int(np.count_nonzero(role == _Role.UNKNOWN))
+    records.notes["unreadable_event"] += int(np.count_nonzero(role == Role.UNKNOWN))
 
-    for event in batch.events(np.flatnonzero(role == _Role.LABEL)):
+    for event in batch.events(np.flatnonzero(role == Role.LABEL)):
         if event.name in _LABELS:
             _add_label(records, event)
         elif event.name == TABLE_RECORD:

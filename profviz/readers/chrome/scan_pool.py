@@ -5,10 +5,11 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
+from typing import Generic, TypeVar
 
 from profviz.arrays.blocks import usable_cores
 from profviz.arrays.compiling import on_compiling
-from profviz.readers.chrome.records import Records
+from profviz.readers.chrome.event_batch import EventBatch
 from profviz.readers.files.progress import Stages
 from profviz.readers.files.stream import ByteStream
 
@@ -17,11 +18,13 @@ MIN_SCANNED_BYTES = 60_000_000
 _MIN_BYTES_ONCE_LOADED = 16_000_000
 # The calling thread decompresses the file and cuts the chunks, and can't feed more threads than this.
 _MAX_THREADS = 8
+_Result = TypeVar("_Result")
 _SCANNER = "profviz.readers.chrome.scanned_events"
 
 
-class ScanPool:
-    def __init__(self, stream: ByteStream, read: Callable[[memoryview], Records | None]) -> None:
+class ScanPool(Generic[_Result]):
+    def __init__(self, stream: ByteStream, read: Callable[[EventBatch], _Result]) -> None:
+        """`read` is called in a thread, with the records of each chunk."""
         self._stream, self._read = stream, read
         self._count = min(usable_cores(), _MAX_THREADS)
         self._pool: ThreadPoolExecutor | None = None
@@ -45,9 +48,14 @@ class ScanPool:
         rest = (self._stream.expected_bytes() or 2 * done) - done
         return rest >= min(MIN_SCANNED_BYTES, _MIN_BYTES_ONCE_LOADED if _SCANNER in sys.modules else math.inf)
 
-    def submit(self, chunk: memoryview) -> Future[Records | None]:
+    def submit(self, chunk: memoryview) -> Future[_Result | None]:
+        """The result is None for a chunk that is left to the reader that repairs."""
         assert self._pool is not None
-        return self._pool.submit(self._read, chunk)
+        return self._pool.submit(self._scan, chunk)
+
+    def _scan(self, chunk: memoryview) -> _Result | None:
+        batch = import_module(_SCANNER).scanned(chunk)
+        return None if batch is None else self._read(batch)
 
     def close(self) -> None:
         if self._pool is not None:

@@ -27,14 +27,17 @@ _LEAST_RECORD_BYTES = 32
 
 
 def scanned(chunk: bytes | memoryview) -> "ScannedEvents | None":
-    """None if the scanner refuses the chunk. Raises as `decode_chunk` does, if only msgspec can tell."""
+    """None if the scanner refuses the chunk, or msgspec one of its values."""
     text = np.frombuffer(chunk, dtype=np.uint8)
     spans = np.empty((len(text) // _LEAST_RECORD_BYTES + 8, len(_OUTER) + len(_INNER), 2), dtype=np.int32)
     if (count := scanner.scan(text, *_KEYS, spans)) == scanner.REFUSED:
         return None
-    if text.max() > 127:
-        str(chunk, "utf-8")
-    return ScannedEvents(_Values(text, spans[:count]))
+    try:
+        if text.max() > 127:
+            str(chunk, "utf-8")
+        return ScannedEvents(_Values(text, spans[:count]))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
 
 
 class _Values:
@@ -48,7 +51,10 @@ class _Values:
     def distinct(self, keys: Sequence[int], rows: Ints) -> tuple[Ints, Ints]:
         """Each row's code, and each code's first row."""
         codes, firsts = np.empty(len(rows), dtype=np.int32), np.empty(len(rows), dtype=np.int64)
-        count = scanner.number_texts(self.text, self.spans, rows, np.array(keys, np.int64), codes, firsts)
+        table = np.full(2 << len(rows).bit_length(), -1, dtype=np.int32)
+        count = scanner.number_texts(
+            self.text, self.spans, rows, np.array(keys, np.int64), table, codes, firsts
+        )
         return codes, firsts[:count]
 
     def numbers(self, key: int, rows: Ints) -> list[Array]:
@@ -58,8 +64,9 @@ class _Values:
         return found
 
     def joined(self, key: int, rows: Ints) -> bytes:
-        text: bytes = scanner.join(self.text, self.spans, rows, key).tobytes()
-        return text
+        size = int((self.spans[rows, key, 1] - self.spans[rows, key, 0]).sum()) + 5 * len(rows) + 2
+        joined = np.empty(size, dtype=np.uint8)
+        return joined[: scanner.join(self.text, self.spans, rows, key, joined)].tobytes()
 
     def decoded(self, key: int, rows: Ints, type: Any = msgspec.Raw) -> list[Any]:
         return msgspec.json.decode(self.joined(key, rows), type=list[type])

@@ -218,16 +218,16 @@ def scan(text: Array, table: Ints, inner_owner: int, spans: Ints) -> int:
             at, depth, objects = at + 1, depth - 1, objects // 2
 
 
-@_typed(int64(_TEXT, _SPANS, _ROWS, _ROWS, int32[::1], _ROWS))
-def number_texts(text: Array, spans: Ints, rows: Ints, keys: Ints, codes: Ints, firsts: Ints) -> int:
+@_typed(int64(_TEXT, _SPANS, _ROWS, _ROWS, int32[::1], int32[::1], _ROWS))
+def number_texts(
+    text: Array, spans: Ints, rows: Ints, keys: Ints, table: Ints, codes: Ints, firsts: Ints
+) -> int:
     """Give `rows` the same code where they have the same text under all of `keys`.
 
-    Fills in `codes`, and each code's first row in `firsts`. Returns the number of codes.
+    Fills in `codes`, and each code's first row in `firsts`. Returns the number of codes. `table` is a hash
+    table full of -1, whose length is a power of two beyond that of `rows`.
     """
-    slots = 16
-    while slots < 2 * len(rows):
-        slots *= 2
-    table, count = np.full(slots, -1, dtype=np.int32), 0
+    slots, count = len(table), 0
     for position in range(len(rows)):
         row, hashed = rows[position], np.uint64(0)
         for key in keys:
@@ -278,13 +278,13 @@ def read_numbers(
         is_plain[position] = start < at == end and point - start <= _MAX_DIGITS and digits <= _MAX_DIGITS
 
 
-@_typed(uint8[::1](_TEXT, _SPANS, _ROWS, int64))
-def join(text: Array, spans: Ints, rows: Ints, key: int) -> Array:
-    """The values as a JSON list, with null for an absent one."""
-    size = 1
-    for row in rows:
-        size += (spans[row, key, 1] - spans[row, key, 0] or len(_NULL)) + 1
-    joined, at = np.empty(max(size, 2), dtype=np.uint8), 0
+@_typed(int64(_TEXT, _SPANS, _ROWS, int64, uint8[::1]))
+def join(text: Array, spans: Ints, rows: Ints, key: int, joined: Array) -> int:
+    """Write the values as a JSON list, with null for an absent one. Returns its length.
+
+    `joined` needs room for the values, five more bytes a row, and the brackets.
+    """
+    at = 0
     for row in rows:
         start, length = spans[row, key, 0], spans[row, key, 1] - spans[row, key, 0]
         joined[at] = _COMMA
@@ -293,5 +293,5 @@ def join(text: Array, spans: Ints, rows: Ints, key: int) -> Array:
         for offset in range(0 if length else len(_NULL)):
             joined[at + 1 + offset] = _NULL[offset]
         at += (length or len(_NULL)) + 1
-    joined[0], joined[-1] = _OPEN_LIST, _CLOSE_LIST
-    return joined
+    joined[0], joined[at or 1] = _OPEN_LIST, _CLOSE_LIST
+    return (at or 1) + 1

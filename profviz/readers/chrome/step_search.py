@@ -1,38 +1,58 @@
-"""Find the `ProfilerStep#` spans of a file by searching its text, which is much faster than parsing it."""
+"""Find the `ProfilerStep#` spans of a file, and the time range of each of its chunks."""
 
 import re
+from contextlib import closing
+from typing import NamedTuple
 
-from profviz.readers.chrome.timestamps import parse_microseconds
+import numpy as np
+
+from profviz.readers.chrome.event_batch import DecodedEvents, EventBatch
+from profviz.readers.chrome.event_stream import EventStream, Scanned
+from profviz.readers.chrome.records import Track
+from profviz.readers.chrome.roles import TIMED, Role, role_of
+from profviz.readers.chrome.scan_pool import ScanPool
 from profviz.readers.files.stream import ByteStream
-from profviz.readers.time_windows import StepTimes
+from profviz.readers.time_windows import StepSearch, StepTimes
+from profviz.readers.typed_columns import INVALID_NS
 from profviz.tables.vocabulary.loop import STEP_PREFIX
 
-_MARK = re.compile(rb'"%b(\d{1,9})"' % STEP_PREFIX.encode())
-_TIMES = [re.compile(rb'"%b"\s*:\s*"?([\d.]+)' % key) for key in (b"ts", b"dur")]
-_WHOLE_SPAN = re.compile(rb'"ph"\s*:\s*"X"')
-_CHUNK_BYTES, _RECORD_BYTES = 1 << 22, 1024
+_MARK = re.compile(rf"{STEP_PREFIX}(\d{{1,9}})")
 
 
-def find_step_marks(stream: ByteStream) -> StepTimes:
-    """Each step's first start and last end over its `ProfilerStep#` spans on all threads and streams. Empty
-    if one of those spans is not laid out as Kineto writes it."""
-    marks: StepTimes = {}
-    text, at = b"", 0
-    while True:
-        more = stream.read(_CHUNK_BYTES)
-        text += more
-        # A record near the end of the buffer may be cut off, so leave it until more text is read.
-        safe_end = max(len(text) - _RECORD_BYTES, at) if more else len(text)
-        for match in (one for one in _MARK.finditer(text, at) if one.start() < safe_end):
-            begin = text.rfind(b"{", 0, match.start())
-            record = re.split(rb"[{}]", text[begin + 1 : match.start() + _RECORD_BYTES], maxsplit=1)[0]
-            times = [found[1] for pattern in _TIMES if (found := pattern.search(record))]
-            if len(times) < 2 or not _WHOLE_SPAN.search(record):
-                return {}
-            start_ns, dur_ns = parse_microseconds(times)[0].tolist()
-            first_ns, last_ns = marks.get(step := int(match[1]), (start_ns, start_ns))
-            marks[step] = (min(first_ns, start_ns), max(last_ns, start_ns + dur_ns))
-        if not more:
-            return marks
-        kept = max(safe_end - _RECORD_BYTES, 0)
-        text, at = text[kept:], safe_end - kept
+class _Outline(NamedTuple):
+    marks: list[tuple[int, int, int]] | None
+    """Each mark's step, start and end. None if one is no complete span."""
+    extent_ns: tuple[int, int] | None
+    """The first start and last end. None if the chunk has a record that is needed whatever the time."""
+
+
+def find_step_marks(stream: ByteStream) -> StepSearch:
+    """A step's time runs over its marks on all threads and streams. There are none if one mark is odd."""
+    times: StepTimes = {}
+    extents = []
+    with closing(ScanPool(stream, _outline)) as pool:
+        for batch in EventStream(stream, strict=False, pool=pool):
+            marks, extent_ns = batch.result if isinstance(batch, Scanned) else _outline(DecodedEvents(batch))
+            if marks is None:
+                return StepSearch({})
+            for step, start_ns, end_ns in marks:
+                first_ns, last_ns = times.get(step, (start_ns, end_ns))
+                times[step] = (min(first_ns, start_ns), max(last_ns, end_ns))
+            if isinstance(batch, Scanned) and extent_ns:
+                extents.append((batch.start, batch.stop, *extent_ns))
+    return StepSearch(times, np.array(extents, dtype=np.int64).reshape(-1, 4))
+
+
+def _outline(batch: EventBatch) -> _Outline:
+    role = np.array([role_of(Track(*one)) for one in batch.tracks.values], dtype=np.int8)[batch.tracks.codes]
+    numbers = [int(found[1]) if (found := _MARK.fullmatch(str(one))) else -1 for one in batch.names.values]
+    rows = np.flatnonzero(role != Role.SKIP)
+    role, step = role[rows], np.array(numbers, dtype=np.int64)[batch.names.codes][rows]
+    start_ns, dur_ns = (batch.times(field, rows)[0] for field in ("ts", "dur"))
+    is_mark, has_start, end_ns = step >= 0, start_ns > INVALID_NS, start_ns + dur_ns.clip(0)
+    marks = list(zip(*(one[is_mark].tolist() for one in (step, start_ns, end_ns)), strict=True))
+    is_whole = (role == Role.SPAN) & has_start & (dur_ns >= 0)
+    is_timed = len(rows) and (np.isin(role, TIMED) & has_start).all()
+    return _Outline(
+        marks if is_whole[is_mark].all() else None, (start_ns.min(), end_ns.max()) if is_timed else None
+    )

@@ -51,6 +51,15 @@ class _ProgressFile(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return isinstance(self._file, io.BufferedReader) and self._file.seekable()
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if not self.seekable():
+            raise io.UnsupportedOperation("seek")
+        self.done = self._file.seek(offset, whence)
+        return self.done
+
     def readinto(self, buffer: Any) -> int:
         try:
             data = self._file.read(len(buffer))
@@ -110,6 +119,7 @@ class ByteStream:
         self._pending = start.removeprefix(codecs.BOM_UTF8)
         self.bom_bytes = len(start) - len(self._pending)
         """The length of the byte order mark, which `read` leaves out."""
+        self._at, self._left_out, self._next_gap = self.bom_bytes, list[list[int]](), 0
 
     def peek(self) -> bytes:
         """The file's first bytes. Call this before the first `read`."""
@@ -127,6 +137,36 @@ class ByteStream:
 
     def read(self, size: int) -> bytes:
         """Read up to about `size` bytes. Returns b"" at the end of the file."""
+        while self._next_gap < len(self._left_out):
+            start, stop = self._left_out[self._next_gap]
+            if self._at < start:
+                size = min(size, start - self._at)
+                break
+            self._skip(stop - self._at)
+            self._at, self._next_gap = stop, self._next_gap + 1
+        data = self._read(size)
+        self._at += len(data)
+        return data
+
+    def leave_out(self, ranges: list[list[int]]) -> None:
+        """Make `read` skip these sorted ranges of bytes. Text in UTF-16 or UTF-32 is read whole."""
+        self._left_out = [] if self._decoder else ranges
+
+    def in_file(self, offset: int) -> int:
+        """An offset in what `read` has given, as an offset in the whole content."""
+        for start, stop in self._left_out:
+            offset += (stop - start) * (offset >= start)
+        return offset
+
+    def _skip(self, size: int) -> None:
+        if not self._is_packed and not self._pending and self._file.seekable():
+            self._file.seek(size, os.SEEK_CUR)
+            self.read_bytes += size
+            return
+        while size > 0 and (piece := self._read(min(size, _PIECE_BYTES))):
+            size -= len(piece)
+
+    def _read(self, size: int) -> bytes:
         if self._pending:
             data, self._pending = self._pending[:size], self._pending[size:]
             return data

@@ -22,7 +22,7 @@ from profviz.readers.nsight.activity import (
 )
 from profviz.readers.nsight.cuda_activity import CUDA_TABLES, cuda_activities, overheads
 from profviz.readers.nsight.database import NULL, Export, open_export, overlapping
-from profviz.readers.time_windows import StepTimes, TimeWindows
+from profviz.readers.time_windows import StepSearch, TimeWindows
 from profviz.readers.typed_columns import Coded, Lane, Spans
 from profviz.tables.args import ArgsStore
 from profviz.tables.errors import TraceError
@@ -173,7 +173,7 @@ def _gpus(export: Export, used: Ints) -> list[dict[str, Any]]:
     ]
 
 
-def find_step_ranges(stream: ByteStream) -> StepTimes:
+def find_step_ranges(stream: ByteStream) -> StepSearch:
     """The times of the steps that ranges number, such as `iteration 12`. Empty if there are none."""
     with open_export(stream) as export:
         ranges = nvtx_ranges.read_ranges(export, "ifnull(text NOT LIKE 'aten::%', 1)", 0)
@@ -183,6 +183,6 @@ def find_step_ranges(stream: ByteStream) -> StepTimes:
     marks = pd.DataFrame({"owner": process_of(ranges.owner), "start": ranges.start_ns, "end": ranges.end_ns})
     marks = marks.assign(step=step[ranges.name.codes]).query("step >= 0")
     if marks.duplicated(["owner", "step"]).any():
-        return {}
+        return StepSearch({})
     times = marks.groupby("step").agg({"start": "min", "end": "max"})
-    return {step: (start_ns, end_ns) for step, start_ns, end_ns in times.itertuples()}
+    return StepSearch({step: (start_ns, end_ns) for step, start_ns, end_ns in times.itertuples()})

@@ -1,12 +1,13 @@
 """`trace.what_if()`: replay the dependency graph with changed durations for some events."""
 
-from collections.abc import Sequence
-from functools import partial, reduce
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from profviz.arrays.blocks import in_blocks
 from profviz.arrays.compiling import loop
 from profviz.arrays.forest import nearest
 from profviz.arrays.indexing import Array, Ints, Mask, distinct, take
@@ -46,12 +47,20 @@ def predicted_ns(tables: Tables, *changes: Change) -> Ints:
     """
     graph = wait_graph(tables)
     before, after, delay_ns, call, _ = graph.edges
-    host_scale, work_scale = (
-        reduce(np.fmin, one) for one in zip(*map(partial(_scales, tables), changes), strict=True)
-    )
-    host_ns = graph.pieces.dur_ns * np.nan_to_num(host_scale, nan=1)
-    work_ns = take(tables.column("dur_ns"), graph.work, 0) * np.nan_to_num(work_scale, nan=1)
-    length_ns = delay_ns + work_ns[after] + np.bincount(graph.piece_edge, host_ns, len(after))
+    pieces, own = graph.pieces, np.flatnonzero(graph.work[after] >= 0)
+    length_ns, work = delay_ns.astype(float), graph.work[after[own]]
+    scales = (_scale(one, work, tables.column("phase")[work]) for one in changes)
+    length_ns[own] += tables.column("dur_ns")[work] * _least(scales)
+
+    def host_ns(block: slice) -> tuple[int, Array]:
+        """The host's time along a run of edges, and the first of those edges."""
+        part, phase, edge = pieces.only(block), graph.piece_phase[block], graph.piece_edge[block]
+        first = int(edge.min(initial=len(after)))
+        scale = _least(_scale(one, part.row, phase, part) for one in changes)
+        return first, np.bincount(edge - first, part.dur_ns * scale)
+
+    for first, ns in in_blocks(host_ns, len(pieces.row)):
+        length_ns[first : first + len(ns)] += ns
     unblocked = [take(one.unblocked, call, False) for one in changes if one.unblocked is not None]
     kept = ~np.any(unblocked, axis=0) if unblocked else slice(None)
     time_ns = _longest_paths(len(graph.time_ns), before[kept], after[kept], length_ns[kept])
@@ -66,19 +75,20 @@ def predicted_ns(tables: Tables, *changes: Change) -> Ints:
     return predicted
 
 
-def _scales(tables: Tables, change: Change) -> tuple[Array, Array]:
-    """The factor for each piece of the host's time and for each node's device work, or NaN for no change."""
-    graph = wait_graph(tables)
-    scale, pieces = np.broadcast_to(np.asarray(change.scale, dtype=float), len(tables)), graph.pieces
-    on_host, on_device = take(change.rows, pieces.row, change.gaps), take(change.rows, graph.work, False)
+def _scale(change: Change, rows: Ints, phase: Ints, on_host: Segments | None = None) -> Array:
+    """The factor for these kernels, or for these pieces of the host's time. It is NaN for no change."""
+    applies = take(change.rows, rows, change.gaps)
     if change.phases is not None:
-        on_host &= np.isin(graph.piece_phase, change.phases)
-        on_device &= np.isin(take(tables.column("phase"), graph.work), change.phases)
-    if change.during is not None:
-        on_host &= position_at(change.during, pieces.end_ns - 1) >= 0
-    return np.where(on_host, scale[pieces.row], np.nan), np.where(
-        on_device, take(scale, graph.work, 1), np.nan
-    )
+        applies &= np.isin(phase, change.phases)
+    if change.during is not None and on_host is not None:
+        applies &= position_at(change.during, on_host.end_ns - 1) >= 0
+    scale = np.asarray(change.scale, dtype=float)
+    return np.where(applies, scale[rows] if scale.ndim else scale, np.nan)
+
+
+def _least(scales: Iterable[Array]) -> Array:
+    least: Array = reduce(np.fmin, scales)
+    return np.where(np.isnan(least), 1, least)
 
 
 def _longest_paths(size: int, before: Ints, after: Ints, length_ns: Array) -> Array:

@@ -40,6 +40,9 @@ class Source(ABC):
     def table(self, kind: str, *parameters: Any) -> Table:
         return self.makers[kind](*parameters)
 
+    def tables_of(self, names: list[Name]) -> list[Table]:
+        return [self.table(*name) for name in names]
+
     def packed(self, name: Name) -> bytes:
         return pack(self.table(*name))
 

@@ -31,7 +31,7 @@ def view_html(
 
     def fragment(page: Source) -> str:
         names = page.contents([tab for tab, _ in config["tabs"]])
-        tables = {json.dumps(name): page.table(*name) for name in names}
+        tables = {json.dumps(name): table for name, table in zip(names, page.tables_of(names), strict=True)}
         return table_html("view", {"config": config, "state": state, "tables": tables})
 
     if not isinstance(source, TraceSource):

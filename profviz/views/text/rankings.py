@@ -221,8 +221,8 @@ def _module(step: StepFigures) -> str:
     if not np.isnan(ratio := folded.odd_ratio[node]):
         others = "others like it" if _has_usual_shapes(tables, members) else "others, which have other shapes"
         sentences.append(f"That is {ratio:,.0f} times as much as the {others}.")
-    inside = modules_in_graphs(tables)
-    is_seen = any(path == one or path.startswith(f"{one}.") for one in members for path in inside)
+    prefixes = tuple(f"{one}." for one in members)
+    is_seen = any(f"{path}.".startswith(prefixes) for path in modules_in_graphs(tables))
     is_fusing = tables.where("module", members.__contains__) & (tables.column("fused") >= 0)
     if is_fusing.any():
         sentences.append(

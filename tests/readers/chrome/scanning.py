@@ -7,7 +7,7 @@ import numpy as np
 
 import profviz as pv
 from profviz.readers.chrome import scan_pool
-from profviz.readers.chrome.event_stream import DECODE_ERRORS, decode_chunk
+from profviz.readers.chrome.event_stream import decode_chunk
 from profviz.readers.chrome.reading import read_chrome
 from profviz.readers.chrome.scanned_events import scanned
 from profviz.readers.files.stream import open_stream
@@ -35,11 +35,7 @@ def assembled(content, scans, strict=False, chunk_bytes=30_000):
 
 def check_chunk(chunk):
     """If the scanner accepts the text, so must msgspec, with the same values. Returns whether it did."""
-    try:
-        batch = scanned(chunk)
-    except DECODE_ERRORS:
-        return False
-    if batch is not None:
+    if (batch := scanned(chunk)) is not None:
         events = decode_chunk(b"[" + chunk + b"]")
         assert batch.events(np.arange(len(events))) == events
     return batch is not None

@@ -4,9 +4,11 @@ import pkgutil
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from itertools import chain
 
 import numpy as np
 
+from profviz.arrays.blocks import in_threads
 from profviz.queries.code.functions import with_cell_keys
 from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.redaction.excerpts import excerpted
@@ -74,6 +76,13 @@ class TraceSource(Source):
                 ("arguments", part, block) for block in range(-(-len(self.tables) // events.ARGUMENT_ROWS))
             ]
         return names
+
+    def tables_of(self, names: list[Name]) -> list[Table]:
+        # The pictures share no work with the other tables, and NumPy releases the GIL.
+        pictures = [name for name in names if name[0] in TABS["flame"].makers | TABS["timeline"].makers]
+        others = [name for name in names if name not in pictures]
+        made = chain.from_iterable(in_threads(super().tables_of, (pictures, others), len(self.tables)))
+        return list(map(dict(zip([*pictures, *others], made, strict=True)).__getitem__, names))
 
     def packed(self, name: Name) -> bytes:
         if self._trace.is_cut:
