@@ -42,6 +42,11 @@ def on_compiling(tell: Callable[[], object]) -> AbstractContextManager[object]:
     return listening
 
 
+def runs_compiled(rounds: int) -> bool:
+    """Whether a `loop` of this length runs as machine code, without the cost of importing numba."""
+    return _has_numba and rounds >= _LEAST_ROUNDS // 10
+
+
 def loop(function: _Function) -> _Function:
     """Decorate a loop over arrays that can't be vectorized. It is compiled if its first array is long.
 
@@ -51,7 +56,7 @@ def loop(function: _Function) -> _Function:
 
     @wraps(function)
     def run(*arrays: Any) -> None:
-        if len(arrays[0]) >= (_LEAST_ROUNDS // 10 if _has_numba else _LEAST_ROUNDS):
+        if len(arrays[0]) >= _LEAST_ROUNDS or runs_compiled(len(arrays[0])):
             machine_code()(*map(np.ascontiguousarray, arrays))
         else:
             # Indexing a memoryview is as fast as indexing a list, and stores no Python object per item.

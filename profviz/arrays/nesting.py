@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from profviz.arrays.blocks import blocks_of, concatenated, in_blocks
+from profviz.arrays.compiling import loop, runs_compiled
 from profviz.arrays.indexing import Ints, Mask, chosen_rows, split_by, take
 
 _Result = TypeVar("_Result")
@@ -166,6 +167,10 @@ def _lane_segments(members: Ints, start_ns: Ints, end_ns: Ints) -> Segments:
 
 def _previous_reaching(reach: Ints, needed: Ints) -> Ints:
     """For each i, the last j < i with `reach[j] >= needed[i]`, by pointer jumping."""
+    if runs_compiled(len(reach)):
+        found = np.empty(len(reach), dtype=np.int64)
+        _search_back(np.arange(len(reach)), reach, needed, found)
+        return found
     found = _first_guesses(reach, needed)
     active = np.flatnonzero((found >= 0) & (reach[found] < needed))
     candidates, wanted = found[active], needed[active]
@@ -175,12 +180,17 @@ def _previous_reaching(reach: Ints, needed: Ints) -> Ints:
         found[active] = candidates = found[candidates]
         short = np.flatnonzero(reach[candidates] < wanted)
         active, candidates, wanted = active[short], candidates[short], wanted[short]
-    for row in active.tolist():
+    _search_back(active, reach, needed, found)
+    return found
+
+
+@loop
+def _search_back(rows: Ints, reach: Ints, needed: Ints, found: Ints) -> None:
+    for row in rows:
         candidate = row - 1
         while candidate >= 0 and reach[candidate] < needed[row]:
             candidate = found[candidate]
         found[row] = candidate
-    return found
 
 
 def _first_guesses(reach: Ints, needed: Ints) -> Ints:

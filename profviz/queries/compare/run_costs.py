@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from profviz.arrays.blocks import in_threads
 from profviz.arrays.forest import nearest, nearest_above
 from profviz.arrays.indexing import Array, Ints, Mask, group_numbers, mask_of, sum_by, take
 from profviz.arrays.pandas_versions import STR
@@ -255,6 +256,7 @@ def comparable_runs(sides: list[list[Tables]]) -> list[list[RunCosts]]:
     Each trace's own figure for the overhead is noisy, and the noise would look like a change. So traces
     that were recorded alike share one cost for each event, as far as that agrees with what each measured.
     """
+    in_threads(overhead, set(chain(*sides)), min(map(len, chain(*sides))))
     alike = defaultdict(list)
     for tables in chain(*sides):
         alike[_recording_of(tables)].append(tables)

@@ -12,6 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import profviz as pv
+from profviz.arrays import compiling
 from profviz.readers.chrome import scanned_events
 from tests.builders import chrome, span
 from tests.readers.chrome import damage
@@ -156,3 +158,16 @@ def test_no_read_leaves_its_array_when_numba_checks_the_bounds(tmp_path):
     done = run_script(tmp_path, script, NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(tmp_path))
 
     assert done.returncode == 0, done.stderr
+
+
+def test_compiled_loops_give_what_the_others_do(shared, monkeypatch):
+    def answers():
+        trace = pv.load(shared / "traces/k2021jun_resnet50_w4.json.gz")
+        return trace.events.to_csv(), trace.summary(), trace.what_if(0.5, phase="backward").to_csv()
+
+    monkeypatch.setattr(compiling, "_has_numba", False)
+    plain = answers()
+    monkeypatch.setattr(compiling, "_has_numba", True)
+    monkeypatch.setattr(compiling, "_LEAST_ROUNDS", 0)
+
+    assert answers() == plain

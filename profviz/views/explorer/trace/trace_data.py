@@ -64,9 +64,11 @@ class TraceSource(Source):
 
     def contents(self, tabs: list[str]) -> list[Name]:
         part = self._trace.first_part(info.typical_step(self.tables))
-        names: list[Name] = [("info",), ("events", part)]
+        names: list[Name] = [("info",)]
         for tab in (TABS[name] for name in tabs):
             names += tab.contents(self._trace, part) if tab.contents else [(kind,) for kind in tab.makers]
+            # The first tab is the open one. Only a click in it may need the events.
+            names += [("events", part)] * (("events", part) not in names)
         names += [("code",)] if len(self.tables.code) else []
         names += (
             [*what_if_tables.page_questions(self.tables), ("page-repros",)] if self._trace.is_page else []
