@@ -23,10 +23,12 @@ from pathlib import Path
 
 import atheris
 
-# Compiled code gives the fuzzer no coverage to steer by, and would not notice a read out of bounds.
-os.environ["NUMBA_DISABLE_JIT"] = "1"
+# numba can't compile instrumented code, and checks bounds only on request. Its cache ignores that request.
+os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": tempfile.mkdtemp()}
 
-with atheris.instrument_imports(include=["profviz.readers", "profviz.tables"]):
+with atheris.instrument_imports(
+    include=["profviz.readers", "profviz.tables"], exclude=["profviz.readers.chrome.scanner"]
+):
     import profviz as pv
     from profviz.readers.chrome.event_stream import EventStream
     from profviz.readers.files.stream import open_stream

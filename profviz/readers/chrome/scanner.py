@@ -125,7 +125,7 @@ def key_table(outer: Sequence[str], owner: str, inner: Sequence[str]) -> Keys:
     keys = [(1, key.encode()) for key in outer] + [(2, key.encode()) for key in inner]
     table = np.full((_BUCKETS, 3 + max(len(key) for _, key in keys)), -1, dtype=np.int32)
     for number, (depth, key) in enumerate(keys):
-        bucket = _bucket.py_func(depth, len(key), key[0], key[-1])  # type: ignore[attr-defined]
+        bucket = _bucket(depth, len(key), key[0], key[-1])
         while table[bucket, 0] >= 0:
             bucket = (bucket + 1) % _BUCKETS
         table[bucket, : 3 + len(key)] = [number, depth, len(key), *key]

@@ -8,6 +8,7 @@ from profviz.tables.model import Tables
 from profviz.tables.schema import STAGES, Kind, Phase
 from profviz.tables.visible_frames import PythonFrames, visible_rows
 from profviz.time.mean_step import steady_steps
+from profviz.time.step_stages import main_steps
 from profviz.views.explorer.serialization import Table
 from profviz.views.explorer.trace.split_trace import ONLY, SplitTrace
 from profviz.views.palette import swatches
@@ -15,6 +16,7 @@ from profviz.views.text import summary
 
 LARGE_EVENTS = 200_000
 """Above this many events, the static picture and the Overview tab's quick preview cover only one step."""
+_MANY_STEPS = 9
 
 
 def info(trace: SplitTrace) -> Table:
@@ -86,7 +88,10 @@ def python_choices(trace: SplitTrace) -> list[PythonFrames]:
 
 def typical_step(tables: Tables) -> int | None:
     """The steady-state step of median length. We avoid the first step, which is often a warm-up."""
-    steps = tables.steps[tables.steps["step"].isin(steady_steps(tables))].sort_values("wall_ns")
+    # Finding the steady steps of a large trace takes seconds, and the median of many is steady anyway.
+    is_long = len(tables) > LARGE_EVENTS and len(main_steps(tables)) >= _MANY_STEPS
+    numbers = main_steps(tables) if is_long else steady_steps(tables)
+    steps = tables.steps[tables.steps["step"].isin(numbers)].sort_values("wall_ns")
     return int(steps["step"].iloc[(len(steps) - 1) // 2]) if len(steps) else None
 
 
