@@ -11,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from profviz.capture import torch_private
 from profviz.capture.mps_monitor import MpsMonitor
+from profviz.capture.safety.graph_growth import GraphGrowth
 from profviz.capture.spans import Span
 from profviz.readers.live.recording_tables import MODULE_WRAPPER_PREFIX
 from profviz.tables.notes import Notes
@@ -52,6 +53,8 @@ def outermost() -> dict[str, Any]:
 class _MarkedCall:
     """Calls one nn.Module inside a profiler span that is named after the module's path."""
 
+    graph: GraphGrowth | None = None
+
     def __init__(self, module: Any, label: str, previous: Any, mps: MpsMonitor | None) -> None:
         self.label, self.previous, self.mps = label, previous, mps
         self.call: Callable[..., Any] = torch_private.plain_call(module) if previous is None else previous
@@ -59,6 +62,8 @@ class _MarkedCall:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return self.call(*args, **kwargs)
+        if self.graph is not None:
+            self.graph.latest = torch_private.sequence_nr()
         span = Span(self.label)
         try:
             if self.mps is None:
@@ -107,7 +112,11 @@ torch_private.never_compile(_MarkedCall.__call__, _ObservedCall.__call__)
 
 @contextmanager
 def marked(
-    roots: dict[str, Any], mps: MpsMonitor | None, notes: Notes, observer: Observer | None = None
+    roots: dict[str, Any],
+    mps: MpsMonitor | None,
+    notes: Notes,
+    observer: Observer | None = None,
+    graph: GraphGrowth | None = None,
 ) -> Iterator[dict[str, str]]:
     """Put spans around the calls of every module under `roots`. Yields the class name of each path."""
     wrappers = torch_private.wrapper_classes()
@@ -132,12 +141,14 @@ def marked(
             is_wrapper = _inner(module, wrappers) is not None
             label = (MODULE_WRAPPER_PREFIX if is_wrapper else MODULE_PREFIX) + path
             previous = torch_private.call_override(module)
+            call: _MarkedCall
             if watch is not None and path in roots:
                 call = _ObservedCall(module, label, previous, mps)
                 call.watch = watch
-                torch_private.set_call_override(module, call)
             else:
-                torch_private.set_call_override(module, _MarkedCall(module, label, previous, mps))
+                call = _MarkedCall(module, label, previous, mps)
+            call.graph = graph
+            torch_private.set_call_override(module, call)
             if not is_wrapper:
                 classes[path] = _class_name(module)
         is_any_traced = any(torch_private.is_call_traced(module) for module, _ in paths.values())

@@ -25,6 +25,7 @@ from profviz.capture.memory.allocators import allocator_properties
 from profviz.capture.memory.census import TensorCensus
 from profviz.capture.mps_monitor import MPS_DEVICE, MpsMonitor
 from profviz.capture.safety import forks, main_thread, unfinished_ops
+from profviz.capture.safety.graph_growth import GraphGrowth
 from profviz.capture.safety.hide_compiler_and_imports import hide_compiler, hide_imports
 from profviz.capture.safety.memory_budget import MemoryBudget
 from profviz.capture.torch_profiler import Profiler, refuse_if_profiling
@@ -185,8 +186,10 @@ class Session:
         self._devices.begin()
         if self._mps and options.sync:
             self._mps.make_ops_wait(self._running)
+        graph = GraphGrowth(self._roots.values())
         if self._roots:
-            marks = module_spans.marked(self._roots, self._mps, self.notes, self.on_model_call)
+            counts = graph if graph.is_wanted and options.max_memory is not None else None
+            marks = module_spans.marked(self._roots, self._mps, self.notes, self.on_model_call, counts)
             log.module_classes = patches.enter_context(marks)
         generate_spans.install(self._roots, self.log_writer, patches)
         self._graphs.add_spans(patches)
@@ -202,7 +205,9 @@ class Session:
         self._finish_device_work()
         self._starter, self._started_in = threading.get_ident(), torch_private.backward_id()
         if options.max_memory is not None:
-            self._budget = MemoryBudget(options.max_memory, options.stacks, options.memory, self._overflow)
+            self._budget = MemoryBudget(
+                options.max_memory, options.stacks, options.memory, self._overflow, graph.read
+            )
             self._running.callback(self._budget.end)
         self._profiler.start()
         self._running.callback(self._rpc.remove)
@@ -223,7 +228,7 @@ class Session:
             if self._mps:
                 self._mps.leaving()
             self.log_writer.end_step(None if self._mps else end_ns, items=items, stage=stage)
-            if self._budget and not accelerators.any_initialized() and self._budget.count_tensors_if_due():
+            if self._budget and not accelerators.any_initialized() and self._budget.end_step():
                 self.log_writer.step_start = self.log_writer.now()
         is_full = self._budget is not None and self._budget.is_nearly_exhausted
         if is_full and self.log_writer.steps != self._options.steps:

@@ -70,6 +70,12 @@ def _stop_drops_step_label() -> bool:
     return any((one.opname, one.argval) == ("STORE_ATTR", "step_rec_fn") for one in stop)
 
 
+BACKWARD_FUNCTION = "_engine_run_backward"
+"""The innermost Python function while autograd runs on the calling thread, as it does for a CPU."""
+sequence_nr: Callable[[], int] = torch.autograd._get_sequence_nr
+"""The number that this thread's next autograd node will get."""
+
+
 def backward_id() -> int:
     """The number of the backward pass that this thread is in; -1 outside any."""
     return int(torch._C._current_graph_task_id())

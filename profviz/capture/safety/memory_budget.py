@@ -15,6 +15,10 @@ trickle in those samples can explain.
 
 A model on the CPU allocates and frees small tensors so fast that they hide the trickle. In that case we add
 up the run's live tensors between steps, and subtract their growth.
+
+A large model's activations can look like the trickle too, for a whole forward pass, and so can its
+gradients. So we count only what the events of its autograd nodes take. And since activations are gone when a
+step ends, the heap's growth from one step's end to another's corrects the samples in between.
 """
 
 import ctypes
@@ -26,6 +30,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from profviz.capture.safety.graph_growth import GraphWork
 from profviz.capture.safety.heap_meter import heap_meter, tensor_bytes
 from profviz.capture.safety.hide_compiler_and_imports import suspensions
 from profviz.tables.free_memory import free_bytes
@@ -39,6 +44,11 @@ _BLOCK_BYTES, _STEEPEST_BYTES_PER_S = 200e3, 1e9
 # When a large tensor's allocation hides the profiler's own, we assume that the profiler allocates at this
 # rate. Ops on such large tensors are too slow to make events any faster.
 _HIDDEN_BYTES_PER_S = 30e6
+# The ops and Python calls behind one autograd node take at most this much. That is believed of a reading in
+# which nodes were made at this rate or more.
+_NODE_BYTES, _LEAST_NODES_PER_S = 8000, 200
+# That covers the node's backward and its weight's update too, so little is added while those run.
+_UPDATING_BYTES_PER_S = 5e6
 # We estimate the profiler's heap growth from 1 ms samples, and allow 1.5 times that plus 2 standard errors.
 _MARGIN, _ERRORS = 1.5, 2
 # The memory needed to stop the profiler grows by at most this many bytes a second, as in a pure Python loop.
@@ -53,6 +63,8 @@ _PYTHON_S, _PYTHON_BYTES_PER_S = 0.0017, 400e6
 _NEARLY = 0.85
 # Summing live tensors takes tens of ms, so repeat it only when memory has grown by this share of the limit.
 _COUNT_EVERY = 0.1
+# Reading a fragmented heap can take a millisecond, so a step's end does that only after this share.
+_SETTLE_EVERY = 0.02
 _LIBC = ctypes.PyDLL(None) if sys.platform == "linux" else None
 
 
@@ -85,6 +97,7 @@ class Reading(NamedTuple):
     """The profiled program's CPU time since the previous reading of the heap."""
     heap_bytes: int
     samples: tuple[Sample, Sample]
+    graph: GraphWork = GraphWork()
 
     @property
     def active_samples(self) -> list[Sample]:
@@ -118,6 +131,7 @@ class Estimate:
         self._least_bytes, self._program_bytes = heap_bytes, float(heap_bytes)
         self._trickled_bytes = self._variance = 0.0
         self._rate: float | None = None
+        self._at_step_end: tuple[int, float, float] | None = None
 
     def add(self, now: Reading) -> None:
         # If the program was idle during both heap samples, keep the previous allocation rate.
@@ -125,6 +139,10 @@ class Estimate:
             self._rate = now.trickle_per_s()
             self._factor = self._for_python if now.in_python else self._for_ops
         trickle_bytes = (_HIDDEN_BYTES_PER_S if self._rate is None else self._rate) * now.cpu_s
+        if now.graph.nodes > _LEAST_NODES_PER_S * now.cpu_s and not now.in_python:
+            trickle_bytes = min(trickle_bytes, _NODE_BYTES * now.graph.nodes)
+        elif now.graph.is_updating:
+            trickle_bytes = min(trickle_bytes, _UPDATING_BYTES_PER_S * now.cpu_s)
         # If the heap is at a new low, the program is freeing older data, such as queued batches. That hides
         # the profiler's growth, so lower the program's share of the heap to match.
         if now.heap_bytes < self._least_bytes:
@@ -132,8 +150,20 @@ class Estimate:
             self._program_bytes = now.heap_bytes - self._held_bytes - trickle_bytes
         self._trickled_bytes += trickle_bytes
         self._variance += trickle_bytes**2 if self._rate else 0
+        self._hold_explained(now.heap_bytes)
+
+    def end_step(self, heap_bytes: int) -> None:
+        """Since the last such call, the profiler can't have taken more than the heap has grown."""
+        if self._at_step_end:
+            before_bytes, trickled_bytes, variance = self._at_step_end
+            if 0 < (grown_bytes := heap_bytes - before_bytes) < self._trickled_bytes - trickled_bytes:
+                self._trickled_bytes, self._variance = trickled_bytes + grown_bytes, variance
+                self._hold_explained(heap_bytes)
+        self._at_step_end = (heap_bytes, self._trickled_bytes, self._variance)
+
+    def _hold_explained(self, heap_bytes: int) -> None:
         explained_bytes = _MARGIN * self._trickled_bytes + _ERRORS * self._variance**0.5
-        self._hold(max(min(now.heap_bytes - self._program_bytes, explained_bytes), 0))
+        self._hold(max(min(heap_bytes - self._program_bytes, explained_bytes), 0))
 
     def discount(self, kept_bytes: int, heap_bytes: int) -> None:
         """The program's tensors grew by `kept_bytes`, so don't blame that heap growth on the profiler."""
@@ -172,8 +202,14 @@ class MemoryBudget:
     """
 
     def __init__(
-        self, limit: float, has_stacks: bool, has_memory: bool, on_exhausted: Callable[[], None]
+        self,
+        limit: float,
+        has_stacks: bool,
+        has_memory: bool,
+        on_exhausted: Callable[[], None],
+        graph: Callable[[], GraphWork] = GraphWork,
     ) -> None:
+        self._graph, self._settled_at_bytes = graph, 0.0
         self._limit, self._on_exhausted = limit, on_exhausted
         self._ended, self._heap_bytes = threading.Event(), heap_meter()
         self._estimate = Estimate(self._heap_bytes(), has_stacks, has_memory)
@@ -191,8 +227,16 @@ class MemoryBudget:
     def is_nearly_exhausted(self) -> bool:
         return self.need_bytes >= _NEARLY * self._limit_bytes
 
-    def count_tensors_if_due(self) -> bool:
-        """Correct the estimate for tensors kept between steps. Return True if that slow count was done."""
+    def end_step(self) -> bool:
+        """Correct the estimate, now that no activations are alive. Return True if that took any time."""
+        is_due = self.need_bytes >= self._settled_at_bytes + _SETTLE_EVERY * self._limit_bytes
+        if is_due:
+            with self._estimating:
+                self._estimate.end_step(self._heap_bytes())
+                self._settled_at_bytes = self.need_bytes
+        return self._count_tensors_if_due() or is_due
+
+    def _count_tensors_if_due(self) -> bool:
         if self.need_bytes < self._counted_at_bytes + _COUNT_EVERY * self._limit_bytes:
             return False
         before, self._tensor_bytes = self._tensor_bytes, tensor_bytes()
@@ -245,7 +289,7 @@ class MemoryBudget:
         samples = first, first if is_urgent and first.is_all_python else self._sample()
         before, self._clocks = self._clocks, (_traced_seconds(), _program_cpu_seconds())
         cpu_s = min(now_s - then_s for now_s, then_s in zip(self._clocks, before, strict=True))
-        return Reading(cpu_s, self._last_bytes, samples)
+        return Reading(cpu_s, self._last_bytes, samples, self._graph())
 
     def _sample(self) -> Sample:
         before_bytes, began_s, worked_s = self._last_bytes, time.perf_counter(), _program_cpu_seconds()

@@ -235,7 +235,7 @@ def test_a_burst_of_python_far_from_the_limit_brings_the_next_reading_forward_an
 
 
 def test_the_count_of_tensors_between_two_steps_is_in_neither(monkeypatch):
-    monkeypatch.setattr(memory_budget.MemoryBudget, "count_tensors_if_due", lambda _: not time.sleep(0.5))
+    monkeypatch.setattr(memory_budget.MemoryBudget, "_count_tensors_if_due", lambda _: not time.sleep(0.5))
     with pv.record() as run:
         for _ in range(3):
             WEIGHT.exp()
@@ -243,3 +243,31 @@ def test_the_count_of_tensors_between_two_steps_is_in_neither(monkeypatch):
 
     for steps in run.trace.steps(), run.trace.history():
         assert steps["wall_ns"].iloc[1:].min() < 0.5e9
+
+
+def test_a_large_models_small_activations_are_no_events():
+    """Taken for events, the 200 MB that each forward keeps would need 3.6 GB."""
+    model = torch.nn.Sequential(
+        *(
+            torch.nn.Sequential(torch.nn.Linear(128, 128), torch.nn.Tanh(), torch.nn.Tanh())
+            for _ in range(600)
+        )
+    )
+    with pv.record(model, max_memory=3000 * MB, stacks=False) as run:
+        for _ in range(4):
+            model(torch.ones(320, 128)).sum().backward()
+            run.step()
+
+    assert len(run.trace.steps()) == 4
+
+
+def test_the_growth_between_two_steps_ends_corrects_the_samples():
+    """The optimizer keeps 500 MB. Each step's samples suggest 20 MB of events, where there is 1 MB."""
+    estimate = Estimate(1000 * MB)
+    for step in range(50):
+        heap_bytes = (1500 + step) * MB
+        for _ in range(20):
+            estimate.add(Reading(0.05, heap_bytes, (Sample(20_000),) * 2))
+        estimate.end_step(heap_bytes)
+
+    assert 50 * 18 * MB < estimate.need_bytes < 3 * 50 * 18 * MB
