@@ -19,7 +19,7 @@ def trial(
     model: Any = None,
     *,
     rounds: int | None = None,
-    max_seconds: float = 30,
+    max_seconds: float | None = None,
     tolerance: float | None = None,
     steps: int = 5,
     warmup: int = 2,
@@ -38,6 +38,7 @@ def trial(
     - `rounds`: time exactly this many rounds, each of which runs every variant twice. A verdict needs 10, or
       a few more with many variants.
     - `max_seconds`: without `rounds`, stop timing after this long, even if a verdict is still `unclear`.
+      By default that is 30 s, or up to five minutes if slow steps need that to give a verdict at all.
       Warming up and recording take extra time.
     - `tolerance`: the relative and absolute difference that results may have. By default it is that of
       `torch.testing.assert_close` for their dtype.
@@ -52,7 +53,8 @@ def trial(
     calls = _checked_variants(variants)
     models = _models_by_label(model, list(calls))
     rounds = None if rounds is None else whole_number("rounds", rounds, least=1)
-    max_seconds = _checked_amount("max_seconds", max_seconds, may_be_zero=False)
+    if max_seconds is not None:
+        max_seconds = _checked_amount("max_seconds", max_seconds, may_be_zero=False)
     tolerance = None if tolerance is None else _checked_amount("tolerance", tolerance, may_be_zero=True)
     if unknown := sorted(recording.keys() - inspect.signature(record).parameters.keys()):
         raise TypeError(f"{unknown[0]} is not a keyword of pv.trial or of pv.record.")

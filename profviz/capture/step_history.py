@@ -32,6 +32,7 @@ class _Reading(NamedTuple):
     descheduled_ns: int | None
     cpu_ns: int
     page_faults: int | None
+    system_ns: int | None
 
 
 class _ThreadClock:
@@ -57,10 +58,11 @@ class _ThreadClock:
             os.pread(self._file, 96, 0).split()[1]
         ) if self._file >= 0 else None
 
-    def _usage(self) -> tuple[int, int | None]:
+    def _usage(self) -> tuple[int, int | None, int | None]:
         if sys.platform != "linux":
-            return time.thread_time_ns(), None
-        return time.thread_time_ns(), resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            return time.thread_time_ns(), None, None
+        usage = resource.getrusage(resource.RUSAGE_THREAD)
+        return time.thread_time_ns(), usage.ru_minflt, round(usage.ru_stime * 1e9)
 
 
 class StepHistory:
@@ -87,12 +89,12 @@ class StepHistory:
         """End a step, and return the time. `step` is its number in the trace, or -1 if it is not in it."""
         is_same_thread = self._clock.thread == threading.get_ident()
         ended, self.collections = self._read_clocks(ends_step=True), self._gc.drain()
-        descheduled_ns, cpu_ns, page_faults = (
+        descheduled_ns, cpu_ns, page_faults, system_ns = (
             now - then if is_same_thread and now is not None and then is not None else -1
             for now, then in zip(ended[1:], self._began[1:], strict=True)
         )
         gc_ns = sum(stop.time_ns - start.time_ns for start, stop in self.collections)
-        costs = (ended.time_ns - self._began.time_ns, cpu_ns, descheduled_ns, page_faults, gc_ns)
+        costs = (ended.time_ns - self._began.time_ns, cpu_ns, descheduled_ns, page_faults, system_ns, gc_ns)
         if ended.time_ns >= self._memory_due_ns:
             self._bytes, self._memory_due_ns = self._memory_bytes(), ended.time_ns + _MEMORY_PERIOD_NS
         sizes = (self._bytes, -1 if items is None else min(items, 2**62))

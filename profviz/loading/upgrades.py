@@ -14,7 +14,7 @@ from profviz.derive.user_files import reattributed
 from profviz.readers.chrome.joined_ranks import split_ranks
 from profviz.readers.chrome.records import Records
 from profviz.tables.model import Tables
-from profviz.tables.schema import HOW_DTYPE, STAGE_COLUMNS, STAGE_DTYPE, Phase, Stage
+from profviz.tables.schema import HISTORY_COLUMNS, HOW_DTYPE, STAGE_COLUMNS, STAGE_DTYPE, Phase, Stage
 
 
 def upgraded(tables: Tables, version: int) -> Tables:
@@ -25,6 +25,8 @@ def upgraded(tables: Tables, version: int) -> Tables:
         tables = replace(tables, is_selection=True)
     if "line" not in tables.links:
         tables = replace(tables, links=tables.links.assign(line=np.int32(-1)))
+    if "system_ns" not in tables.history:
+        tables = replace(tables, history=tables.history.assign(system_ns=-1)[list(HISTORY_COLUMNS)])
     if version < 3:
         links = tables.links.astype({"how": STR}).astype({"how": HOW_DTYPE})
         steps = tables.steps.assign(**dict.fromkeys(STAGE_COLUMNS, -1)).astype(STAGE_COLUMNS)

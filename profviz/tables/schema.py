@@ -171,6 +171,7 @@ HISTORY_COLUMNS = dict.fromkeys(
         "cpu_ns",
         "descheduled_ns",
         "page_faults",
+        "system_ns",
         "gc_ns",
         "memory_bytes",
         "items",

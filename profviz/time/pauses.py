@@ -12,7 +12,7 @@ from profviz.arrays.indexing import Ints, group_numbers, sum_by, take
 from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.schema import Kind, Resource
 from profviz.tables.vocabulary.runtime import CALL_OF_COLLECT, GARBAGE_COLLECTION
-from profviz.time.baseline import plain_steps
+from profviz.time.baseline import MOST_FAULT_NS, plain_steps
 from profviz.time.ledger import Ledger, step_ledger, wall_windows
 from profviz.time.mean_step import mean_ledger, steady_steps, step_count
 from profviz.time.time_cut import with_time_cut
@@ -21,8 +21,6 @@ from profviz.time.without_startup import without_startup
 # Even a quiet machine runs other threads now and then. It counts as busy from this share of the time.
 _BUSY_SHARE = 0.05
 _SHORTEST_PAUSE_NS = 50_000
-# A page fault takes under a microsecond on bare metal, and up to this long in a virtual machine.
-MOST_FAULT_NS = 20_000
 _LEAST_PLAIN_STEPS, _LEAST_BURST, _NOTABLE_SHARE = 2, 256, 0.02
 _DWARFS = 3
 

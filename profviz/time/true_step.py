@@ -13,12 +13,18 @@ from profviz.arrays.indexing import Array, Mask, sum_by, take
 from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.schema import Kind, Resource
 from profviz.tables.vocabulary.loop import LOADER_WITH_WORKERS, STEP_MARK
-from profviz.time.baseline import against_quickest_step, cold_cache_ns, measured_overhead_ns
+from profviz.time.baseline import (
+    MOST_FAULT_NS,
+    against_quickest_step,
+    cold_cache_ns,
+    fresh_memory_ns,
+    measured_overhead_ns,
+)
 from profviz.time.dataloader import in_loader_worker
 from profviz.time.host_timeline import host_timelines
 from profviz.time.ledger import Ledger, step_ledger, wall_windows
 from profviz.time.mean_step import mean_ledger, slowest_worker_events, step_count
-from profviz.time.pauses import MOST_FAULT_NS, paused_share, without_fault_bursts, without_pauses
+from profviz.time.pauses import paused_share, without_fault_bursts, without_pauses
 from profviz.time.replay.wait_graph import can_replay
 from profviz.time.replay.what_if import Change, mean_step_saving_ns
 from profviz.time.time_cut import with_time_cut
@@ -77,7 +83,8 @@ def overhead(tables: Tables) -> Overhead:
         if ns >= least_ns:
             most_ns = host_ns * (_MOST_OF_EVENT if is_calibrated else _MOST_USUAL_SHARE)
             ns = min(exposed_ns(tables, True) + own_ns, most_ns)
-        ns = max(ns, min(added_ns, ns + MOST_FAULT_NS * page_faults, _MOST_OF_EVENT * host_ns))
+        with_faults_ns = max(ns + fresh_memory_ns(tables), min(added_ns, ns + MOST_FAULT_NS * page_faults))
+        ns = max(ns, min(with_faults_ns, _MOST_OF_EVENT * host_ns))
     return Overhead(ns if ns >= least_ns else 0.0, measured_ns is not None, is_calibrated)
 
 
@@ -99,7 +106,7 @@ def is_unexplained(tables: Tables) -> bool:
     explained_ns = (
         _MOST_RATIO * _events_ns(tables, True) + _recorder_ns(tables) if cost.is_measured else np.inf
     )
-    return bool(cost.ns > max(wall_ns / 2, explained_ns))
+    return bool(cost.ns > max(wall_ns / 2, explained_ns + 2 * fresh_memory_ns(tables)))
 
 
 def true_step(tables: Tables) -> Tables:

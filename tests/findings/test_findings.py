@@ -175,6 +175,7 @@ def test_a_node_that_communicates_or_holds_a_compiled_graph_is_no_costly_backwar
     assert kinds(steps(body("ExchangeBackward", "aten::mm"))) == ["costly_backward"]
     assert kinds(steps(body("ExchangeBackward", "c10d::alltoall_base_"))) == []
     assert kinds(steps(body("CompiledFunctionBackward"))) == []
+    assert kinds(steps(body("NllLossBackward", "aten::nll_loss_backward"))) == []
 
 
 def test_an_update_step_is_no_outlier_among_micro_batches_but_a_slow_micro_batch_is():

@@ -181,3 +181,14 @@ def test_a_prompts_start_that_is_in_the_cache_is_not_counted(model):
         model.generate(PROMPT, max_new_tokens=2, past_key_values=cache)
 
     assert stages(run.trace) == [["prefill", 6], ["decode", 2]]
+
+
+def test_a_run_that_is_mostly_prefill_says_so_after_its_headline(model):
+    def slow_prefill(_, args, keywords):
+        time.sleep(1.0 * (keywords["input_ids"].shape[1] > 1))
+
+    with model.register_forward_pre_hook(slow_prefill, with_kwargs=True), pv.record(model) as run:
+        for _ in range(3):
+            model.generate(torch.ones(1, 8, dtype=torch.long), min_new_tokens=4, max_new_tokens=4)
+
+    assert run.trace.summary().splitlines()[1].startswith("But prefill takes")

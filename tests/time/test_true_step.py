@@ -133,3 +133,16 @@ def test_a_collection_that_falls_into_one_run_is_no_change():
     diff = pv.diff(build(loop()), build([*loop(), collection]))
 
     assert diff.table("op").set_index("key").loc["garbage collection", "verdict"] in ("same", "unclear")
+
+
+@pytest.mark.parametrize(("grown_mb", "expected_ms"), [(0, 2000), (400, 1000)])
+def test_memory_that_grows_in_each_recorded_step_is_the_profilers(grown_mb, expected_ms):
+    """Each step has 1 s in the kernel, for about as many page faults as 400 MB have pages."""
+    trace = with_history(build(loop(mm_us=1_998_000)), [], page_faults=98_000)
+    history = trace._tables.history
+    history = history.assign(system_ns=10**9, memory_bytes=history["number"] * grown_mb * 10**6)
+
+    trace = pv.Trace(replace(trace._tables, history=history))
+
+    assert unprofiled_us(trace) / 1000 == pytest.approx(expected_ms, rel=0.01)
+    assert trace.findings()["message"].str.contains("fresh memory").any() == bool(grown_mb)

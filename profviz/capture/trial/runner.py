@@ -112,7 +112,8 @@ class TrialRunner(Generic[_Trace]):
             for label in self._calls
             if label in sizes
         }
-        limit = f" of {budget.rounds:,}" if budget.rounds else f", for up to {budget.max_seconds:g} s"
+        limit = f", for up to {budget.max_seconds:g} s" if budget.max_seconds else ""
+        limit = f" of {budget.rounds:,}" if budget.rounds else limit
 
         def show(rounds: int) -> None:
             self._stages.begin(f"timing round {rounds:,}{limit}")

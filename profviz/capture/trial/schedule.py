@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from profviz.queries.compare.paired_times import Timing, judge_times
+from profviz.queries.compare.paired_times import Timing, judge_times, least_rounds
 
 # A variant is warm once it has neither compiled nor beaten its best time by `_FASTER_SHARE` for this many
 # calls and this long. One that keeps compiling gets `_MOST_RESTARTS` tries.
@@ -17,12 +17,19 @@ _BATCH_NS = 2e6
 _LEAST_NS = 0.5e9
 # Judging takes time too, so it is repeated only when the number of rounds has grown by this factor.
 _LOOK_FACTOR = 1.1
+_USUAL_S, _MOST_S, _SPARE_ROUNDS = 30, 300, 5
 
 
 @dataclass(frozen=True)
 class Budget:
     rounds: int | None
-    max_seconds: float
+    max_seconds: float | None
+
+    def is_spent(self, seconds: float, rounds: int, variants: int) -> bool:
+        if self.max_seconds is not None:
+            return seconds >= self.max_seconds
+        # A slow step needs longer for the fewest rounds that can give a verdict, and a few to spare.
+        return seconds >= (_MOST_S if rounds < least_rounds(variants) + _SPARE_ROUNDS else _USUAL_S)
 
 
 def warm_up(time_call: Callable[[], float], compiler_state: Callable[[], object]) -> float:
@@ -68,7 +75,7 @@ def alternate(
         for label, ns in means_ns.items():
             times_ns[label].append(ns)
         rounds, spent_ns = rounds + 1, clock_ns() - start_ns
-        if budget.rounds is None and spent_ns >= budget.max_seconds * 1e9:
+        if budget.rounds is None and budget.is_spent(spent_ns / 1e9, rounds, len(timers)):
             break
         if rounds >= next_look:
             next_look = rounds * _LOOK_FACTOR

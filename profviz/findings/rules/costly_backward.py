@@ -23,13 +23,14 @@ from profviz.tables.vocabulary.autograd import (
     EMBEDDING_NODE,
     INDEX_NODE,
     JOINING_NODE,
+    LOSS_NODE,
     SLICING_NODE,
     SORTED_INDEX_KERNEL,
 )
 from profviz.tables.vocabulary.loop import DENSE_ONLY_STEP
 from profviz.tables.vocabulary.ops import LINEAR, LOSS_GRADIENT, ZEROS
+from profviz.time.baseline import MOST_FAULT_NS
 from profviz.time.mean_step import steady_steps
-from profviz.time.pauses import MOST_FAULT_NS
 from profviz.time.replay.what_if import Change
 
 LEAST_SHARE = 0.05
@@ -45,7 +46,8 @@ def find(inspection: Inspection) -> Iterator[Finding]:
         return
     pairs = costly_pairs(tables, on_device=bool((tables.column("op_id") >= 0).any()))
     # The forward of `unbind` and `split` is a free view, and no backward can do less than their one copy.
-    pairs = pairs[~pairs["backward_name"].astype(str).str.match(JOINING_NODE)]
+    # Likewise a loss reads one logit of each row, and must give a gradient to all of them.
+    pairs = pairs[~pairs["backward_name"].astype(str).str.match(f"{JOINING_NODE}|{LOSS_NODE}")]
     # Skip the (module group, backward node) pairs that are too cheap to report. A large trace has thousands.
     backward_ns = pairs.groupby("group")["backward"].transform("sum")
     for _, group in pairs[backward_ns >= LEAST_SHARE * inspection.wall_ns].groupby("group"):

@@ -8,6 +8,7 @@ from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_ns
+from profviz.time.baseline import fresh_memory_ns
 from profviz.time.dataloader import in_loader_worker
 from profviz.time.mean_step import slowest_worker_events, step_count
 from profviz.time.true_step import overhead
@@ -22,13 +23,18 @@ def find(inspection: Inspection) -> Iterator[Finding]:
             tables.of_kind(Kind.PYTHON, Kind.OP) & slowest_worker_events(tables) & ~in_loader_worker(tables)
         )
         rows = np.flatnonzero(is_counted)
-        yield Finding(round(cost.ns * inspection.steps), rows, None, {"events": len(rows) / inspection.steps})
+        facts = {"is_memory": bool(2 * fresh_memory_ns(inspection.recorded) > cost.ns)}
+        yield Finding(
+            round(cost.ns * inspection.steps), rows, None, {"events": len(rows) / inspection.steps}, facts
+        )
 
 
-def describe(say: Subject, events: float) -> Words:
+def describe(say: Subject, events: float, is_memory: bool) -> Words:
     added = format_ns(say.finding.cost_ns / step_count(say.tables))
+    how = ", mostly because the process took fresh memory in each step" * is_memory
     return Words(
-        f"Recording {say.count(events, 'event')} added about {added}{say.each}. That is taken out of the "
-        "other figures, but only by estimate.",
-        "To measure it, use pv.record(model, warmup=1, baseline=10) and call run.step() after each step.",
+        f"Recording {say.count(events, 'event')} added about {added}{say.each}{how}. "
+        "That is taken out of the other figures, but only by estimate.",
+        "To measure it, use pv.record(model, warmup=1, baseline=10) and call run.step() after each step."
+        + " To trust the times of single ops, also pass shapes=False." * is_memory,
     )

@@ -5,6 +5,7 @@ one wins a round is then the toss of a coin, whatever the machine does, and the 
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import count
 from typing import NamedTuple
 
@@ -60,6 +61,7 @@ def judge_times(times_ns: Mapping[str, Sequence[float]]) -> dict[str, Timing]:
     return timings | {label: _against(baseline, ns, own, ALPHA / len(others)) for label, own in others}
 
 
+@cache
 def least_rounds(variants: int) -> int:
     """The fewest rounds that can give a verdict, which they do if one variant wins them all."""
     return next(rounds for rounds in count(1) if _too_few_wins(rounds, ALPHA / max(variants - 1, 1)))

@@ -176,6 +176,7 @@ def _check(tables: Tables, version: int) -> None:
             raise ValueError(f"its column {name} has missing or negative values")
     empty = Tables(events, tables.args, {})
     required = {name: set(getattr(empty, name).columns) for name in FRAMES}
+    required["history"] -= {"system_ns"}
     required["charges"] -= {"startup"} if version < 4 else set()
     required["memory"] -= {"call_stack"} if version < 4 else set()
     if version < 3:

@@ -24,6 +24,7 @@ FREELY_NAMED = rf"(?:.*: )?(?:{_CPP_NODE}|(?:{NAMESPACE})?(?:Warn)?NotImplemente
 NAMED_AFTER_OP = rf"(?:.*: )?(?:{NAMESPACE})?\w+Backward\w*$"
 CONVOLUTION_NODE = r"\w*Conv\w+Backward"
 SLICING_NODE = rf"Select|Slice|Index|Narrow|Gather|{NAMESPACE}CopySlices"
+LOSS_NODE = r"NllLoss\w*Backward"
 JOINING_NODE = r"UnbindBackward|Split\w*Backward"
 INDEX_NODE = r"IndexBackward"
 # On a GPU, the backward of `x[indices]` sorts the indices. This kernel then adds up the repeats in turn.

@@ -13,7 +13,7 @@ from profviz.queries.throughput import (
 from profviz.queries.wording import listed
 from profviz.tables.model import Tables
 from profviz.tables.schema import STAGES, Chore, Stage
-from profviz.tables.units import counted, format_ns, format_rate
+from profviz.tables.units import counted, format_ns, format_rate, format_share
 from profviz.tables.vocabulary.inference import server_step
 from profviz.time.steady import steadiness
 from profviz.time.step_stages import main_stage, main_steps, step_stages
@@ -110,6 +110,19 @@ def _chores(step: StepFigures) -> str:
         if ns[one] >= NOTABLE_SHARE * step.wall_ns
     ]
     return f"Outside the model, the {step.noun} spends {listed(parts)}." if parts else ""
+
+
+def mostly_prefill(tables: Tables) -> str:
+    """A warning if prefill is most of the run, although the summary is of the decode steps."""
+    if main_stage(tables) != Stage.DECODE:
+        return ""
+    prefill, decode = (steady_steps_in(tables, one)["dur_ns"] for one in (Stage.PREFILL, Stage.DECODE))
+    if prefill.sum() <= decode.sum():
+        return ""
+    return (
+        f"But prefill takes {format_share(prefill.sum(), prefill.sum() + decode.sum())} of the time. "
+        'For its summary and findings, use trace.select(stage="prefill").'
+    )
 
 
 def other_stages(tables: Tables) -> str:

@@ -43,7 +43,7 @@ from profviz.views.text.memory_summary import (
     snapshot_sentences,
 )
 from profviz.views.text.rankings import cost_sentences
-from profviz.views.text.stage_summary import other_stages, speed_sentences
+from profviz.views.text.stage_summary import mostly_prefill, other_stages, speed_sentences
 from profviz.views.text.step_summary import StepFigures, step_sentences
 
 NEEDS_STACKS = "To see modules and source lines, use pv.record, or record with with_stack=True."
@@ -162,6 +162,7 @@ def _timing_and_rest(tables: Tables) -> tuple[list[str], list[str]]:
     lacks_stacks = not tables.texts("module") and not tables.of_kind(Kind.PYTHON).any()
     return [
         *timing[:1],
+        mostly_prefill(step.tables),
         *left_out_sentences(tables),
         profiler_overhead(tables),
         rest_of_the_run(tables),

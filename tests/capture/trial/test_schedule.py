@@ -134,3 +134,19 @@ def test_the_warm_up_ends_though_a_variant_compiles_in_every_call():
 
 def test_short_calls_are_batched_and_similar_ones_alike():
     assert batch_sizes({"a": 1300, "b": 1000, "c": 1e5, "d": 1e9}) == {"a": 2000, "b": 2000, "c": 20, "d": 1}
+
+
+@pytest.mark.parametrize(("max_seconds", "verdict"), [(None, "faster"), (30, "unclear")])
+def test_by_default_a_slow_step_gets_the_rounds_that_a_verdict_needs(max_seconds, verdict):
+    now_ns = [0.0]
+
+    def timer(ns):
+        now_ns[0] += ns
+        return ns
+
+    timers = {"plain": partial(timer, 2e9), "fused": partial(timer, 1.5e9)}
+    timings = alternate(
+        timers, Budget(None, max_seconds), lambda: now_ns[0], random.Random(0), lambda _: None
+    )
+
+    assert VERDICTS[timings["fused"].verdict] == verdict
