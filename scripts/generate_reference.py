@@ -65,8 +65,13 @@ def _entry(name: str, node: ast.FunctionDef | ast.ClassDef, call: ast.FunctionDe
     columns = (FOLDER / "columns.md").read_text(encoding="utf-8")
     if re.search(rf"^## `{re.escape(name)}(\(\))?`$", columns, re.MULTILINE):
         yield f"See [its columns](columns.md#{anchor(name)})."
-    if example:
+    if _teaches(example):
         yield f"```pycon\n{mark}{example.replace('  # doctest: +SKIP', '')}\n```"
+
+
+def _teaches(example: str) -> bool:
+    """An example that prints nothing mostly repeats the signature, so only `help()` shows it."""
+    return any(not line.startswith((">>> ", "... ")) for line in example.splitlines()[1:])
 
 
 def _class(module: str, node: ast.ClassDef) -> Iterator[str]:

@@ -39,7 +39,7 @@ class TracePlot:
 
         return history_figure(self._tables)
 
-    def headroom(self, peak: str | float | Mapping[str, float] | None = None) -> "Figure":
+    def headroom(self, *, peak: str | float | Mapping[str, float] | None = None) -> "Figure":
         """`Trace.headroom` as a waterfall.
 
         >>> figure = trace.plot.headroom()

@@ -108,9 +108,9 @@ class TraceShow:
     def gpu(self) -> "Explorer":
         """When the GPU was busy and why it was idle, its work by category, and how fast that ran.
 
-        >>> trace.show.gpu()  # The example ran on a CPU.
-        Traceback (most recent call last):
-        ValueError: The trace has no tab 'gpu'. Its tabs: overview, flame, timeline, links, ops.
+        It needs a trace with GPU work.
+
+        >>> view = pv.load("gpu_run.json.gz").show.gpu()  # doctest: +SKIP
         """
         return self._widget(["gpu"])
 

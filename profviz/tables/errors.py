@@ -4,8 +4,8 @@
 class TraceError(ValueError):
     """The input can't be used. The message names the input, and says what is wrong and what to do.
 
-    >>> pv.load("notes.txt")  # doctest: +SKIP
-    TraceError: notes.txt is not a trace: ...
+    >>> issubclass(pv.TraceError, ValueError)
+    True
     """
 
     _for_command: str | None = None
