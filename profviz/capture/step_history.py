@@ -49,9 +49,10 @@ class _ThreadClock:
         together, on the step's side of the other calls.
         """
         if ends_step:
-            return _Reading(*self._time_and_waits(), *self._usage())
-        usage = self._usage()
-        return _Reading(*self._time_and_waits(), *usage)
+            times, usage = self._time_and_waits(), self._usage()
+        else:
+            usage, times = self._usage(), self._time_and_waits()
+        return _Reading._make(times + usage)
 
     def _time_and_waits(self) -> tuple[int, int | None]:
         return time.perf_counter_ns(), int(

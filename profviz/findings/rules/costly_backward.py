@@ -50,7 +50,10 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     pairs = pairs[~pairs["backward_name"].astype(str).str.match(f"{JOINING_NODE}|{LOSS_NODE}")]
     # Skip the (module group, backward node) pairs that are too cheap to report. A large trace has thousands.
     backward_ns = pairs.groupby("group")["backward"].transform("sum")
-    for _, group in pairs[backward_ns >= LEAST_SHARE * inspection.wall_ns].groupby("group"):
+    # An embedding's cost may be mostly in the optimizer, which is added below.
+    is_embedding = pairs["backward_name"].astype(str).str.match(EMBEDDING_NODE)
+    least_ns = np.where(is_embedding, LEAST_SHARE / 10, LEAST_SHARE) * inspection.wall_ns
+    for _, group in pairs[backward_ns >= least_ns].groupby("group"):
         rows = group["row"].to_numpy()
         finding = _finding(
             inspection, group.iloc[inspection.on_worst_worker(rows, inspection.under_ns[rows])]

@@ -47,10 +47,10 @@ def predicted_ns(tables: Tables, *changes: Change) -> Ints:
     """
     graph = wait_graph(tables)
     before, after, delay_ns, call, _ = graph.edges
-    pieces, own = graph.pieces, np.flatnonzero(graph.work[after] >= 0)
-    length_ns, work = delay_ns.astype(float), graph.work[after[own]]
+    pieces, to_work = graph.pieces, np.flatnonzero(graph.work[after] >= 0)
+    length_ns, work = delay_ns.astype(float), graph.work[after[to_work]]
     scales = (_scale(one, work, tables.column("phase")[work]) for one in changes)
-    length_ns[own] += tables.column("dur_ns")[work] * _least(scales)
+    length_ns[to_work] += tables.column("dur_ns")[work] * _least(scales)
 
     def host_ns(block: slice) -> tuple[int, Array]:
         """The host's time along a run of edges, and the first of those edges."""
