@@ -13,6 +13,7 @@ import pandas as pd
 from profviz.arrays.indexing import Ints, group_numbers
 from profviz.tables.chrome_format import ATTRIBUTION_ARGS, ROW_ARG
 from profviz.tables.model import Tables
+from profviz.tables.redaction.excerpts import excerpted
 from profviz.tables.schema import Kind
 from profviz.writers.atomic import PathLike, replacing
 from profviz.writers.chrome_tables import table_records
@@ -36,6 +37,7 @@ _NO_THREAD = '"pid":0,"tid":0'
 
 
 def write_chrome(tables: Tables, path: PathLike) -> None:
+    tables = excerpted(tables)
     meta = {key: value for key, value in tables.meta.items() if key not in ("origin_ns", "traceEvents")}
     meta["baseTimeNanoseconds"] = tables.meta["origin_ns"]
     # JSON has no NaN or Infinity, and Perfetto refuses the whole file for one, so they are written as text.

@@ -77,7 +77,9 @@ def outputs(trace, folder):
     trace.to_html(folder / "report.html")
     trace.save(folder / "run.profviz")
     (folder / "view.html").write_text(trace.show().embedded()._repr_mimebundle_()["text/html"])
-    return [*map(everything_in, sorted(folder.glob("*.html"))), unpacked(folder / "run.profviz")]
+    trace.to_chrome(folder / "run.json")
+    pages = map(everything_in, sorted(folder.glob("*.html")))
+    return [*pages, unpacked(folder / "run.profviz"), (folder / "run.json").read_text()]
 
 
 def assert_no_secret(trace, folder):
