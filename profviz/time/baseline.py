@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from profviz.tables.model import Tables, cached_per_trace
+from profviz.tables.model import Tables
 from profviz.time.mean_step import steady_steps
 
 # Steps further than this from a recorded window may have run at another speed.
@@ -13,9 +13,8 @@ _LEAST_STEPS, _CHANGED_RATIO = 3, 1.15
 _SLOW_RATIO = 1.5
 # After the profiler's start, the first steps run with cold caches, which costs each up to this much.
 _COLD_STEPS, _MOST_COLD_NS = 3, 2_000_000
-# A page fault takes about the first time on bare metal, and up to the second in a virtual machine.
-_REUSED_FAULT_NS, MOST_FAULT_NS = 1000, 20_000
-_PAGE_BYTES, _LEAST_GROWTH_BYTES = 4096, 10_000_000
+# A page fault takes about a microsecond on bare metal, and up to this in a virtual machine.
+MOST_FAULT_NS = 20_000
 
 
 def own_ns(history: pd.DataFrame) -> pd.Series:
@@ -60,29 +59,6 @@ def against_quickest_step(tables: Tables) -> tuple[float, float]:
     recorded, quickest = pd.concat(windows), others.loc[[own_ns(others).idxmin()]]
     added_ns = own_ns(recorded).mean() - own_ns(quickest).item()
     return added_ns, max(0.0, recorded["page_faults"].mean() - quickest["page_faults"].item())
-
-
-@cached_per_trace
-def fresh_memory_ns(tables: Tables) -> float:
-    """What a steady step spends on memory that the process takes only because it is being recorded.
-
-    The profiler's small blocks fill the slivers between tensors on the heap, most of all with shapes. A freed
-    tensor's place is then too tight for the next one, so the process grows in each step. In a virtual
-    machine, the page faults of that can double the step's time.
-    """
-    history = tables.history.assign(grown_bytes=tables.history["memory_bytes"].diff())
-    if tables.is_work.any() or tables.is_selection or not tables.device_measured:
-        return 0.0
-    steps = history[history["step"].isin(steady_steps(tables))].query("system_ns > 0").dropna()
-    if steps.empty or steps["grown_bytes"].min() < _LEAST_GROWTH_BYTES:
-        return 0.0
-    # A program that leaks grows without the profiler too.
-    grown_bytes = steps["grown_bytes"].mean() - history["grown_bytes"][history["is_plain"] > 0].clip(0).min()
-    faults, system_ns = steps["page_faults"].mean(), steps["system_ns"].mean()
-    fresh = min(faults, (steps["grown_bytes"].mean() if np.isnan(grown_bytes) else grown_bytes) / _PAGE_BYTES)
-    # The faults of memory that was used before are cheaper, and stay.
-    other_ns = (faults - fresh) * min(_REUSED_FAULT_NS, system_ns / max(1, faults))
-    return float(min(system_ns - other_ns, MOST_FAULT_NS * fresh)) if fresh > 0 else 0.0
 
 
 def cold_cache_ns(tables: Tables) -> pd.Series:

@@ -13,10 +13,10 @@ from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.schema import Kind, Resource
 from profviz.tables.vocabulary.runtime import CALL_OF_COLLECT, GARBAGE_COLLECTION
 from profviz.time.baseline import MOST_FAULT_NS, plain_steps
+from profviz.time.fresh_memory import without_fresh_memory
 from profviz.time.ledger import Ledger, step_ledger, wall_windows
 from profviz.time.mean_step import mean_ledger, steady_steps, step_count
 from profviz.time.time_cut import with_time_cut
-from profviz.time.without_startup import without_startup
 
 # Even a quiet machine runs other threads now and then. It counts as busy from this share of the time.
 _BUSY_SHARE = 0.05
@@ -66,12 +66,12 @@ def without_pauses(tables: Tables, part: float = 1) -> Tables:
 
 @cached_per_trace
 def without_fault_bursts(tables: Tables) -> Tables:
-    """The trace without start-up, and without the page faults that only some of its recorded steps have.
+    """The trace without start-up, fresh memory, and the page faults that only some recorded steps have.
 
     The profiler's events lie between the tensors on the heap. In one step, that can make malloc return a
     large tensor's memory to the system after each op, and the op then takes many times as long.
     """
-    plain, tables = plain_steps(tables), without_startup(tables)
+    plain, tables = plain_steps(tables), without_fresh_memory(tables)
     steps = tables.history[tables.history["step"].isin(steady_steps(tables))].drop_duplicates("step")
     if len(plain) < _LEAST_PLAIN_STEPS or tables.is_work.any() or tables.is_selection:
         return tables

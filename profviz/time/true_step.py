@@ -17,7 +17,6 @@ from profviz.time.baseline import (
     MOST_FAULT_NS,
     against_quickest_step,
     cold_cache_ns,
-    fresh_memory_ns,
     measured_overhead_ns,
 )
 from profviz.time.dataloader import in_loader_worker
@@ -83,8 +82,7 @@ def overhead(tables: Tables) -> Overhead:
         if ns >= least_ns:
             most_ns = host_ns * (_MOST_OF_EVENT if is_calibrated else _MOST_USUAL_SHARE)
             ns = min(exposed_ns(tables, True) + own_ns, most_ns)
-        with_faults_ns = max(ns + fresh_memory_ns(tables), min(added_ns, ns + MOST_FAULT_NS * page_faults))
-        ns = max(ns, min(with_faults_ns, _MOST_OF_EVENT * host_ns))
+        ns = max(ns, min(added_ns, ns + MOST_FAULT_NS * page_faults, _MOST_OF_EVENT * host_ns))
     return Overhead(ns if ns >= least_ns else 0.0, measured_ns is not None, is_calibrated)
 
 
@@ -106,7 +104,7 @@ def is_unexplained(tables: Tables) -> bool:
     explained_ns = (
         _MOST_RATIO * _events_ns(tables, True) + _recorder_ns(tables) if cost.is_measured else np.inf
     )
-    return bool(cost.ns > max(wall_ns / 2, explained_ns + 2 * fresh_memory_ns(tables)))
+    return bool(cost.ns > max(wall_ns / 2, explained_ns))
 
 
 def true_step(tables: Tables) -> Tables:

@@ -84,6 +84,40 @@ def test_a_burst_of_page_faults_is_the_profilers_only_if_no_other_step_has_one(p
     assert ("outlier_step" in trace.findings()["kind"].tolist()) == bool(plain_faults)
 
 
+@pytest.mark.parametrize("inputs", [{}, {"dims": [[96, 8192]]}])
+@pytest.mark.parametrize("dear_steps", [1, 3, 5, 6])
+def test_the_profilers_page_faults_may_become_dearer_during_the_recording(dear_steps, inputs):
+    events, at, times_ms = [], 0, [140] * (6 - dear_steps) + [800] * dear_steps
+    for step, ms in enumerate(times_ms):
+        events += [span(f"ProfilerStep#{step}", at, 1000 * ms, "user_annotation")]
+        events += [span("aten::fill_", at + 100 * ms * n, 100 * ms, **inputs) for n in range(10)]
+        at += 1000 * ms
+    tables = with_history(build(events), [30_000] * 5, page_faults=73_000)._tables
+    system_ns = [0] * 5 + [(ms - 30) * 10**6 for ms in times_ms]
+    memory_bytes = (tables.history["step"] + 1) * 73_000 * 4096
+    history = tables.history.assign(system_ns=system_ns, memory_bytes=memory_bytes)
+    trace = pv.Trace(replace(tables, history=history))
+
+    assert unprofiled_us(trace) == pytest.approx(30_000, rel=0.01)
+    assert not {"slowdown", "outlier_step"} & set(trace.findings()["kind"])
+
+
+@pytest.mark.parametrize("plain_us", [[], [50_000] * 5])
+def test_faults_that_are_most_of_a_step_come_out_of_the_ops_that_only_write(plain_us):
+    events = []
+    for step in range(STEPS):
+        at = 450_000 * step
+        events += [span(f"ProfilerStep#{step}", at, 450_000, "user_annotation")]
+        events += [span("aten::mm", at, 40_000), span("aten::fill_", at + 40_000, 410_000)]
+    tables = with_history(build(events), plain_us, page_faults=73_000)._tables
+    steps = tables.history["step"] + 1
+    history = tables.history.assign(system_ns=400 * 10**6 * (steps > 0), memory_bytes=steps * 73_000 * 4096)
+    trace = pv.Trace(replace(tables, history=history))
+
+    assert unprofiled_us(trace) == pytest.approx(50_000, rel=0.01)
+    assert "aten::mm, with 40.0 ms (80%)" in trace.summary()
+
+
 def test_a_loaded_file_gets_an_estimate_that_says_so():
     trace = build(loop(op_us=1, mm_us=10))
 

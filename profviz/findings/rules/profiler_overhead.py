@@ -8,8 +8,8 @@ from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection
 from profviz.tables.schema import Kind
 from profviz.tables.units import format_ns
-from profviz.time.baseline import fresh_memory_ns
 from profviz.time.dataloader import in_loader_worker
+from profviz.time.fresh_memory import fresh_memory
 from profviz.time.mean_step import slowest_worker_events, step_count
 from profviz.time.true_step import overhead
 
@@ -23,10 +23,10 @@ def find(inspection: Inspection) -> Iterator[Finding]:
             tables.of_kind(Kind.PYTHON, Kind.OP) & slowest_worker_events(tables) & ~in_loader_worker(tables)
         )
         rows = np.flatnonzero(is_counted)
-        facts = {"is_memory": bool(2 * fresh_memory_ns(inspection.recorded) > cost.ns)}
-        yield Finding(
-            round(cost.ns * inspection.steps), rows, None, {"events": len(rows) / inspection.steps}, facts
-        )
+        events_ns = round(cost.ns * inspection.steps)
+        memory_ns = int(fresh_memory(inspection.recorded)["system_ns"].sum())
+        figures = {"events": len(rows) / inspection.steps}
+        yield Finding(events_ns + memory_ns, rows, None, figures, {"is_memory": memory_ns > events_ns})
 
 
 def describe(say: Subject, events: float, is_memory: bool) -> Words:
@@ -35,6 +35,6 @@ def describe(say: Subject, events: float, is_memory: bool) -> Words:
     return Words(
         f"Recording {say.count(events, 'event')} added about {added}{say.each}{how}. "
         "That is taken out of the other figures, but only by estimate.",
-        "To measure it, use pv.record(model, warmup=1, baseline=10) and call run.step() after each step."
-        + " To trust the times of single ops, also pass shapes=False." * is_memory,
+        "To measure it, use pv.record(model, warmup=1, baseline=10) and call run.step() after each of "
+        "15 steps." + " To trust the times of single ops, also pass shapes=False." * is_memory,
     )
