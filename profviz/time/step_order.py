@@ -38,6 +38,7 @@ def step_order(tables: Tables) -> pd.DataFrame:
     is_first, is_last = np.diff(cycle, prepend=-1) != 0, np.diff(cycle, append=-1) != 0
     is_partial = _partial(tables, steps["step"].to_numpy(), stage, is_first | is_last)
     is_partial |= _lacks_kernels(tables, steps["step"].to_numpy(), stage)
+    is_partial |= _cut_off(tables, steps["step"].to_numpy(), stage)
     position = pd.Series(~is_partial).groupby([cycle, stage]).cumsum().to_numpy() - 1
     return steps.set_index("step")[["window", "dur_ns", "items"]].assign(
         stage=stage, is_first=is_first, is_last=is_last, is_partial=is_partial, position=position
@@ -74,6 +75,23 @@ def _lacks_kernels(tables: Tables, steps: Ints, stage: Ints) -> Mask:
     launches = is_lost | mask_of(tables.cause[tables.is_work], len(tables))
     share = pd.Series(is_lost[launches]).groupby(step[launches]).mean().reindex(steps, fill_value=0)
     found: Mask = (share > share.groupby(stage).transform("min") + _MOST_LOST).to_numpy()
+    return found
+
+
+def _cut_off(tables: Tables, steps: Ints, stage: Ints) -> Mask:
+    """In a file that is cut short, the last steps, if they have far less GPU work per op than others.
+
+    Kineto writes the GPU's work and its launches after all ops, so a step can lose both and look whole.
+    """
+    if not tables.notes["truncated"] or not tables.is_work.any() or tables.is_selection:
+        return np.zeros(len(steps), dtype=bool)
+    work, ops = (
+        pd.Series(tables.column("step")[chosen]).value_counts().reindex(steps, fill_value=0)
+        for chosen in (tables.is_work, tables.of_kind(Kind.OP))
+    )
+    ratio = work / ops.clip(lower=1)
+    is_short = ratio < (1 - _MOST_LOST) * ratio.where(work > 0).groupby(stage).transform("median")
+    found: Mask = np.logical_and.accumulate((is_short | (work == 0)).to_numpy()[::-1])[::-1]
     return found
 
 

@@ -1,5 +1,7 @@
 """The steady step: start-up and the recording's edges are left out, and all that recurs stays in."""
 
+import gzip
+
 import pandas as pd
 import pytest
 
@@ -266,3 +268,16 @@ def test_the_bound_of_a_selected_cold_step_is_without_its_start_up():
 
     assert trace.steps()["bound"][0] == "host"
     assert trace.select(steps=0).step_time()["startup_ns"].iloc[0] > 0.9 * trace.steps()["startup_ns"][0]
+
+
+@pytest.mark.parametrize("share", [0.8, 0.93])
+def test_steps_that_lost_their_kernels_to_a_cut_file_are_left_out(shared, tmp_path, share):
+    path = shared / "traces/k2021jun_resnet50_w4.json.gz"
+    text = gzip.decompress(path.read_bytes())
+    (tmp_path / "cut.json").write_bytes(text[: int(share * len(text))])
+    with pytest.warns(pv.TraceWarning, match="truncated"):
+        cut = pv.load(tmp_path / "cut.json")
+
+    whole_ns, cut_ns = (one.kernels(per_step=True)["total_ns"].sum() for one in (pv.load(path), cut))
+    assert cut_ns == pytest.approx(whole_ns, rel=0.03)
+    assert not cut.steps()["is_steady"].iloc[-1]
