@@ -449,11 +449,16 @@ class Trace(WithStandIn):
         return memory_peak_frame(self._tables, words)
 
     def what_if_memory(
-        self, *, batch: float = 1, checkpoint: str | Sequence[str] | None = None
+        self,
+        *,
+        batch: float = 1,
+        checkpoint: str | Sequence[str] | None = None,
+        limit_bytes: float | None = None,
     ) -> pd.DataFrame:
         """Each device's `peak_bytes`, and its `predicted_bytes` with `batch` times the batch.
 
         `checkpoint` is a path or a glob, such as `"layers.*"`, of the modules to checkpoint.
+        `limit_bytes` adds `largest_batch`: how many times the recorded batch would stay within that limit.
         The allocations are replayed, so the peak may move to another instant.
 
         >>> peaks = pv.example("memory").what_if_memory(checkpoint="blocks.*").loc["cpu"]
@@ -468,7 +473,11 @@ class Trace(WithStandIn):
             raise TypeError(
                 f"checkpoint takes a module's path or a glob, such as 'layers.*', not {checkpoint!r}."
             )
-        return what_if_memory_frame(self._tables, float(batch), column_names(checkpoint))
+        if isinstance(limit_bytes, bool) or not isinstance(limit_bytes, Real | None):
+            raise TypeError(f"limit_bytes must be a number, such as 8e9, not {limit_bytes!r}.")
+        if limit_bytes is not None and not 1e3 <= float(limit_bytes) < float("inf"):
+            raise ValueError(f"limit_bytes={limit_bytes!r} must be a size in bytes, such as 8e9.")
+        return what_if_memory_frame(self._tables, float(batch), column_names(checkpoint), limit_bytes)
 
     def findings(self, per_step: bool = False) -> pd.DataFrame:
         """What slows the run, costliest first. A `message` has the problem, the `remedy`, and the saving.

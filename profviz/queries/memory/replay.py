@@ -39,7 +39,9 @@ class Replay(NamedTuple):
         return round(float((self.fixed + batch * self.growing + batch**2 * self.squared).max()))
 
     def largest_batch(self, capacity_bytes: float) -> float:
-        """How many times the batch would fit."""
+        """How many times the batch would fit. It is 0 if what does not grow is too large already."""
+        if self.fixed.max(initial=0) > capacity_bytes:
+            return 0.0
         grows = self.growing + self.squared > 0
         room, growing = (capacity_bytes - self.fixed[grows]).clip(1), self.growing[grows].astype(float)
         # This form of the quadratic formula also holds if nothing grows with the square.
@@ -47,14 +49,17 @@ class Replay(NamedTuple):
         return float(np.min(times, initial=_MOST_BATCH))
 
 
-def what_if_memory_frame(tables: Tables, batch: float, checkpoint: list[str]) -> pd.DataFrame:
+def what_if_memory_frame(
+    tables: Tables, batch: float, checkpoint: list[str], limit_bytes: float | None
+) -> pd.DataFrame:
     calls = checkpointed_calls(tables, checkpoint) if checkpoint else None
-    rows = [
-        (one.device, one.peak_bytes, replayed(tables, one, calls).peak_bytes(batch), one.worker)
-        for one in device_memories(tables)
-    ]
+    replays = [(one, replayed(tables, one, calls)) for one in device_memories(tables)]
+    rows = [(one.device, one.peak_bytes, replay.peak_bytes(batch), one.worker) for one, replay in replays]
     columns = {"device": STR, "peak_bytes": "int64", "predicted_bytes": "int64", "worker": STR}
-    return pd.DataFrame(rows, columns=list(columns)).astype(columns).set_index("device")
+    frame = pd.DataFrame(rows, columns=list(columns)).astype(columns).set_index("device")
+    if limit_bytes is not None:
+        frame.insert(2, "largest_batch", np.array([one.largest_batch(limit_bytes) for _, one in replays]))
+    return frame
 
 
 def capacity_bytes(tables: Tables, memory: DeviceMemory) -> int | None:

@@ -33,6 +33,22 @@ def test_autocasts_copies_of_the_weights_do_not_grow_with_the_batch():
     )
 
 
+@pytest.mark.parametrize("checkpoint", [None, "blocks.*"])
+def test_the_largest_batch_fills_the_limit(checkpoint):
+    trace = pv.example("memory")
+    times = trace.what_if_memory(limit_bytes=500e6, checkpoint=checkpoint)["largest_batch"].item()
+
+    peak = trace.what_if_memory(batch=times, checkpoint=checkpoint)["predicted_bytes"].item()
+    assert peak == pytest.approx(500e6)
+    assert trace.what_if_memory(limit_bytes=1e4)["largest_batch"].item() == 0
+
+
+@pytest.mark.parametrize(("limit", "error"), [("8GB", TypeError), (8, ValueError)])
+def test_a_limit_that_is_not_bytes_is_refused(limit, error):
+    with pytest.raises(error, match="such as 8e9"):
+        pv.example("memory").what_if_memory(limit_bytes=limit)
+
+
 def test_the_summary_says_what_would_fit_and_what_checkpointing_costs():
     trace = pv.example("memory")
     trace._tables.meta["allocatorProperties"] = [{"name": "cpu", "capacity_bytes": 500 * 10**6}]
