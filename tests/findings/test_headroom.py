@@ -121,6 +121,21 @@ def test_on_a_cpu_only_nchw_convolutions_reorder(strides, is_found):
     assert bool(said(trace, "memory_format")) == is_found
 
 
+@pytest.mark.parametrize(("first_us", "is_found"), [(50, True), (500, False)])
+def test_channels_last_is_not_advised_where_the_convolution_of_the_image_would_lose_more(first_us, is_found):
+    def convolution(at, us, channels):
+        strides = [[channels * 4096, 4096, 64, 1], [channels, 1, 1, 1], *[[]] * 7]
+        args = {"Input type": ["float"] * 2 + [""] * 7, "Input Strides": strides}
+        args["Concrete Inputs"] = ["", "", "", "[1, 1]", "[0, 0]", "[1, 1]", "False", "[0, 0]", "1"]
+        dims = [[8, channels, 64, 64], [16, channels, 1, 1], *[[]] * 7]
+        inner = span("aten::mkldnn_convolution", at + 1, us - 2)
+        return [span("aten::convolution", at, us, dims=dims, args=args), inner]
+
+    trace = build(convolution(0, first_us, 3) + convolution(first_us, 500, 16))
+
+    assert bool(said(trace, "memory_format")) == is_found
+
+
 @pytest.mark.parametrize(("microseconds", "is_found"), [(50_000, True), (400, False)])
 def test_sixteen_bits_are_named_only_on_a_cpu_that_is_slow_at_them(microseconds, is_found):
     product = span("aten::mm", 0, microseconds, dims=[[256, 256]] * 2, args={"Input type": ["c10::Half"] * 2})

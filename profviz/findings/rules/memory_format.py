@@ -37,11 +37,15 @@ def _on_cpu(inspection: Inspection) -> Iterator[Finding]:
     calls = calls.only(
         (uses_onednn & inspection.counted)[calls.row] & (calls.bytes > 0) & (calls.time_ns > 0)
     )
-    calls = calls.only(np.array([bool(one) and _is_nchw(one[0]) for one in calls.tensors], dtype=bool))
+    is_thin = np.array([bool(one) and _is_thin(one[0]) for one in calls.tensors], dtype=bool)
+    thin_ns = inspection.under_ns[calls.row[is_thin]].sum()
+    calls = calls.only(
+        ~is_thin & np.array([bool(one) and _is_nchw(one[0]) for one in calls.tensors], dtype=bool)
+    )
     share = np.zeros(len(tables))
     share[calls.row] = np.minimum(calls.bytes / _REORDER_RATE / calls.time_ns, 0.5)
     cost_ns, rows = costliest_first(calls.row, (share * inspection.under_ns)[calls.row].astype(np.int64))
-    if cost_ns >= _LEAST_ON_CPU * inspection.wall_ns:
+    if cost_ns >= max(_LEAST_ON_CPU * inspection.wall_ns, thin_ns):
         call = nearest(tables.caller, mask_of(calls.row, len(tables)))
         yield Finding(
             cost_ns, rows, Change(call >= 0, 1 - take(share, call, 0.0)), facts={"is_estimate": True}
@@ -49,11 +53,12 @@ def _on_cpu(inspection: Inspection) -> Iterator[Finding]:
 
 
 def _is_nchw(tensor: Tensor) -> bool:
-    return (
-        len(tensor.shape) == len(tensor.strides) == 4
-        and tensor.strides[1] > tensor.strides[3]
-        and tensor.shape[1] > 1
-    )
+    return len(tensor.shape) == len(tensor.strides) == 4 and tensor.strides[1] > tensor.strides[3]
+
+
+def _is_thin(tensor: Tensor) -> bool:
+    """Whether it has as few channels as an image. With channels last, its convolution gets slower."""
+    return len(tensor.shape) == 4 and tensor.shape[1] <= 3
 
 
 def describe(say: Subject, is_estimate: bool) -> Words:
