@@ -33,4 +33,4 @@ def take_all(notebook: Notebook) -> None:
 if __name__ == "__main__":
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as name, jupyter_lab(Path(name)) as url_of, chromium() as browser:
-        take_all(Notebook(browser, Path(name), url_of, width=1100, scale=1.5))
+        take_all(Notebook(browser, Path(name), url_of, width=1100, height=1600, scale=1.5))

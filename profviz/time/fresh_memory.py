@@ -72,8 +72,8 @@ def without_fresh_memory(tables: Tables) -> Tables:
     room_ns = _MOST_OF_OP * ops.dur_ns * (only_writes | ~is_theirs[ops.window])
     cuts_ns = room_ns * np.minimum(1, wanted_ns / np.maximum(1, step_ns(room_ns)))[ops.window]
     tables = with_time_cut(tables, ops.start_ns, cuts_ns.astype(np.int64))
-    history = tables.history
+    history, names = tables.history, ("page_faults", "system_ns")
     less = {
-        name: history[name] - history["step"].map(fresh[name]).fillna(0).astype("int64") for name in fresh
+        name: history[name] - history["step"].map(fresh[name]).fillna(0).astype("int64") for name in names
     }
     return replace(tables, history=history.assign(**less))

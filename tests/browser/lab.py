@@ -143,14 +143,14 @@ def _wait_for(url, server, log):
 class Notebook:
     """An open notebook with a running kernel. Its first cell is the one that `show` runs."""
 
-    def __init__(self, browser, folder, url_of, *, width=1000, scale=1, setup="", cells=2):
+    def __init__(self, browser, folder, url_of, *, width=1000, height=1200, scale=1, setup="", cells=2):
         self.setup = f"import profviz as pv\n{setup}"
         name = f"test-{secrets.token_hex(4)}.ipynb"
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
         cells = [nbformat.v4.new_code_cell() for _ in range(cells)]
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / name)
         self.path = folder / name
-        self.page = browser.new_page(viewport={"width": width, "height": 1200}, device_scale_factor=scale)
+        self.page = browser.new_page(viewport={"width": width, "height": height}, device_scale_factor=scale)
         self.page.set_default_timeout(TIMEOUT_MS)
         self.page.emulate_media(reduced_motion="reduce")
         self.errors = []
