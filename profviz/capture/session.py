@@ -307,12 +307,17 @@ class Session:
         """Stop from one of profviz's own threads, whatever the program is doing at that moment."""
         if not self.log_writer.has_ended:
             self._log.stopped_late = True
+        on_main = self._starter == threading.main_thread().ident
         with main_thread.parked():
             self.on_forced_stop()
-        # A single-thread profiler can't be stopped from this thread, and would keep growing. So ask the main
-        # thread to stop it, and keep asking, since the main thread can't do so inside a backward pass.
-        if self._starter == threading.main_thread().ident:
-            main_thread.call_until(lambda: not self._is_recording, self.on_forced_stop)
+            # A single-thread profiler can't be stopped from this thread, and would keep growing. So ask the
+            # main thread to stop it, before it runs on.
+            stop = main_thread.never_compiled(self.on_forced_stop)
+            if on_main and self._is_recording:
+                main_thread.call_soon(stop)
+        # Keep asking, since the main thread can't stop it inside a backward pass.
+        if on_main:
+            main_thread.call_until(lambda: not self._is_recording, stop)
 
     def _finish_device_work(self) -> None:
         # Don't synchronize during a CUDA graph capture. A remote start or stop over RPC may arrive in one.

@@ -34,11 +34,14 @@ torch_private.never_compile(_PendingCalls.__bool__)
 _pending = _PendingCalls()
 
 
+def never_compiled(function: Callable[[], object]) -> Callable[[], object]:
+    """The main thread may be inside a compiled function, where Dynamo would try to compile ours."""
+    disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
+    return disable(function) if disable else function
+
+
 def call_until(is_done: Callable[[], bool], function: Callable[[], object]) -> None:
     """Keep interrupting the main thread to run `function` there, until `is_done()` returns True."""
-    # The main thread may be inside a compiled function, where Dynamo would try to compile ours.
-    disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
-    function = disable(function) if disable else function
     while not is_done():
         if not _pending.calls:
             call_soon(function)

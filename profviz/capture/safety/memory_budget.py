@@ -54,11 +54,13 @@ _MARGIN, _ERRORS = 1.5, 2
 # The memory needed to stop the profiler grows by at most this many bytes a second, as in a pure Python loop.
 _FASTEST_NEED_PER_S = 25e9
 _POLL_S, _LEAST_POLL_S, _SAMPLE_S = 0.05, 0.004, 0.001
+# In plain Python, a reading waits three times for the GIL.
+_SLOWEST_READING_S = 0.015
 # If the profiled program is waiting for a core, take up to this many heap samples to catch it running.
 _TRIES = 12
 # Ops release the GIL, but plain Python holds it for 5 ms. So if our 1 ms sleep takes longer than _PYTHON_S,
-# the program is running plain Python, whose profiler events grow the heap by up to 200 MB/s.
-_PYTHON_S, _PYTHON_BYTES_PER_S = 0.0017, 400e6
+# the program is running plain Python, whose profiler events grow the heap by up to 400 MB/s.
+_PYTHON_S, _PYTHON_BYTES_PER_S = 0.0017, 800e6
 # Past this fraction of the memory limit, stop at the end of the current step, so that no step is cut short.
 _NEARLY = 0.85
 # Summing live tensors takes tens of ms, so repeat it only when memory has grown by this share of the limit.
@@ -257,7 +259,11 @@ class MemoryBudget:
 
     def _watch(self) -> None:
         sys.setprofile(None)
-        pause_s, read_at_s, limit_at_s = _LEAST_POLL_S, time.monotonic(), time.monotonic() + 1
+        # A reading stops the program for up to a millisecond, which would double a tiny step. So the first
+        # one, too, comes no sooner than it must.
+        safe_s = safe_pause_s(self._limit_bytes, _FASTEST_NEED_PER_S, _SLOWEST_READING_S, True)
+        pause_s = min(_POLL_S, safe_s or _SAMPLE_S)
+        read_at_s, limit_at_s = time.monotonic(), time.monotonic() + 1
         while not self._ended.wait(pause_s):
             began_s, before_bytes = time.thread_time(), self.need_bytes
             reading = self._read()

@@ -38,6 +38,7 @@ RUNS = {
     "no stacks or shapes": (small_steps, {"stacks": False, "shapes": False}),
     "one thread, no steps": (no_steps, {"memory": True}),
     "plain Python": (plain_python, {}),
+    "plain Python, one thread": (plain_python, {"all_threads": False}),
 }
 
 

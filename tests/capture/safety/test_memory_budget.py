@@ -271,3 +271,12 @@ def test_the_growth_between_two_steps_ends_corrects_the_samples():
         estimate.end_step(heap_bytes)
 
     assert 50 * 18 * MB < estimate.need_bytes < 3 * 50 * 18 * MB
+
+
+def test_with_room_to_spare_the_first_reading_does_not_come_early(monkeypatch):
+    budget, pauses_s = memory_budget.MemoryBudget(20_000 * MB, True, False, print), []
+    monkeypatch.setattr(budget._ended, "wait", lambda seconds: pauses_s.append(seconds) or True)
+    budget.start()
+    budget._thread.join()
+
+    assert pauses_s == [0.05]
