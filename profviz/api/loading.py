@@ -40,7 +40,7 @@ def load(
       with one worker's files. A file may also be an export of Nsight Systems or a memory snapshot.
     - `strict`: raise `TraceError` for a damaged file. Otherwise damage is repaired, counted in `trace.notes`
       and announced by one `TraceWarning`.
-    - `progress`: show a progress bar if the load takes over a second.
+    - `progress`: show a progress bar in a terminal or notebook, if the load takes over a second.
     - `process`: the pid or name to read from an Instruments export that holds several.
     - `user_code`: packages, folders or files that count as your own code, for `source` and the views. No file
       that the trace names is ever read.

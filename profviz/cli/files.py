@@ -1,6 +1,5 @@
 """Open the commands' inputs and write their outputs."""
 
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,11 +22,11 @@ _OF_ONE_TRACE = ("user_code", "step_mark", "capture", "steps")
 
 def open_input(source: str, *, strict: bool) -> Trace | Counts:
     with _reading(source):
-        return open_any(source, strict=strict, progress=sys.stderr.isatty())
+        return open_any(source, strict=strict)
 
 
 def open_input_or_ranks(args: Namespace) -> Input:
-    source, options = args.source, {"strict": args.strict, "progress": sys.stderr.isatty()}
+    source, options = args.source, {"strict": args.strict}
     of_trace = {name: value for name in _OF_ONE_TRACE if (value := getattr(args, name))}
     with _reading(source):
         if not names_ranks(source):

@@ -23,7 +23,8 @@ def progress_bar(items: Any = None, **options: Any) -> Any:
         monitor_interval = 0
         _lock = threading.RLock()
 
-    return Bar(items, leave=False, **place, **options)
+    # With `disable=None`, a redirected stderr gets no bar. Its control characters would litter a log.
+    return Bar(items, leave=False, disable=None, **place, **options)
 
 
 class Stages:

@@ -103,6 +103,7 @@ def test_a_reading_that_failed_can_be_tried_again(monkeypatch):
 
 def test_a_long_stop_shows_its_stages_and_leaves_no_thread(monkeypatch, capfd):
     monkeypatch.setattr(progress, "_STAGES_AFTER_S", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     with pv.record(stacks=False, max_memory=None):
         torch.ones(1)
         threads = set(threading.enumerate())

@@ -118,6 +118,7 @@ def test_a_real_trace_reads_the_same_also_if_it_is_damaged(shared, accepted, nam
 SCRIPT = """
 import sys, profviz as pv
 from profviz.readers.chrome import scan_pool
+sys.stderr.isatty = lambda: True
 alone = pv.load(sys.argv[1])
 alone.summary()
 print("numba" in sys.modules)

@@ -212,6 +212,7 @@ def test_an_interrupted_load_leaves_no_file_bar_or_columns(tmp_path, monkeypatch
         lambda path, stack: opened.append(Interrupted(path)) or stack.enter_context(opened[0]),
     )
     monkeypatch.setattr(stream, "_PROGRESS_AFTER_S", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     columns, start = [], Records.__init__
     monkeypatch.setattr(Records, "__init__", lambda self: columns.append(weakref.ref(self)) or start(self))
 

@@ -91,9 +91,13 @@ def test_an_fsspec_url_may_name_a_file_or_a_folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("progress", "after_s", "shown"), [(True, 0, True), (False, 0, False), (True, 3600, False)]
+    ("progress", "after_s", "is_terminal", "shown"),
+    [(True, 0, True, True), (False, 0, True, False), (True, 3600, True, False), (True, 0, False, False)],
 )
-def test_only_a_long_load_shows_a_progress_bar(tmp_path, monkeypatch, capsys, progress, after_s, shown):
+def test_only_a_long_load_shows_a_progress_bar_and_only_in_a_terminal(
+    tmp_path, monkeypatch, capsys, progress, after_s, is_terminal, shown
+):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
     (tmp_path / "long.json").write_bytes(CONTENT)
     monkeypatch.setattr(stream, "_PROGRESS_AFTER_S", after_s)
 
