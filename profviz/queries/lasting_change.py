@@ -72,6 +72,10 @@ def _in_recorded_steps(tables: Tables) -> LastingChange | None:
     # On a busy machine, a few steps prove nothing.
     if is_short and (paused_share(tables) or _only_computes_slower(tables, *ends)):
         return None
+    # The profiler's overhead is largest in the first steps. Taking too much of it out is no slowdown.
+    timed = [own_ns(tables.history[tables.history["step"].isin(one["step"])]) for one in (before, after)]
+    if len(timed[0]) and timed[1].median() <= timed[0].median():
+        return None
     before_ns, after_ns = (one["dur_ns"].mean() for one in (before, after))
     return LastingChange(before, after, before_ns, after_ns, int(after["step"].iloc[0]), sides[0] != sides[1])
 

@@ -15,6 +15,7 @@ _SLOW_RATIO = 1.5
 _COLD_STEPS, _MOST_COLD_NS = 3, 2_000_000
 # A page fault takes about a microsecond on bare metal, and up to this in a virtual machine.
 MOST_FAULT_NS = 20_000
+PAGE_BYTES = 4096
 
 
 def own_ns(history: pd.DataFrame) -> pd.Series:

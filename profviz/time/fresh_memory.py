@@ -13,13 +13,13 @@ import pandas as pd
 from profviz.arrays.indexing import take
 from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.schema import Category, Kind
-from profviz.time.baseline import MOST_FAULT_NS, own_ns, plain_steps
+from profviz.time.baseline import MOST_FAULT_NS, PAGE_BYTES, own_ns, plain_steps
 from profviz.time.ledger import step_ledger, wall_windows
 from profviz.time.mean_step import steady_steps
 from profviz.time.time_cut import with_time_cut
 from profviz.time.without_startup import without_startup
 
-_PAGE_BYTES, _LEAST_GROWTH_BYTES = 4096, 10_000_000
+_LEAST_GROWTH_BYTES = 10_000_000
 # What a fault costs if the page was used before.
 _REUSED_FAULT_NS = 1000
 # A shorter op can have had only a few faults.
@@ -30,10 +30,10 @@ _MOST_OF_OP = 0.99
 @cached_per_trace
 def fresh_memory(tables: Tables) -> pd.DataFrame:
     """The `page_faults` and `system_ns` of fresh memory, for each steady step that has any."""
+    if tables.is_work.any() or tables.is_selection or not tables.device_measured or tables.history.empty:
+        return tables.history[["page_faults", "system_ns"]].iloc[:0]
     history = tables.history.assign(grown_bytes=tables.history["memory_bytes"].diff())
     steps = history[history["step"].isin(steady_steps(tables))].drop_duplicates("step").set_index("step")
-    if tables.is_work.any() or tables.is_selection or not tables.device_measured or steps.empty:
-        return steps[["page_faults", "system_ns"]].iloc[:0]
     plain, grown_bytes = history.loc[plain_steps(tables).index], steps["grown_bytes"]
     if len(plain):
         # A program that leaks grows without the profiler too.
@@ -44,7 +44,7 @@ def fresh_memory(tables: Tables) -> pd.DataFrame:
         usual_bytes = grown_bytes.dropna().median()
         grown_bytes = grown_bytes.fillna(usual_bytes) * (usual_bytes >= _LEAST_GROWTH_BYTES)
     faults, system_ns = steps["page_faults"], steps["system_ns"]
-    fresh = faults.clip(upper=grown_bytes / _PAGE_BYTES).where(grown_bytes >= _LEAST_GROWTH_BYTES, 0)
+    fresh = faults.clip(upper=grown_bytes / PAGE_BYTES).where(grown_bytes >= _LEAST_GROWTH_BYTES, 0)
     other_ns = (faults - fresh) * (system_ns / faults.clip(lower=1)).clip(upper=_REUSED_FAULT_NS)
     ns = (system_ns - other_ns).clip(upper=MOST_FAULT_NS * fresh)
     if len(plain):

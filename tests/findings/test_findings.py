@@ -263,3 +263,12 @@ def test_a_shape_that_every_step_has_is_not_new_in_a_slow_first_step():
 
     assert "aten::mm" in message
     assert "new shape" not in message
+
+
+@pytest.mark.parametrize(("wait_us", "is_listed"), [(100, False), (300, True)])
+def test_the_usual_wait_for_gloo_gets_no_advice(wait_us, is_listed):
+    def body(at, _):
+        waiting = span("gloo:all_reduce", at + 1000 - wait_us, wait_us, "user_annotation", tid=2)
+        return [span("aten::mm", at, 995 - wait_us), span("c10d::allreduce_", at + 995 - wait_us, 5), waiting]
+
+    assert ("exposed_communication" in build(steps(body)).findings()["kind"].tolist()) == is_listed

@@ -39,6 +39,7 @@ def findings(model, step, **options):
         ("policy_gradient", "is called 128 times a step, each time on a single sample"),
         ("mixture_of_experts", "is called 48 times a step"),
         ("attention_under_vmap", "once for each of 256 samples"),
+        ("attention_under_vmap", "With one call, a step would go from"),
         ("data_from_numpy", "Ops in float64"),
         ("generation", "of 129 to 139 tokens"),
     ],
@@ -164,3 +165,12 @@ def test_attention_that_falls_back_for_its_dropout_is_told_so_and_training_keeps
     assert "For inference call model.eval()" in inferring["unfused_attention"]
     assert "dropout_in_inference" in inferring
     assert "dropout_in_inference" not in training
+
+
+def test_batching_also_saves_the_time_that_autograds_engine_spends_on_each_node():
+    """The real gain is 97%. The layers and their backward nodes alone are under 60% of the step."""
+    trace = recorded(*PROGRAMS["policy_gradient"].build(False))
+    (finding,) = trace.findings().query("kind == 'unbatched_calls'").itertuples()
+
+    assert trace.events.loc[finding.event_ids, "name"].str.contains("run_backward").any()
+    assert finding.figures["predicted_ns"] < 0.35 * finding.figures["step_ns"]

@@ -180,3 +180,28 @@ def test_memory_that_grows_in_each_recorded_step_is_the_profilers(grown_mb, expe
 
     assert unprofiled_us(trace) / 1000 == pytest.approx(expected_ms, rel=0.01)
     assert trace.findings()["message"].str.contains("fresh memory").any() == bool(grown_mb)
+
+
+def steps_of(*microseconds):
+    starts = [sum(microseconds[:step]) for step in range(len(microseconds))]
+    return build(
+        [
+            event
+            for step, (at, us) in enumerate(zip(starts, microseconds, strict=True))
+            for event in (span(f"ProfilerStep#{step}", at, us, "user_annotation"), span("aten::mm", at, us))
+        ]
+    )
+
+
+@pytest.mark.parametrize(("scale", "kinds"), [(1, []), (100, ["outlier_step"])])
+def test_a_hiccup_of_under_a_millisecond_is_no_outlier(scale, kinds):
+    trace = with_history(steps_of(*(us * scale for us in (400, 400, 400, 400, 900, 400))), [400 * scale] * 6)
+
+    assert trace.findings()["kind"].tolist() == kinds
+
+
+def test_cold_first_steps_are_not_corrected_into_a_slowdown():
+    for usual_us in range(500, 1000, 100):
+        trace = with_history(steps_of(1400, 1100, *[usual_us] * 4), [350] * 6)
+
+        assert "slowdown" not in trace.findings()["kind"].tolist()

@@ -13,6 +13,7 @@ from profviz.queries.efficiency.rated_calls import rated_calls
 from profviz.tables.schema import Category, Kind, Phase
 from profviz.tables.vocabulary.ops import ONEDNN_CONVOLUTION
 from profviz.tables.vocabulary.runtime import REORDERING_KERNEL
+from profviz.time.baseline import PAGE_BYTES, plain_steps
 from profviz.time.replay.what_if import Change
 
 LEAST_SHARE = 0.05
@@ -43,13 +44,23 @@ def _on_cpu(inspection: Inspection) -> Iterator[Finding]:
         ~is_thin & np.array([bool(one) and _is_nchw(one[0]) for one in calls.tensors], dtype=bool)
     )
     share = np.zeros(len(tables))
-    share[calls.row] = np.minimum(calls.bytes / _REORDER_RATE / calls.time_ns, 0.5)
+    ns_per_byte = 1 / _REORDER_RATE + _fault_ns_per_byte(inspection, calls.bytes.sum())
+    share[calls.row] = np.minimum(calls.bytes * ns_per_byte / calls.time_ns, 0.5)
     cost_ns, rows = costliest_first(calls.row, (share * inspection.under_ns)[calls.row].astype(np.int64))
     if cost_ns >= max(_LEAST_ON_CPU * inspection.wall_ns, thin_ns):
         call = nearest(tables.caller, mask_of(calls.row, len(tables)))
         yield Finding(
             cost_ns, rows, Change(call >= 0, 1 - take(share, call, 0.0)), facts={"is_estimate": True}
         )
+
+
+def _fault_ns_per_byte(inspection: Inspection, reordered_bytes: float) -> float:
+    """malloc may map each large buffer anew. The reordered copies then have up to half of the page faults."""
+    plain = plain_steps(inspection.recorded)
+    faults, system_ns = plain["page_faults"].median(), plain["system_ns"].median()
+    if not (faults > 0 and reordered_bytes):
+        return 0.0
+    return float(system_ns / max(faults * PAGE_BYTES, 2 * reordered_bytes / inspection.steps))
 
 
 def _is_nchw(tensor: Tensor) -> bool:

@@ -25,6 +25,8 @@ EXPLAINED_BY = ("gc_pause", "allocator_stall", "data_loading", "python_bound", "
 _RATIO, _LEAST_STEPS, _NEIGHBOURS = 1.5, 3, 5
 # In a trace of up to this many steps, one long wait for data may be periodic: N workers stall every Nth step.
 _LONGEST_RHYTHM = 16
+# An interrupt, or another thread that takes the GIL, can add this much to any step on a CPU.
+_JITTER_NS = 1_000_000
 
 
 def find(inspection: Inspection) -> Iterator[Finding]:
@@ -51,6 +53,8 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     is_slow &= steps["dur_ns"] > _RATIO * more_work * steps["usual_ns"]
     # A thread that loses its core comes back to cold caches, so a long wait slows the rest of its step too.
     is_slow &= steps["dur_ns"] - steps["usual_ns"] > steps["waited_ns"]
+    if len(tables.history) and not tables.is_work.any():
+        is_slow &= steps["dur_ns"] - steps["usual_ns"] > _JITTER_NS
     # On a busy machine, a step that waited less for a core may only have waited more for another process.
     whole_ns = steps["dur_ns"] + steps["waited_ns"]
     is_slow &= whole_ns > _RATIO * whole_ns.groupby([updates, era]).transform("quantile", 0.5, "lower")

@@ -36,5 +36,5 @@ def describe(say: Subject, events: float, is_memory: bool) -> Words:
         f"Recording {say.count(events, 'event')} added about {added}{say.each}{how}. "
         "That is taken out of the other figures, but only by estimate.",
         "To measure it, use pv.record(model, warmup=1, baseline=10) and call run.step() after each of "
-        "15 steps." + " To trust the times of single ops, also pass shapes=False." * is_memory,
+        "15 steps." + " With shapes=False, the process takes less fresh memory." * is_memory,
     )

@@ -9,6 +9,7 @@ from profviz.tables.schema import Category, Kind
 from profviz.tables.vocabulary.loop import LOADER_LABEL
 from profviz.time.mean_step import steady_steps
 from profviz.time.pauses import paused_share
+from profviz.time.replay.what_if import Change
 
 LEAST_SHARE = 0.15
 
@@ -33,13 +34,16 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     is_op = (
         tables.of_kind(Kind.OP) & ~tables.of_category(Category.COMMUNICATION) & ~tables.named(LOADER_LABEL)
     )
-    ops_ns, rows = inspection.cost_of(nearest(tables.caller, is_op) >= 0)
+    in_op = nearest(tables.caller, is_op) >= 0
+    ops_ns, rows = inspection.cost_of(in_op)
     # The loop's thread is one of each op's threads. While it does not run, it waits for a core or for the
     # others, unless that time lies outside the ops.
     stopped_ns = int((steps["wall_ns"] - steps["cpu_ns"]).sum())
     cost_ns = min(ops_ns, stopped_ns - (inspection.wall_ns - ops_ns))
     free = cores if threads > cores else max(1, int(threads * (1 - paused_share(recorded))))
-    yield Finding(cost_ns, rows, figures={"threads": threads, "cores": cores, "free_cores": free})
+    # With more threads than cores, the waits are the threads' own doing. Other programs' load would remain.
+    change = Change(in_op, 1 - cost_ns / max(1, ops_ns)) if threads > cores else None
+    yield Finding(cost_ns, rows, change, {"threads": threads, "cores": cores, "free_cores": free})
 
 
 def describe(say: Subject, threads: int, cores: int, free_cores: int) -> Words:
@@ -48,4 +52,5 @@ def describe(say: Subject, threads: int, cores: int, free_cores: int) -> Words:
         f"torch runs its ops on {threads} threads, but the process {room}. Inside ops, the loop waits at "
         f"least {say.its_cost} for a core or for the other threads.",
         f"Call torch.set_num_threads({free_cores}) before the loop, or set OMP_NUM_THREADS={free_cores}.",
+        "Without those waits",
     )

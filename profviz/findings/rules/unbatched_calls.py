@@ -18,6 +18,7 @@ from profviz.queries.vmap_calls import calls_of_itself
 from profviz.tables.args import parse_list
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase, Stage
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 from profviz.tables.vocabulary.ops import LINEAR_OR_CONVOLUTION, SPLITTING_OR_JOINING
 from profviz.time.replay.what_if import Change
 
@@ -58,7 +59,8 @@ def _single_samples(inspection: Inspection) -> Iterator[Finding]:
     if len(rows) == 0:
         return
     parts = mask_of(rows, len(tables)) | _splits_and_joins(inspection, rows)
-    members = inspection.with_backward(parts) | _loops_over(tables, parts)
+    members = inspection.with_backward(parts)
+    members |= _loops_over(tables, parts) | _engine_calls(tables, members)
     cost_ns, costly = inspection.cost_of(members)
     each = len(rows) / inspection.steps / len(np.unique(tables.column("module")[rows]))
     products = rated_calls(tables)
@@ -85,6 +87,17 @@ def _loops_over(tables: Tables, parts: Mask) -> Mask:
     return found
 
 
+def _engine_calls(tables: Tables, members: Mask) -> Mask:
+    """The calls of autograd's engine in which most nodes are `members`. Their own time is per node."""
+    is_node = tables.named(WRAPPER_PREFIX)
+    nodes, own = (
+        np.bincount(tables.caller[one] + 1, minlength=len(tables) + 1)[1:]
+        for one in (is_node, is_node & members)
+    )
+    found: Mask = tables.of_kind(Kind.PYTHON) & (own > _MOST_OF_LOOP * nodes)
+    return found
+
+
 def _counts_under(tables: Tables, events: Mask) -> Ints:
     return subtree_sums(tables.caller, events.astype(np.int64))
 
@@ -104,7 +117,9 @@ def _vmap_fallbacks(inspection: Inspection) -> Iterator[Finding]:
     rows = np.flatnonzero((calls_of_itself(tables) >= _LEAST_CALLS) & inspection.counted)
     if len(rows):
         cost_ns, costly = costliest_first(rows, inspection.under_ns[rows])
-        yield Finding(cost_ns, costly, figures={"calls": calls_of_itself(tables)[costly[0]]})
+        calls = calls_of_itself(tables)[costly[0]]
+        change = Change(inspection.with_backward(mask_of(rows, len(tables))), 1 / calls + _UNRATED_SCALE)
+        yield Finding(cost_ns, costly, change, {"calls": calls})
 
 
 def describe(say: Subject, calls: float, modules: Ints | None = None) -> Words:
@@ -117,6 +132,7 @@ def describe(say: Subject, calls: float, modules: Ints | None = None) -> Words:
             f"vmap has no batching rule for {say.placed(say.rows[0])}, and calls it once for each of "
             f"{calls:,} samples. That takes {say.its_cost}.",
             remedy,
+            "With one call",
         )
     place = group_place(say.tables, modules).removeprefix(" in ")
     return Words(
