@@ -1,5 +1,7 @@
 """The programs of the advice benchmark: each fault is found, and its twin does not get that finding."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
@@ -174,3 +176,10 @@ def test_batching_also_saves_the_time_that_autograds_engine_spends_on_each_node(
 
     assert trace.events.loc[finding.event_ids, "name"].str.contains("run_backward").any()
     assert finding.figures["predicted_ns"] < 0.35 * finding.figures["step_ns"]
+
+
+def test_the_diff_of_a_fix_in_python_names_the_function():
+    before, after = (recorded(*PROGRAMS["graph_network"].build(is_fixed)) for is_fixed in (False, True))
+
+    for pair in (before, after), (after, before):
+        assert re.search(r"in plain Python, in \S+ \(programs.py:\d+\)", pv.diff(*pair).summary())

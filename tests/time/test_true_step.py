@@ -205,3 +205,11 @@ def test_cold_first_steps_are_not_corrected_into_a_slowdown():
         trace = with_history(steps_of(1400, 1100, *[usual_us] * 4), [350] * 6)
 
         assert "slowdown" not in trace.findings()["kind"].tolist()
+
+
+def test_what_the_recorder_measured_of_the_machine_is_no_setting():
+    runs = [
+        build(loop(), cpu_gflops_per_s=rate, cpu_gb_per_s=rate / 10, cpu_count=rate) for rate in (117, 118)
+    ]
+
+    assert pv.diff(*runs).settings().index.tolist() == ["cpu_count"]

@@ -22,7 +22,7 @@ _INCIDENTAL = frozenset(
     """
     origin_ns baseTimeNanoseconds traceName trace_id sources deviceProperties computeProperties
     displayTimeUnit schemaVersion INFO WARNING ERROR process pid settings home user_name
-    loader_workers unit_costs
+    loader_workers unit_costs cpu_gflops_per_s cpu_gb_per_s
     """.split()  # noqa: SIM905
 )
 # If two runs' steps were detected in different ways, and their ops per step differ by this factor, then "a

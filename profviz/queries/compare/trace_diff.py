@@ -1,5 +1,6 @@
 """Compare traces before and after a change, and judge whether each row of the result changed."""
 
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -38,6 +39,11 @@ from profviz.queries.compare.verdict import (
     run_interval,
 )
 from profviz.queries.compare.work_differences import Difference, work_differences
+from profviz.queries.event_labels import event_label
+from profviz.queries.rankings.host import host_costs
+from profviz.queries.steps import BETWEEN_OPS
+from profviz.tables.schema import Kind
+from profviz.tables.vocabulary.python_frames import parse_frame
 from profviz.time.pauses import knows_pauses, paused_share
 
 _THREADS = 2
@@ -63,6 +69,8 @@ class MainOp(NamedTuple):
     """What differs in the calls of it that changed most, as in the column `differs`."""
     is_unsteady: bool
     """Whether most of its change vanishes in the undisturbed cost, which is that of its faster steps."""
+    function: str | None
+    """If the change is between ops, the Python function that has most of it."""
 
 
 class TraceDiff(TraceComparison, BaseDiff):
@@ -200,7 +208,29 @@ class TraceDiff(TraceComparison, BaseDiff):
             return None
         top = int(np.where(is_own, share, -np.inf).argmax())
         name, differs = self._op_name(names[op[top]]), self._work_of("finest", "wall")[1][top]
-        return MainOp(name, float(change[is_own].sum()), differs, self.is_unsteady(is_own))
+        delta = float(change[is_own].sum())
+        function = self._python_function(delta) if name == BETWEEN_OPS else None
+        return MainOp(name, delta, differs, self.is_unsteady(is_own), function)
+
+    def _python_function(self, delta_ns: float) -> str | None:
+        """The function whose plain Python accounts for at least half of such a change, if there is one."""
+        changes: defaultdict[str, float] = defaultdict(float)
+        labels = {}
+        for sign, runs in zip((-1, 1), self.sides, strict=True):
+            for run in runs:
+                costs = host_costs(run.tables).query("activity == 'python' and row >= 0")
+                for row, ns in costs[["row", "wall_ns"]].itertuples(index=False):
+                    # An edit moves a function, so its line is no part of its identity.
+                    frame = parse_frame(run.tables.events["name"].iloc[row])
+                    name = f"{frame.path}:{frame.function}" if frame else run.tables.events["key"].iloc[row]
+                    changes[name] += sign * ns / len(runs) / delta_ns
+                    labels[name] = run.tables, row
+        most = max(changes, key=changes.__getitem__, default=None)
+        return event_label(*labels[most]) if most and changes[most] >= 0.5 and self._all_have_stacks else None
+
+    @property
+    def _all_have_stacks(self) -> bool:
+        return all(run.tables.of_kind(Kind.PYTHON).any() for runs in self.sides for run in runs)
 
     def is_unsteady(self, parts: Mask | slice = slice(None)) -> bool:
         """Whether most of the change of these finest rows is gone when each call has its undisturbed cost."""

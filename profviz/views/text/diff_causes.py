@@ -97,7 +97,7 @@ def _cause(diff: TraceDiff, by: str, row: Any, whole: float) -> str:
     # Other inputs to the main op explain more than a few extra calls around it do. And if the main op's
     # inputs are unchanged, then other inputs elsewhere in the row explain nothing.
     is_moot = op and op.name != BETWEEN_OPS and (op.differs in _DIFFERS or row.differs in _DIFFERS)
-    reason = "" if is_moot else _reason(row)
+    reason = "" if is_moot or (op and op.function) else _reason(row)
     place = f"Most of the difference is {_place(op)}." if op else ""
     return " ".join(filter(None, [f"{subject} {effect}.", reason, place]))
 
@@ -124,7 +124,7 @@ def _call_change(row: Any) -> str:
 
 def _place(op: MainOp) -> str:
     if op.name == BETWEEN_OPS:
-        return "between ops"
+        return f"in plain Python, in {op.function}" if op.function else "between ops"
     return f"in {short_label(op.name)}" + (
         f", which {_DIFFERS[op.differs]}" if op.differs in _DIFFERS else ""
     )

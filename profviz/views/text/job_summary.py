@@ -177,7 +177,7 @@ def _waiting(job: JobTables) -> tuple[list[str], list[str]]:
     least = " and waits least" if calls.groupby("rank")["net_wait_ns"].sum().idxmin() == rank else ""
     steady = " after start-up" * (not once.empty)
     verdict = (
-        f"Rank {rank} is the straggler: it arrives last at {worst['times_last']:,} of "
+        f"Rank {rank} is the straggler: it arrives last at {worst['times_last']:,} of its "
         f"{counted(worst['collectives'], 'collective')}{steady}{least}. The others waited "
         f"{format_ns(worst['delay_caused_ns'])} for it in all, {share} of the waiting."
     )
