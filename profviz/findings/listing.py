@@ -8,7 +8,7 @@ import pandas as pd
 from profviz.arrays.indexing import Ints
 from profviz.arrays.pandas_versions import STR
 from profviz.findings.finding import Finding, Subject, Words
-from profviz.findings.memory.finding import MemoryFinding
+from profviz.findings.memory.finding import MemoryFinding, makers
 from profviz.findings.memory.run_rules import fatal_findings, size_findings
 from profviz.findings.run_rules import all_findings, rule_of
 from profviz.queries.wording import listed
@@ -93,7 +93,9 @@ def listed_findings(tables: Tables) -> list[Listed]:
     def of_memory(one: MemoryFinding) -> Listed:
         figures = {name: float(value) for name, value in one.figures.items()}
         message = Message(one.problem, _for_its_torch(tables, one.remedy), one.saving, figures)
-        return Listed(one.kind, message, one.rows, cost_bytes=one.cost_bytes, saving_bytes=one.saving_bytes)
+        return Listed(
+            one.kind, message, makers(tables, one), cost_bytes=one.cost_bytes, saving_bytes=one.saving_bytes
+        )
 
     return [
         *map(of_memory, fatal_findings(tables)),

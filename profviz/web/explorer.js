@@ -245,10 +245,9 @@ export class Explorer {
       this.root.classList.toggle("pv-searching", this.shell.search !== "");
       this.shell.sync();
     };
-    return el(
+    const tools = el(
       "div",
-      "pv-header",
-      roving(el("div", { className: "pv-tabs", role: "tablist" }, ...this.tabButtons), true),
+      "pv-tools",
       el(
         "div",
         "pv-search",
@@ -269,6 +268,8 @@ export class Explorer {
       }),
       iconButton("Keys (?)", ICONS.help, () => this.keyboard.toggleHelp()),
     );
+    const tabs = el("div", { className: "pv-tabs", role: "tablist" }, ...this.tabButtons);
+    return el("div", "pv-header", roving(tabs, true), tools);
   }
 
   /** @param {number} direction */

@@ -76,7 +76,9 @@ def test_in_a_notebook_each_click_selects_the_events_behind_its_figure(notebook,
             assert sorted(events.index) == sorted(trace.findings()["event_ids"][place])
         elif title == "Shares":
             bar, name = figure.partition(",")[0].split(" ", 1)
-            if bar == "Category":
+            if name == "idle GPU":
+                assert not set(events["kind"]) & {"kernel", "memcpy", "memset"}
+            elif bar == "Category":
                 assert set(events["category"]) == {name}
             elif name == "device":
                 assert set(events["kind"]) <= {"kernel", "memcpy", "memset"}
@@ -262,3 +264,12 @@ def test_a_bound_that_is_not_the_largest_share_is_explained_under_the_bar(browse
         expect(view.stage.locator(".pv-shares")).to_contain_text(words)
     assert words in trace.summary()
     assert "Although" not in shared_trace(TRACES[1]).summary()
+
+
+def test_the_idle_gpu_has_one_share_on_the_screen(browser, shared_trace, tmp_path):
+    trace = shared_trace("workloads/qwen_h100")
+    trace.to_html(tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html", charts=False) as view:
+        host, idle = (view.stage.locator(".pv-shares button", has_text=one) for one in ("host", "idle GPU"))
+
+        assert host.inner_text().split()[-1] == idle.inner_text().split()[-1]

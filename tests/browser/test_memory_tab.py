@@ -46,3 +46,12 @@ def test_a_click_in_the_chart_shows_that_instant(browser, tmp_path):
         expect(view.root.locator(".pv-matches")).to_contain_text("8.00 MB")
         view.button("To the peak")
         expect(status).to_contain_text("88.0 MB at the peak")
+
+
+def test_a_snapshots_finding_leads_to_its_tensors(browser, tmp_path):
+    with report(browser, train(Allocator(), 4, leaks=True).trace(), tmp_path) as view:
+        canvas(view, "Memory over time").click(position={"x": 30, "y": 60})
+        view.stage.get_by_label("Findings").get_by_role("button").first.click()
+
+        expect(view.settle().stage.locator(".pv-crumbs")).to_contain_text("train.py:44")
+        expect(view.stage.get_by_role("status")).to_contain_text("88.0 MB at the peak")

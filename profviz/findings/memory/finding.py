@@ -15,20 +15,30 @@ from profviz.tables.naming.labels import call_label, module_among, short_label
 from profviz.tables.units import format_bytes
 
 
+class Blocks(NamedTuple):
+    """The blocks that a finding is about."""
+
+    memory: DeviceMemory
+    chosen: Mask
+
+
 class MemoryFinding(NamedTuple):
     kind: str
     problem: str
     remedy: str
     cost_bytes: int
     figures: Mapping[str, float]
-    rows: Ints = np.zeros(0, dtype=np.int64)
-    """The ops that made the blocks."""
+    blocks: Blocks | None = None
     saving_bytes: int | None = None
     saving: str = ""
 
 
-def makers(tables: Tables, memory: DeviceMemory, blocks: Mask) -> Ints:
-    rows = np.unique(memory["row"][blocks & (memory["row"] >= 0)])
+def makers(tables: Tables, finding: MemoryFinding) -> Ints:
+    """The ops that made a finding's blocks."""
+    if finding.blocks is None:
+        return np.zeros(0, dtype=np.int64)
+    memory, chosen = finding.blocks
+    rows = np.unique(memory["row"][chosen & (memory["row"] >= 0)])
     ops = closest(tables.caller, is_outermost_op(tables), rows)
     return np.unique(np.where(ops >= 0, ops, rows))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profviz.arrays.indexing import Mask
-from profviz.findings.memory.finding import MemoryFinding, largest_place, makers, peak_prediction
+from profviz.findings.memory.finding import Blocks, MemoryFinding, largest_place, peak_prediction
 from profviz.queries.memory.blocks import DeviceMemory
 from profviz.queries.memory.replay import grows_with_batch
 from profviz.queries.memory.tensors import attention_scores, logits, pairwise_sizes
@@ -88,7 +88,7 @@ def _finding(
     remedy = kind.remedy + _SCORES_WITH_DROPOUT * (kind is _SCORES and memory.device == "cpu" and drops_out)
     figures = {"peak_bytes": memory.peak_bytes, "predicted_bytes": predicted, "largest_bytes": sizes.max()}
     return MemoryFinding(
-        *("large_activation", problem, remedy, int(sizes.sum()), figures, makers(tables, memory, alive)),
+        *("large_activation", problem, remedy, int(sizes.sum()), figures, Blocks(memory, alive)),
         memory.peak_bytes - predicted,
         peak_prediction(kind.assumption, memory, predicted),
     )

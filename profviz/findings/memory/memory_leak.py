@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from profviz.findings.memory.finding import MemoryFinding, makers, placed
+from profviz.findings.memory.finding import Blocks, MemoryFinding, placed
 from profviz.queries.memory.blocks import DeviceMemory
 from profviz.queries.memory.leaks import Leak, find_leak
 from profviz.queries.memory.replay import capacity_bytes
@@ -27,9 +27,15 @@ def find(tables: Tables, memory: DeviceMemory) -> Iterator[MemoryFinding]:
     if (capacity := capacity_bytes(tables, memory)) and capacity > memory.peak_bytes:
         figures["steps_left"] = (capacity - memory.peak_bytes) // leak.step_bytes
     problem, remedy = _words(tables, memory, leak, int(figures.get("steps_left", 0)))
-    rows = makers(tables, memory, leak.blocks)
+    blocks = Blocks(memory, leak.blocks)
     yield MemoryFinding(
-        "memory_leak", problem, remedy, kept_bytes, figures, rows, kept_bytes - round(kept_bytes / leak.steps)
+        "memory_leak",
+        problem,
+        remedy,
+        kept_bytes,
+        figures,
+        blocks,
+        kept_bytes - round(kept_bytes / leak.steps),
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.arrays.indexing import Mask
-from profviz.findings.memory.finding import MemoryFinding, makers, placed
+from profviz.findings.memory.finding import Blocks, MemoryFinding, placed
 from profviz.findings.memory.fragmentation import segments_advice
 from profviz.findings.memory.memory_leak import notable_leak
 from profviz.queries.memory.blocks import DeviceMemory, device_memories
@@ -66,7 +66,7 @@ def _finding(
     cause, remedy, blocks = _cause(tables, figures, place, memory, instant)
     problem = f"{_what_failed(tables, failure['device'], figures, place, count)} {cause}".strip()
     finding = MemoryFinding("out_of_memory", problem, remedy, figures.get("bytes", 0), figures)
-    return finding._replace(rows=makers(tables, memory, blocks)) if memory and blocks is not None else finding
+    return finding._replace(blocks=Blocks(memory, blocks)) if memory and blocks is not None else finding
 
 
 def _with_failed_op(tables: Tables, place: Place, failure: "pd.Series[Any]") -> Place:

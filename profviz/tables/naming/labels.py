@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from profviz.tables.call_tree import MODULE
@@ -17,6 +17,7 @@ from profviz.tables.vocabulary.runtime import COPY_OR_FILL
 _MAX_LENGTH = 80
 _KERNEL_END = 30
 _MAX_PARTS = 12
+_LONG_RUN_LABEL = 16
 # Read at most this many characters of a name. The longest real kernel names have a few thousand.
 _MAX_READ = 8192
 _WORD = re.compile(r"(?<![A-Za-z0-9])(?!true|false|const|void)[A-Za-z][A-Za-z0-9]{2,23}(?![A-Za-z0-9:])")
@@ -136,3 +137,14 @@ def _frame_label(name: str) -> str:
         )
     frame = parse_frame(name)
     return name if frame is None else call_label(name, frame.line)
+
+
+def without_common_ends(labels: Sequence[str]) -> list[str]:
+    """Long labels without the fields that all begin or end with: `lr=0.1,wd=0,batch=32` is `…batch=32`."""
+    fields = [re.findall(r"[^,;/_ ]+[,;/_ ]*|[,;/_ ]+", label) for label in labels]
+    if len(labels) < 2 or max(map(len, labels)) <= _LONG_RUN_LABEL:
+        return list(labels)
+    most = min(map(len, fields)) - 1
+    head = next((at for at in range(most) if len({one[at] for one in fields}) > 1), most)
+    tail = next((at for at in range(most - head) if len({one[~at] for one in fields}) > 1), most - head)
+    return ["…" * (head > 0) + "".join(one[head : len(one) - tail]) + "…" * (tail > 0) for one in fields]

@@ -13,7 +13,7 @@ from profviz.queries.compare.trace_comparison import TraceComparison
 from profviz.queries.compare.trace_diff import TraceDiff
 from profviz.queries.compare.trial import TrialComparison
 from profviz.tables.call_tree import GROUP, MODULE
-from profviz.tables.naming.labels import distinct_kernel_labels, short_label
+from profviz.tables.naming.labels import distinct_kernel_labels, short_label, without_common_ends
 from profviz.tables.schema import PHASES, Kind
 from profviz.tables.units import format_ns
 from profviz.views.explorer import data_source
@@ -144,6 +144,7 @@ class ComparisonSource(Source):
             "colourBy": "phase",
             "caveat": " ".join(caution_sentences(comparison)) or None,
             "labels": comparison.labels,
+            "shortLabels": without_common_ends(comparison.labels),
             "sentences": self._sentences,
             "settings": [
                 [name, *(str(one)[:most] for one in values)] for name, *values in settings.itertuples()

@@ -38,7 +38,7 @@ export class CostTable {
     const { names, labels, costs, changes } = await comparison.table();
     const { unit, format } = comparison.unitOf(metric);
     // The table identifies columns by title, so add spaces to make each run's label unique.
-    const sides = comparison.info.labels.map((label, side) =>
+    const sides = comparison.info.shortLabels.map((label, side) =>
       numberColumn(label + " ".repeat(side + 1), costs[side], format, {
         unit,
         minPx: 70,

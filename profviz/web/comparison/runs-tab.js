@@ -27,7 +27,7 @@ class RunsView {
 
   async sync() {
     const { shell, comparison } = this;
-    const { labels, runs } = comparison.info;
+    const { labels, shortLabels, runs } = comparison.info;
     const { byPhase, rates, unit, peaks, trial, pairs, isSameWork } =
       /** @type {import("./types.js").RunsInfo} */ (runs);
     const { picked } = comparison.options;
@@ -45,7 +45,7 @@ class RunsView {
     const longestNs = Math.max(...variants.map(({ ns }) => ns));
     const rows = variants.map(({ label, side: run, ns, cells: texts, error }) => {
       const lead = [
-        el("span", { title: label }, middleEllipsis(label)),
+        el("span", { title: label }, middleEllipsis(shortLabels[run] ?? label)),
         ...texts.map((text) => el(STRESSED.has(text) ? "strong" : "span", "pv-number", text)),
       ];
       if (error)

@@ -6,6 +6,7 @@
  *
  * @typedef {object} ComparisonInfo
  * @property {string[]} labels
+ * @property {string[]} shortLabels Without the parts that all labels share.
  * @property {string[]} sentences
  * @property {[name: string, ...values: string[]][]} settings
  * @property {{ name: string, isTime: boolean }[]} metrics

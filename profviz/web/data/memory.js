@@ -7,11 +7,12 @@ import { firstAtLeast } from "./rows.js";
 /**
  * An instant is an index into `timeNs`. A block is alive from the instant `made` until before `freed`.
  * @typedef {{ parent: Int32Array, labels: string[], names: string[], nodeOf: Int32Array }} MemoryTree
+ * @typedef {{ device: number, instant: number, groups: Int32Array }} BlocksPlace
  * @typedef {object} DeviceMemory
  * @property {string[]} devices
  * @property {string} headline
  * @property {string[]} sentences
- * @property {{ what: string, remedy: string, hasEvents: boolean, ids: Int32Array }[]} findings
+ * @property {(import("../ui/findings.js").Finding & { ids: Int32Array, place: BlocksPlace | null })[]} findings
  * @property {boolean} hasTimes If false, `timeNs` counts the snapshot's entries.
  * @property {Float64Array} timeNs
  * @property {Float64Array} level

@@ -139,8 +139,8 @@ class MemoryView {
     if (this.savedZoom) chart.viewport.show(...this.savedZoom);
     this.savedZoom = undefined;
     fill(this.headline, el("strong", {}, unbroken(memory.headline)));
-    listFindings(this.findings, memory.findings, "Select the ops that made it", (item, figure) =>
-      this.trace.select({ by: "events", ids: [...memory.findings[item].ids], figure }, true),
+    listFindings(this.findings, memory.findings, "Show its tensors", (item, figure) =>
+      this.shell.attempt(this.#showFinding(memory.findings[item], figure)),
     );
     fill(this.more, el("summary", {}, "More in words"), sentenceList(memory.sentences));
     this.more.hidden = memory.sentences.length === 0;
@@ -169,6 +169,24 @@ class MemoryView {
     );
     fill(this.flameMenus, layoutMenu, this.caption, this.toPeak, this.graph.crumbs);
     return memory;
+  }
+
+  /**
+   * Go to the instant at which a finding's blocks take most, and mark their frames.
+   * @param {DeviceMemory["findings"][number]} finding
+   * @param {[string, string]} figure
+   */
+  async #showFinding({ ids, place }, figure) {
+    if (place) {
+      Object.assign(this.options, { device: place.device, instant: place.instant });
+      await this.sync();
+      const { parent, nodeOf } = this.tree;
+      const nodes = Array.from(place.groups, (group) => nodeOf[group]);
+      const paths = nodes.map((node) => pathTo(parent, node));
+      this.graph.zoomTo(paths[0]?.findLast((node) => paths.every((path) => path.includes(node))) ?? 0);
+      this.graph.marked = nodes;
+    }
+    await this.trace.select({ by: "events", ids: [...ids], figure }, true);
   }
 
   /** @param {number} instant */

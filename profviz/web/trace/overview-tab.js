@@ -199,28 +199,27 @@ class OverviewView {
       const order = [...times.keys()].filter((part) => times[part] >= MIN_LISTED_SHARE * wallNs);
       // Categories are sorted by time. Phases and resources keep their fixed order.
       if (parts === info.categories) order.sort((one, other) => times[other] - times[one]);
-      const restNs = wallNs - order.reduce((sum, part) => sum + times[part], 0);
-      const clicks = order.map((part) => {
-        /** @type {[string, string]} */
-        const figure = [
-          `${title} ${parts[part].name}, ${formatNs(times[part])} of wall time:`,
-          formatShare(times[part], wallNs),
-        ];
-        return () =>
-          this.trace.select({ by: "evidence", path: ["shares", title.toLowerCase()], item: part, figure });
-      });
-      /** @type {Parameters<typeof legend>[0]} */
-      const keys = order.map((part, at) => [
-        `${parts[part].name} ${formatShare(times[part], wallNs)}`,
-        theme.pick(parts[part].colours),
-        clicks[at],
-      ]);
+      const restNs = wallNs - times.reduce((sum, ns) => sum + ns, 0);
+      const shown = order.map((item) => ({
+        item,
+        name: parts[item].name,
+        ns: times[item],
+        colour: theme.pick(parts[item].colours),
+      }));
       if (restNs >= 4 * MIN_LISTED_SHARE * wallNs)
-        keys.push([`${rest} ${formatShare(restNs, wallNs)}`, theme.colours.line]);
-      const segments = order.map((part, at) =>
-        Object.assign(segment(times[part], keys[at][1]), { title: keys[at][0], onclick: clicks[at] }),
+        shown.push({ item: parts.length, name: rest, ns: restNs, colour: theme.colours.line });
+      const keys = shown.map(({ item, name, ns, colour }) => {
+        /** @type {[string, string]} */
+        const figure = [`${title} ${name}, ${formatNs(ns)} of wall time:`, formatShare(ns, wallNs)];
+        const onclick = () =>
+          this.trace.select({ by: "evidence", path: ["shares", title.toLowerCase()], item, figure });
+        return /** @type {[string, string, () => void]} */ ([`${name} ${figure[1]}`, colour, onclick]);
+      });
+      const segments = keys.map(([text, colour, onclick], at) =>
+        Object.assign(segment(shown[at].ns, colour), { title: text, onclick }),
       );
-      const strip = el("div", "pv-phases", ...segments, segment(Math.max(0, restNs)));
+      const unlistedNs = wallNs - shown.reduce((sum, { ns }) => sum + ns, 0);
+      const strip = el("div", "pv-phases", ...segments, segment(Math.max(0, unlistedNs)));
       return [el("h4", {}, title), el("div", {}, strip, roving(legend(keys)))];
     };
     // Without GPU work or communication, the split by resource says nothing that the phases don't.

@@ -2,7 +2,7 @@ import { el, fill } from "./dom.js";
 import { roving } from "./focus.js";
 import { unbroken } from "./format.js";
 
-/** @typedef {{ what: string, remedy: string, hasEvents: boolean }} Finding */
+/** @typedef {{ what: string, remedy: string, isClickable: boolean }} Finding */
 
 /**
  * Fill `section` with a button for each finding, and return the buttons.
@@ -12,11 +12,11 @@ import { unbroken } from "./format.js";
  * @param {(item: number, figure: [string, string]) => void} pick
  */
 export function listFindings(section, findings, title, pick) {
-  const buttons = findings.map(({ what, remedy, hasEvents }, item) =>
+  const buttons = findings.map(({ what, remedy, isClickable }, item) =>
     el(
       "button",
-      // A finding of a snapshot has no events, nor has a slowdown that only the history shows.
-      hasEvents
+      // Fragmentation has nothing to select, nor has a slowdown that only the history shows.
+      isClickable
         ? { onclick: () => pick(item, ["Finding", unbroken(what)]), title }
         : { ariaDisabled: "true" },
       unbroken(what),

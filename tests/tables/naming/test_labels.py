@@ -8,6 +8,7 @@ from profviz.tables.naming.labels import (
     distinct_module_labels,
     module_label,
     short_label,
+    without_common_ends,
 )
 from profviz.tables.schema import Kind
 from profviz.views.explorer.trace.trace_data import TraceSource
@@ -100,3 +101,16 @@ def test_modules_get_as_much_of_their_path_as_tells_them_apart():
         "head",
         "fc",
     ]
+
+
+@pytest.mark.parametrize(
+    ("labels", "short"),
+    [
+        (["lr=0.1,wd=0,batch=32", "lr=0.1,wd=0,batch=320"], ["…batch=32", "…batch=320"]),
+        (["runs/llama/a/seed_0", "runs/llama/b/seed_0"], ["…a/…", "…b/…"]),
+        (["a_long_baseline_run", "a_long_baseline_run_2"], ["…run", "…run_2"]),
+        (["lr_1", "lr_2"], ["lr_1", "lr_2"]),
+    ],
+)
+def test_long_labels_of_runs_keep_what_tells_them_apart(labels, short):
+    assert without_common_ends(labels) == short

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from profviz.arrays.forest import closest
-from profviz.arrays.indexing import group_numbers
+from profviz.arrays.indexing import Ints, group_numbers, sum_by
+from profviz.findings.memory.finding import Blocks, makers
 from profviz.findings.memory.run_rules import fatal_findings, size_findings
 from profviz.queries.memory.blocks import DeviceMemory, main_memory, notable_memories
 from profviz.queries.memory.frames import EARLIER, line_text
@@ -36,13 +37,29 @@ def _devices(tables: Tables) -> list[DeviceMemory]:
     return sorted(notable_memories(tables), key=lambda one: one is not main_memory(tables))
 
 
+def _groups(memory: DeviceMemory) -> tuple[Ints, Ints]:
+    return group_numbers(memory["place"], memory["role"], memory["is_earlier"])
+
+
+def _place(devices: list[DeviceMemory], blocks: Blocks) -> Table | None:
+    """Where a click on a finding leads: the device, the instant when its blocks take most, their groups."""
+    memory, chosen = blocks
+    if (number := next((at for at, one in enumerate(devices) if one is memory), None)) is None:
+        return None
+    size, instants = memory["bytes"][chosen], len(memory.level)
+    made, freed = (
+        sum_by(memory[name][chosen].clip(0, instants), size, instants + 1) for name in ("made", "freed")
+    )
+    level = np.cumsum(made - freed)[:instants]
+    instant = memory.peak if level[memory.peak] == level.max() else int(level.argmax())
+    groups = np.unique(_groups(memory)[0][chosen & memory.alive(instant)])
+    return {"device": number, "instant": instant, "groups": groups.astype(np.int32)}
+
+
 def device(trace: SplitTrace, number: int) -> Table:
     tables, devices = trace.tables, _devices(trace.tables)
     memory, has_workers = devices[number], len({one.worker for one in devices}) > 1
-    records, (group, first) = (
-        memory.records,
-        group_numbers(memory["place"], memory["role"], memory["is_earlier"]),
-    )
+    records, (group, first) = memory.records, _groups(memory)
     layer, layers = largest_series(memory, layer_labels(tables, memory.places), len(SERIES_COLOURS) - 1)
     headline, step = peak_sentence(tables, memory), records["step"].to_numpy()
     sentences = snapshot_sentences(tables) if tables.has_only_memory else what_fits(tables, memory)
@@ -56,8 +73,9 @@ def device(trace: SplitTrace, number: int) -> Table:
             {
                 "what": one.problem,
                 "remedy": f"{one.remedy} {one.saving}".strip(),
-                "hasEvents": len(one.rows) > 0,
-                "ids": trace.ids_to_select(one.rows),
+                "isClickable": one.blocks is not None,
+                "ids": trace.ids_to_select(makers(tables, one)),
+                "place": one.blocks and _place(devices, one.blocks),
             }
             for one in (*fatal_findings(tables), *size_findings(tables))
         ],

@@ -127,9 +127,10 @@ def share_events(trace: SplitTrace) -> Table:
     }
     return {
         by: {
+            # The last item is the bar's rest, such as the host's calls while the GPU is idle.
             "evidence": trace.evidence(
                 costliest_first(ledger.row[codes == code], ledger.dur_ns[codes == code])[1]
-                for code in range(len(names))
+                for code in (*range(len(names)), -1)
             )
         }
         for by, (codes, names) in bars.items()
@@ -201,7 +202,7 @@ def preview_table(trace: SplitTrace) -> Table:
 def findings(trace: SplitTrace) -> Table:
     listed = listed_findings(trace.tables)
     found = [
-        {"what": problem, "remedy": f"{remedy} {saving}".strip(), "hasEvents": len(rows) > 0}
+        {"what": problem, "remedy": f"{remedy} {saving}".strip(), "isClickable": len(rows) > 0}
         for _, (problem, remedy, saving, _), rows, *_ in listed
     ]
     return {
