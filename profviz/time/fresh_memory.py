@@ -20,11 +20,11 @@ from profviz.time.time_cut import with_time_cut
 from profviz.time.without_startup import without_startup
 
 _LEAST_GROWTH_BYTES = 10_000_000
-# What a fault costs if the page was used before.
-_REUSED_FAULT_NS = 1000
+# What a fault costs at least and at most if the page was used before.
+_REUSED_FAULT_NS, _USUAL_FAULT_NS = 1000, 2500
 # A shorter op can have had only a few faults.
 _SHORTEST_OP_NS = 50_000
-_MOST_OF_OP = 0.99
+_MOST_OF_OP, _MOST_OF_STEP = 0.99, 2 / 3
 
 
 @cached_per_trace
@@ -47,8 +47,16 @@ def fresh_memory(tables: Tables) -> pd.DataFrame:
     fresh = faults.clip(upper=grown_bytes / PAGE_BYTES).where(grown_bytes >= _LEAST_GROWTH_BYTES, 0)
     other_ns = (faults - fresh) * (system_ns / faults.clip(lower=1)).clip(upper=_REUSED_FAULT_NS)
     ns = (system_ns - other_ns).clip(upper=MOST_FAULT_NS * fresh)
+    are_most = (ns > _MOST_OF_STEP * own_ns(steps)).any()
+    if are_most:
+        # What a hypervisor spends on a fault is not always booked as system time. The step with the least
+        # left over shows how long the others would take.
+        ns = (own_ns(steps) - (own_ns(steps) - ns).min()).clip(upper=MOST_FAULT_NS * fresh)
     if len(plain):
         ns = ns.clip(upper=own_ns(steps) - own_ns(plain).median())
+    elif not are_most and ns.sum() <= _USUAL_FAULT_NS * fresh.sum():
+        # malloc returns large tensors to the system, so the program alone may have as many faults.
+        ns *= 0
     return pd.DataFrame({"page_faults": fresh, "system_ns": ns})[ns > 0].astype("int64")
 
 

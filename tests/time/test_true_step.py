@@ -182,6 +182,29 @@ def test_memory_that_grows_in_each_recorded_step_is_the_profilers(grown_mb, expe
     assert trace.findings()["message"].str.contains("fresh memory").any() == bool(grown_mb)
 
 
+def with_fresh_memory(trace, system_ms, plain_us=()):
+    """Each recorded step has 45,000 page faults, and grows by as many pages."""
+    history = (tables := with_history(trace, plain_us, page_faults=45_000)._tables).history
+    history = history.assign(
+        system_ns=[0] * len(plain_us) + [ms * 10**6 for ms in system_ms],
+        memory_bytes=(history["step"] + 1) * 45_000 * 4096,
+    )
+    return pv.Trace(replace(tables, history=history))
+
+
+def test_page_faults_that_were_not_booked_as_system_time_make_no_outlier():
+    trace = with_fresh_memory(steps_of(520_000, 560_000, 556_000), [283, 510, 500], [45_000] * 4)
+
+    assert unprofiled_us(trace) == pytest.approx(45_000, rel=0.1)
+    assert trace.findings().empty
+
+
+def test_without_a_baseline_cheap_page_faults_may_be_the_programs_own():
+    trace = with_fresh_memory(steps_of(*[150_000] * 4), [70] * 4)
+
+    assert unprofiled_us(trace) == pytest.approx(150_000, rel=0.01)
+
+
 def steps_of(*microseconds):
     starts = [sum(microseconds[:step]) for step in range(len(microseconds))]
     return build(
