@@ -63,16 +63,17 @@ class Groupings:
         self.recorded_inputs = recorded_inputs(self.runs)
         self.has_work = any(run.tables.is_work.any() for run in self.runs)
         self.graph_matches: dict[RunCosts, GraphMatch] = graph_matches(sides)
-        self.places = Places()
-        placed = {
+        self.places = Places([run.tables for run in self.runs])
+        with_skipped = {
             run: self.places.add(run.tables) for runs in sides[::-1] for run in runs if self.has_modules
         }
+        placed = {run: places[: len(run.tables.texts("module"))] for run, places in with_skipped.items()}
         self.before_paths = {
             place: path
             for run in sides[0][::-1]
             for place, path in zip(placed.get(run, ()), run.tables.texts("module"), strict=False)
         }
-        in_side = [{place for run in runs for place in placed.get(run, ())} for runs in sides]
+        in_side = [{place for run in runs for place in with_skipped.get(run, ())} for runs in sides]
         # A module that exists only before or only after the change gets one row, including its layers.
         is_shared = np.array(
             [all(place in side for side in in_side) for place in range(len(self.places.paths))],
@@ -112,7 +113,7 @@ class Groupings:
             )
         }
         paths = self.places.paths
-        groups = [folded[place, path][0] for place, path in enumerate(paths)]
+        groups = [folded.get((place, path), [path])[0] for place, path in enumerate(paths)]
         # A layer that only some runs have keeps its own row, so that it shows as added or removed.
         self.group_paths = [
             group if shared else path for group, path, shared in zip(groups, paths, is_shared, strict=True)

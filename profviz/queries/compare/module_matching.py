@@ -6,13 +6,14 @@ later one. Sibling modules are therefore aligned the way a text diff aligns line
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from profviz.arrays.indexing import Ints
 from profviz.tables.model import Tables
-from profviz.tables.module_tree import module_parents
+from profviz.tables.module_tree import module_classes, module_parents
 from profviz.tables.schema import Kind, Phase
 from profviz.tables.vocabulary.loop import MODULE_WRAPPERS
 
@@ -39,7 +40,12 @@ class _Module:
 class Places:
     """Numbers the modules of several runs so that matching modules share a number, called a *place*."""
 
-    def __init__(self) -> None:
+    def __init__(self, runs: Sequence[Tables]) -> None:
+        self._classes = {
+            path: name
+            for run in runs
+            for path, name in zip(run.texts("module"), module_classes(run), strict=True)
+        }
         self.paths: list[str] = []
         """For each module number, the module's path in the first run that had it."""
         self.classes: list[str] = []
@@ -47,9 +53,20 @@ class Places:
         self._roots: list[_Module] = []
 
     def add(self, tables: Tables) -> Ints:
-        """Match a run's modules to those of earlier runs, and return each module's shared number."""
-        roots, wrapped = _module_tree(tables)
-        place = np.full(len(tables.texts("module")), -1, dtype=np.int64)
+        """Match a run's modules to those of earlier runs, and return each module's shared number.
+
+        After the run's own modules come those that it skipped, as `model.fc(x)` skips `model`.
+        """
+        own = tables.texts("module")
+        above = {path[: dot.start()] for path in own for dot in re.finditer(r"\.", path)}
+        # A numbered module of another run may be another one, and a root that is named for its class is too.
+        skipped = {
+            path: self._classes[path]
+            for path in sorted(above.intersection(self._classes).difference(own))
+            if not re.search(r"(?:^|[._])\d+(?:\.|$)", path)
+        }
+        roots, wrapped = _module_tree(tables, skipped)
+        place = np.full(len(own) + len(skipped), -1, dtype=np.int64)
         pending = [(self._roots, roots, -1)]
         while pending:
             known, found, parent = pending.pop()
@@ -74,9 +91,9 @@ class Places:
         return place
 
 
-def _module_tree(tables: Tables) -> tuple[list[_Module], list[tuple[int, int]]]:
+def _module_tree(tables: Tables, skipped: dict[str, str]) -> tuple[list[_Module], list[tuple[int, int]]]:
     """The root modules, and a (wrapper, inner module) pair for each skipped wrapper, such as DDP."""
-    paths = tables.texts("module")
+    paths = [*tables.texts("module"), *skipped]
     parent, code = module_parents(paths), tables.column("module")
     events = tables.events[["module", "module_class", "key", "shapes"]].assign(code=code)[code >= 0]
     is_forward_op = tables.of_kind(Kind.OP) & (tables.column("phase") == Phase.FORWARD)
@@ -85,9 +102,8 @@ def _module_tree(tables: Tables) -> tuple[list[_Module], list[tuple[int, int]]]:
     for number, key, shapes in ops.itertuples(index=False):
         work.setdefault(number, set()).add((key, str(shapes)))
     modules: dict[int, _Module] = {}
-    for number, module_class in events.drop_duplicates("code")[["code", "module_class"]].itertuples(
-        index=False
-    ):
+    called = events.drop_duplicates("code")[["code", "module_class"]].itertuples(index=False)
+    for number, module_class in (*called, *enumerate(skipped.values(), len(paths) - len(skipped))):
         name = paths[number].removeprefix(f"{paths[parent[number]]}." if parent[number] >= 0 else "")
         modules[number] = _Module(
             number, paths[number], name, str(module_class), frozenset(work.get(number, ()))
