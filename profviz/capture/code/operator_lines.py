@@ -19,13 +19,14 @@ import numpy as np
 from profviz.arrays.indexing import Ints, split_by, take
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind
-from profviz.tables.vocabulary.ops import OPERATOR_OF, SUBSCRIPT
+from profviz.tables.vocabulary.ops import ASSIGNMENT, OPERATOR_OF, SUBSCRIPT
 from profviz.tables.vocabulary.python_frames import is_module_frame
 
 _CALLS = {"CALL", "CALL_KW", "CALL_FUNCTION_EX"}
 _NEVER_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RAISE_", "RERAISE")
 _OPERATORS = {
-    **dict.fromkeys(("BINARY_SUBSCR", "BINARY_SLICE", "STORE_SUBSCR", "STORE_SLICE"), SUBSCRIPT),
+    **dict.fromkeys(("BINARY_SUBSCR", "BINARY_SLICE"), SUBSCRIPT),
+    **dict.fromkeys(("STORE_SUBSCR", "STORE_SLICE"), ASSIGNMENT),
     "COMPARE_OP": "<",
     "UNARY_NEGATIVE": "neg",
     "UNARY_INVERT": "~",
@@ -119,13 +120,14 @@ class _ControlFlow:
 
     def _reach(self, places: _Places, symbol: str, is_forward: bool) -> _Places:
         edges, pending = self._next if is_forward else self._previous, list(places)
-        # One subscript can run several ops: `x[:, 0]` is a slice and a select.
-        reached = set(places if symbol == SUBSCRIPT else ())
+        # One subscript can run several ops: `x[:, 0]` is a slice and a select. An assignment adds a copy.
+        reached = set(places if symbol in (SUBSCRIPT, ASSIGNMENT) else ())
         for at in pending:
             new = set(edges[at]) - reached
             reached |= new
             pending += new - self._seen
-        return frozenset(at for at in reached if self._symbol[at] == symbol)
+        fitting = (SUBSCRIPT, ASSIGNMENT) if symbol == SUBSCRIPT else (symbol,)
+        return frozenset(at for at in reached if self._symbol[at] in fitting)
 
 
 def _start(instr: dis.Instruction) -> tuple[int | None, int | None] | None:

@@ -53,7 +53,7 @@ FALLBACK_SIGNPOST = "CPU Fallback::"
 DEVICE_ONLY_OP = rf"{ATEN}(?:_?cudnn_(?!is_acceptable)|miopen_|_?mps_|\w+_(?:for_)?mps$|_to_cpu$)"
 MPS_OP = rf"{ATEN}\w*(?<![a-z])mps(?![a-z])"
 
-SUBSCRIPT = "[]"
+SUBSCRIPT, ASSIGNMENT = "[]", "[]="
 _RUN_BY = {
     "+": "add",
     "-": "sub",
@@ -69,7 +69,8 @@ _RUN_BY = {
     "~": "bitwise_not",
     ".T": "numpy_T",
     ".mT": "mT",
-    SUBSCRIPT: "select slice index unsqueeze alias index_put_ copy_ fill_ expand",
+    SUBSCRIPT: "select slice index unsqueeze alias expand",
+    ASSIGNMENT: "index_put_ copy_ fill_",
 }
 OPERATOR_OF = {f"aten::{op}": symbol for symbol, ops in _RUN_BY.items() for op in ops.split()}
 """The Python operator behind each op, as in `a + b` for `aten::add`. `<` stands for all comparisons."""

@@ -47,6 +47,14 @@ def in_place(x):
     return 1 - y
 
 
+def filled_in_a_loop(x):
+    out = torch.zeros(3, 3)
+    for t in range(3):
+        h = first_thing(x[:, t])
+        out[:, t] = h
+    return out
+
+
 def either(x, doubles=False):
     if doubles:  # noqa: SIM108
         y = x * 2
@@ -65,6 +73,13 @@ def test_each_operator_gets_its_line(function):
     links = links_of(function)
     assert len(links) > 4
     assert links["line"].tolist() == links["true_line"].tolist()
+
+
+def test_a_write_into_a_slice_is_told_from_the_reads_around_it():
+    links = links_of(filled_in_a_loop)
+    writes = links[links["backward_name"].str.endswith("CopySlices")]
+
+    assert writes["line"].tolist() == [filled_in_a_loop.__code__.co_firstlineno + 4] * 3
 
 
 def test_an_op_that_two_lines_could_have_run_gets_neither():
