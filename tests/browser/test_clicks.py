@@ -82,8 +82,8 @@ def test_in_a_notebook_each_click_selects_the_events_behind_its_figure(notebook,
                 assert set(events["category"]) == {name}
             elif name == "device":
                 assert set(events["kind"]) <= {"kernel", "memcpy", "memset"}
-            elif name in ("backward", "optimizer"):
-                assert (events["phase"] == name).mean() > 0.99
+            elif bar == "Phase":
+                assert set(events["phase"]) == {name}
         elif title == "Bandwidth":
             assert format_ns(events["dur_ns"].sum() / steps) == figure
         elif title == "Efficiency":

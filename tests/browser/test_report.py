@@ -100,3 +100,11 @@ def test_a_gpu_report_is_sharp_and_leads_from_a_kernel_to_its_forward_op(browser
     ) as view:
         assert view.canvas.evaluate("(canvas) => canvas.width / canvas.clientWidth") == 2
         expect(view.click("gemm_backward").press("j", "j").details.locator("h4")).to_have_text("aten::addmm")
+
+
+def test_no_chart_offers_to_upload_itself(browser, tmp_path):
+    pv.example().to_html(tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as view:
+        expect(view.page.locator(".modebar-btn[data-title*='Download']").first).to_be_attached()
+
+        assert view.page.locator(".modebar-btn[data-title*='Share']").count() == 0

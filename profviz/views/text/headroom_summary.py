@@ -32,15 +32,18 @@ def waterfall_bars(headroom: pd.DataFrame) -> list[Bar]:
     if headroom.empty:
         return []
     shown = headroom[headroom["saving_ns"] > _SHOWN_SHARE * step_of(headroom)].fillna({"finding": -1})
+    labels = shown["cause"].map(lambda cause: _LABELS.get(cause, cause.replace("_", " ")))
+    repeats = labels.groupby(labels).cumcount()
+    shown["label"] = [f"{one} ({nth + 1})" if nth else one for one, nth in zip(labels, repeats, strict=True)]
     bars = [
         Bar(
-            _LABELS.get(cause, cause.replace("_", " ")),
+            label,
             after_ns,
             ns,
             "limit" if cause in _LABELS else "remedy",
             int(finding),
         )
-        for cause, ns, after_ns, finding, _ in shown.itertuples(index=False)
+        for cause, ns, after_ns, finding, _, label in shown.itertuples(index=False)
     ]
     floor = Bar("the floor", 0, headroom["remaining_ns"].iloc[-1], "total")
     return [Bar("now", 0, step_of(headroom), "total"), *bars, floor] if bars else []

@@ -35,7 +35,7 @@ class RunsView {
     const walls = labels.map((_, run) => byPhase.reduce((sum, times) => sum + times[run], 0));
     /** @type {[title: string, values: number[], format: (value: number) => string, better: number][]} */
     const figures = [
-      [trial ? "As recorded" : "A step", walls, formatNs, -1],
+      ["A step", trial ? [] : walls, formatNs, -1],
       [`${unit} a second`, [...rates], (rate) => formatCount(rate >= 100 ? Math.round(rate) : rate), 1],
       ["Peak memory", [...peaks], formatBytes, -1],
     ];
@@ -52,7 +52,7 @@ class RunsView {
         return el("div", {}, ...lead, el("span", { className: "pv-muted pv-failure", title: error }, error));
       const cells = known.map(([, values, format, better]) => {
         const isBest =
-          !((trial || !isSameWork) && values === walls) &&
+          (isSameWork || values !== walls) &&
           values.every((other) => !(better * other > better * values[run]));
         const isKnown = Number.isFinite(values[run]);
         return el(isBest && isKnown ? "strong" : "span", "pv-number", isKnown ? format(values[run]) : "–");

@@ -20,7 +20,9 @@ export async function drawFigure(plotly, holder, { data, layout = {}, frames }) 
     fitted.font = { family: fontFamily, color, ...fitted.font };
     if (dark.matches) darken(fitted);
     if (narrow.matches) narrowDown(fitted);
-    const config = { responsive: true, displaylogo: false, displayModeBar: narrow.matches ? false : "hover" };
+    const displayModeBar = narrow.matches ? false : "hover";
+    // By default, plotly offers to upload the chart to its own cloud.
+    const config = { responsive: true, displaylogo: false, showSendToCloud: false, displayModeBar };
     return plotly.react(holder, { data, layout: fitted, frames, config });
   };
   for (const query of [dark, narrow]) query.addEventListener("change", draw);

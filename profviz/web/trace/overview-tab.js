@@ -113,28 +113,42 @@ class OverviewView {
     }
     /** @type {{ findings: import("../ui/findings.js").Finding[], headroom: Headroom | null }} */
     const { findings, headroom } = await this.shell.host.get("findings");
-    const buttons = listFindings(this.findings, findings, "Show it in the timeline", (item, figure) =>
-      this.#showInTimeline({ by: "evidence", path: ["findings"], item, figure }),
+    listFindings(this.findings, findings, "Show it in the timeline", (item, figure) =>
+      this.#showFinding(item, figure),
     );
     this.headroom.hidden = !headroom;
-    if (headroom) fill(this.headroom, this.#waterfall(headroom, buttons));
+    if (headroom) fill(this.headroom, this.#waterfall(headroom, findings));
+  }
+
+  /**
+   * @param {number} item
+   * @param {[string, string]} figure
+   */
+  #showFinding(item, figure) {
+    return this.#showInTimeline({ by: "evidence", path: ["findings"], item, figure });
   }
 
   /**
    * @param {Headroom} headroom
-   * @param {HTMLElement[]} findings
+   * @param {import("../ui/findings.js").Finding[]} findings
    */
   #waterfall({ bars, remark }, findings) {
     const colours = { total: "var(--pv-accent)", remedy: "var(--pv-warning)", limit: "var(--pv-muted)" };
     /** @type {Entry[]} */
     const entries = bars.map(({ label, fromNs, ns, role, finding }) => ({
       label,
-      name: finding < 0 ? label : (findings[finding].textContent ?? label),
+      name: finding < 0 ? label : findings[finding].what,
       parts: [[ns, colours[role]]],
       ...(role !== "total" && { offset: fromNs }),
-      ...(finding >= 0 && { onclick: () => findings[finding].click() }),
+      ...(finding >= 0 && {
+        onclick: (/** @type {string} */ text) =>
+          this.#showFinding(finding, [
+            `${unbroken(findings[finding].what)} After the changes above it, its remedy gains`,
+            text,
+          ]),
+      }),
     }));
-    const card = ranking("How much is left to gain", entries);
+    const card = ranking("How much is left to gain, one change after another", entries);
     card.append(el("p", "pv-note", unbroken(remark)));
     return card;
   }

@@ -5,7 +5,7 @@ import { unbroken } from "./format.js";
 /** @typedef {{ what: string, remedy: string, isClickable: boolean }} Finding */
 
 /**
- * Fill `section` with a button for each finding, and return the buttons.
+ * Fill `section` with a button for each finding.
  * @param {HTMLElement} section
  * @param {Finding[]} findings
  * @param {string} title What a click does.
@@ -27,5 +27,4 @@ export function listFindings(section, findings, title, pick) {
   fill(section, ...buttons);
   roving(section);
   section.hidden = buttons.length === 0;
-  return buttons;
 }

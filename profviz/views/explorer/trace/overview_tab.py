@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from profviz.arrays.indexing import mask_of
+from profviz.arrays.indexing import mask_of, take
 from profviz.findings.headroom import usual_headroom
 from profviz.findings.inspection import costliest_first
 from profviz.findings.listing import listed_findings
@@ -17,6 +17,7 @@ from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.notes import FAULTS, notes_frame
 from profviz.tables.schema import CATEGORIES, PHASES, RESOURCES, STAGES, Kind, Resource, Stage
 from profviz.tables.units import format_bytes, format_ns, format_rate, format_share
+from profviz.tables.vocabulary.loop import STEP_MARK
 from profviz.time.ledger import wall_windows
 from profviz.time.mean_step import mean_ledger, mean_step_events, step_count
 from profviz.time.pauses import paused_share
@@ -116,13 +117,16 @@ def _shares(tables: Tables) -> Table:
 def share_events(trace: SplitTrace) -> Table:
     """The events behind each part of the bars of `_shares`, costliest first."""
     tables = true_step(trace.tables)
-    ledger = mean_ledger(tables).only(mean_ledger(tables).row >= 0)
+    # The time between ops is charged to the step's mark, but selecting that would select the whole step.
+    ledger = mean_ledger(tables).only(~take(tables.named(STEP_MARK), mean_ledger(tables).row, True))
+    # Likewise, a frame or an annotation that spans several phases is part of none.
+    phase = np.where(ledger.phase == tables.column("phase")[ledger.row], ledger.phase, len(PHASES) + 1)
     category = tables.column("category")[ledger.row]
     if tables.is_work.any():
         category = np.where(np.isin(ledger.resource, (Resource.DEVICE, Resource.COMMUNICATION)), category, -1)
     bars = {
         "resource": (ledger.resource, RESOURCES),
-        "phase": (ledger.phase, PHASES),
+        "phase": (phase, PHASES),
         "category": (category, CATEGORIES),
     }
     return {
