@@ -480,7 +480,7 @@ class Trace(WithStandIn):
         return what_if_memory_frame(self._tables, float(batch), column_names(checkpoint), limit_bytes)
 
     def findings(self, per_step: bool = False) -> pd.DataFrame:
-        """What slows the run, costliest first. A `message` has the problem, the `remedy`, and the saving.
+        """What slows the run, largest gain first. A `message` has the problem, the `remedy`, and the saving.
 
         `event_ids` are all the events that have the cost, and `figures` the numbers in the message.
         `saving_ns` is what `what_if` predicts for the remedy. `per_step` gives it and `cost_ns` for one step.

@@ -42,7 +42,7 @@ def trial(
       Warming up and recording take extra time.
     - `tolerance`: the relative and absolute difference that results may have. By default it is that of
       `torch.testing.assert_close` for their dtype.
-    - `steps`, `warmup` and any other keyword go to `pv.record`.
+    - `steps`, `warmup` and any other keyword go to `pv.record`, whose `baseline` is 3 here.
 
     >>> import torch
     >>> x = torch.arange(300.0)
@@ -61,6 +61,8 @@ def trial(
     if repeats := sorted(name for name in ("every", "when_slower") if recording.get(name) is not None):
         raise TypeError(f"{repeats[0]} is for a long run. A trial records each variant once.")
     recording |= {"steps": whole_number("steps", steps, least=1), "warmup": warmup}
+    # With a few steps to compare, each recording's overhead is measured, and its diffs agree with the timing.
+    recording.setdefault("baseline", 3)
     # Making the recorders now checks their keywords, and that torch is there, before any variant runs.
     recorders = {label: new_recorder(model=models[label], **recording) for label in calls}
 

@@ -33,7 +33,7 @@ def rule_of(kind: str) -> ModuleType:
 
 @cached_per_trace
 def all_findings(tables: Tables) -> list[Finding]:
-    """Run every rule and return the findings, costliest first."""
+    """Run every rule and return the findings, by their cost or their saving, whichever is less."""
     inspection, found = Inspection(tables, true_step(tables)), []
     for _, kind, _ in pkgutil.iter_modules(rules.__path__) if len(tables) else ():
         found += [
@@ -46,7 +46,10 @@ def all_findings(tables: Tables) -> list[Finding]:
     found = [
         one._replace(change=None) for one in found if best and _is_worth_trying(inspection.tables, one, best)
     ]
-    return sorted(_merged(inspection, found), key=lambda one: -one.cost_ns)
+    return sorted(
+        _merged(inspection, found),
+        key=lambda one: -(one.cost_ns if one.saving_ns is None else min(one.cost_ns, one.saving_ns)),
+    )
 
 
 def change_for(tables: Tables, finding: Finding) -> Change | None:

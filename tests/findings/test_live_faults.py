@@ -183,3 +183,53 @@ def test_the_diff_of_a_fix_in_python_names_the_function():
 
     for pair in (before, after), (after, before):
         assert re.search(r"in plain Python, in \S+ \(programs.py:\d+\)", pv.diff(*pair).summary())
+
+
+def test_writing_into_slices_is_told_to_stack():
+    model, batch = nn.Linear(16, 64), torch.randn(100, 64, 16)
+
+    def filling():
+        out = torch.zeros(100, 64, 64)
+        for at, one in enumerate(batch.unbind()):
+            out[at] = model(one)
+        out.sum().backward()
+
+    def stacking():
+        torch.stack([model(one) for one in batch.unbind()]).sum().backward()
+
+    assert "torch.stack" in findings(model, filling, shapes=False)["costly_backward"]
+    assert "costly_backward" not in findings(model, stacking, shapes=False)
+
+
+@pytest.mark.parametrize("clips", [True, False])
+def test_the_advice_of_a_sparse_gradient_warns_of_clipping(clips):
+    model, ids = nn.Embedding(300_000, 32), torch.randint(300_000, (512,))
+
+    def step():
+        model.zero_grad()
+        model(ids).sum().backward()
+        if clips:
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+
+    assert ("gradient clipping" in findings(model, step)["costly_backward"]) == clips
+
+
+def test_layers_match_in_a_diff_whether_or_not_their_model_is_called():
+    model, batch = mlp(64, 64, 64), torch.randn(8, 64)
+    runs = recorded(model, lambda: model(batch)), recorded(model, lambda: model[2](model[1](model[0](batch))))
+
+    for pair in runs, runs[::-1]:
+        calls = pv.diff(*pair).table("module", "calls").query("module.str.startswith('model.')")
+        assert calls["before"].tolist() == calls["after"].tolist()
+        assert len(calls) == 3
+
+
+def test_the_summary_names_the_line_that_has_most_of_the_costliest_op():
+    big, small = torch.randn(512, 512), torch.randn(64, 64)
+
+    def step():
+        small @ small
+        big @ big
+
+    line = step.__code__.co_firstlineno + 2
+    assert f"of it from step (test_live_faults.py:{line})" in recorded(None, step).summary()

@@ -136,7 +136,7 @@ def test_one_look_up_in_each_micro_batch_is_not_called_repeated():
     ("weight", "optimizer", "advice"),
     [
         ([5000, 64], "AdamW", "freeze it if it need not learn, or use a larger batch. It seems tied"),
-        ([10, 64], "AdamW", "table: try sparse=True, and SparseAdam for that table."),
+        ([10, 64], "AdamW", "table: try sparse=True, and SparseAdam for that table, which"),
         ([10, 64], "SGD", "table: try sparse=True."),
     ],
 )

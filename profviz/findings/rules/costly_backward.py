@@ -24,10 +24,11 @@ from profviz.tables.vocabulary.autograd import (
     INDEX_NODE,
     JOINING_NODE,
     LOSS_NODE,
+    SLICE_WRITING_NODE,
     SLICING_NODE,
     SORTED_INDEX_KERNEL,
 )
-from profviz.tables.vocabulary.loop import DENSE_ONLY_STEP
+from profviz.tables.vocabulary.loop import DENSE_ONLY_STEP, GRADIENT_CLIPPING
 from profviz.tables.vocabulary.ops import LINEAR, LOSS_GRADIENT, ZEROS
 from profviz.time.baseline import MOST_FAULT_NS
 from profviz.time.mean_step import steady_steps
@@ -134,12 +135,15 @@ class _Embedding(NamedTuple):
     is_tied: bool | None
     """Whether a linear layer's weight has the embedding table's shape. None if shapes were not recorded."""
     needs_sparse_adam: bool
+    clips_gradients: bool
 
 
 def _embedding(tables: Tables, forward: Ints) -> _Embedding:
     table = _input_shapes(tables, forward, 0)
     is_tied = bool(table & _input_shapes(tables, np.flatnonzero(tables.named(LINEAR)), 1)) if table else None
-    return _Embedding(is_tied, bool(tables.named(DENSE_ONLY_STEP).any()))
+    return _Embedding(
+        is_tied, *(bool(tables.named(one).any()) for one in (DENSE_ONLY_STEP, GRADIENT_CLIPPING))
+    )
 
 
 def _input_shapes(tables: Tables, rows: Ints, place: int) -> set[str]:
@@ -179,6 +183,11 @@ def describe(
             "integers, write x.index_select(0, indices) instead of x[indices]. That adds them in parallel, "
             "so the last bits may differ between runs."
         )
+    elif re.match(SLICE_WRITING_NODE, node) and is_repeated:
+        remedy = (
+            "Each write into a slice, as in out[i] = y, copies the whole tensor's gradient. "
+            "Append the parts to a list, and join them once with torch.stack or torch.cat."
+        )
     elif re.match(SLICING_NODE, node) and is_repeated:
         remedy = (
             "Slice or index less often: each use gets a gradient of the whole tensor's size. "
@@ -205,4 +214,7 @@ def _for_embedding(embedding: _Embedding) -> str:
             "and freezing it freezes both"
         )
     condition = "if its weights are not tied, " if embedding.is_tied is None else ""
-    return f"{condition}try sparse=True{', and SparseAdam for that table' * embedding.needs_sparse_adam}"
+    optimizer = ", and SparseAdam for that table, which updates only the rows in use and has no weight decay"
+    clipping = ". Leave that table out of the gradient clipping, which fails on a sparse gradient"
+    advice = f"{condition}try sparse=True{optimizer * embedding.needs_sparse_adam}"
+    return advice + clipping * embedding.clips_gradients

@@ -16,6 +16,8 @@ OPTIMIZER_LABEL = r"Optimizer\.\w+#"
 OPTIMIZER_STEP = r"Optimizer\.step#"
 # These optimizers raise an error for a sparse gradient.
 DENSE_ONLY_STEP = rf"{OPTIMIZER_STEP}AdamW?\.step$"
+# Without stacks, only the norms of a list of tensors show that gradients are clipped.
+GRADIENT_CLIPPING = r".*: clip_grad_(?:norm|value)_$|aten::_foreach_norm$"
 HISTORY_STEP = rf"{OPTIMIZER_STEP}LBFGS\.step$"
 # These optimizers accept fused=True.
 FUSIBLE_STEP = rf"{OPTIMIZER_STEP}(?:Adam|AdamW|Adagrad|SGD)\.step$"

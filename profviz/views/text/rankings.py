@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from profviz.arrays.indexing import take
+from profviz.arrays.indexing import group_numbers, sum_by, take
 from profviz.queries.event_labels import event_label
 from profviz.queries.modules.folding import fold_costs, folds
 from profviz.queries.modules.module_times import compiled_modules, modules_in_graphs
@@ -16,11 +16,13 @@ from profviz.tables.naming.labels import call_label, module_among, short_label
 from profviz.tables.schema import CATEGORIES, GraphPart, Kind, Resource
 from profviz.tables.units import format_ns, format_share
 from profviz.tables.vocabulary.runtime import GRAPH_LAUNCH, WHOLE_GRAPH
+from profviz.time.mean_step import mean_ledger
 from profviz.views.text.step_summary import NOTABLE_SHARE, StepFigures, shares
 
 # If modules account for less than this share of the time, the summary says so.
 _MIN_COVERAGE = 0.7
 _NAMED_FUNCTIONS = 3
+_DOMINANT_SHARE = 0.25
 _ACTIVITIES = {
     "ops": "in ops",
     "python": "in Python",
@@ -155,7 +157,8 @@ def _host(step: StepFigures) -> list[str]:
             )
         elif activity == "ops":
             found.append(
-                f"The costliest call on the host is {event_label(tables, row)}, with {step.amount(ns)}."
+                f"The costliest call on the host is {event_label(tables, row)}, with {step.amount(ns)}"
+                f"{_main_line(step, row, ns)}."
             )
             categories = _categories(step, "host")
             # An op's host time measures its computation only in a CPU run. In a GPU run it is launch cost.
@@ -236,3 +239,17 @@ def _module(step: StepFigures) -> str:
     if covered_ns < _MIN_COVERAGE * whole_ns and not step.left_out_ns:
         sentences.append(f"Modules cover only {format_share(covered_ns, whole_ns)} of {whole}.")
     return " ".join(sentences)
+
+
+def _main_line(step: StepFigures, row: int, ns: float) -> str:
+    """If an op takes much of a CPU's step, and one of the user's lines has most of that, name the line."""
+    if step.on_gpu or ns < _DOMINANT_SHARE * step.wall_ns:
+        return ""
+    tables, ledger = step.tables, mean_ledger(step.tables)
+    own = ledger.only(take(tables.column("key") == tables.column("key")[row], ledger.row, False))
+    site, first = group_numbers(tables.column("source")[own.row], tables.column("line")[own.row])
+    site_ns = sum_by(site, own.dur_ns, len(first))
+    source, line = tables.events[["source", "line"]].iloc[own.row[first[site_ns.argmax()]]]
+    if line < 0 or 2 * site_ns.max() <= site_ns.sum():
+        return ""
+    return f", {format_share(site_ns.max(), site_ns.sum())} of it from {call_label(source, line)}"

@@ -231,6 +231,7 @@ def test_a_gpu_s_queued_work_counts_for_the_variant_that_launched_it(gpu, monkey
     def synchronize(device=None):
         clock.update(now=clock["now"] + clock["queued"], queued=0)
 
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
     monkeypatch.setattr(runner, "time", type("Clock", (), {"perf_counter_ns": lambda: clock["now"]}))
     variants = {

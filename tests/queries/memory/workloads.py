@@ -1,5 +1,7 @@
 """Live models, and recordings of their memory."""
 
+import gc
+
 import torch
 import transformers
 from torch import nn
@@ -38,6 +40,8 @@ def llama(batch):
 
 
 def recorded(model, loss, steps=2, after=lambda _: None, **options):
+    # An earlier test's garbage would be part of the peak, if it were collected during the recording.
+    gc.collect()
     optimizer = torch.optim.AdamW(model.parameters())
     with pv.record(model, memory=True, steps=steps, **{"warmup": 1} | options) as run:
         for _ in range(steps + 1):
