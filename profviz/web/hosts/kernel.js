@@ -80,15 +80,21 @@ export class KernelHost {
   }
 
   /**
-   * Prefetch one table at a time, so that the user's cells and more urgent requests can run in between.
+   * Prefetch two tables at a time. The kernel then never waits for the browser, and yet the user's cells and
+   * more urgent requests can run in between.
    * @param {(name: Name) => Name} renamed
    */
   async prefetchAll(renamed) {
+    /** @type {Promise<unknown> | undefined} */
+    let previous;
     for (const name of await this.#contents) {
       if (this.signal.aborted) return false;
       // Ignore a failure here. The tab that needs the table will request it again and show the error.
-      await this.#request(renamed(name)).bytes.catch(() => {});
+      const next = this.#request(renamed(name)).bytes.catch(() => {});
+      await previous;
+      previous = next;
     }
+    await previous;
     this.#send({ type: "held" });
     return !this.#isGone;
   }
