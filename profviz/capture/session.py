@@ -30,10 +30,10 @@ from profviz.capture.safety.hide_compiler_and_imports import hide_compiler, hide
 from profviz.capture.safety.memory_budget import MemoryBudget
 from profviz.capture.torch_profiler import Profiler, refuse_if_profiling
 from profviz.derive.linking.launches import linked
+from profviz.readers.files.collector import collector_paused
 from profviz.readers.files.progress import Stages
 from profviz.readers.live.call_lines import add_call_lines
 from profviz.readers.live.loader_logs import LoaderCalls
-from profviz.readers.live.profiler import collector_paused
 from profviz.readers.live.recorder_log import on_profiler_clock, profiler_clock
 from profviz.readers.live.recording_tables import assemble_recording, without_recorder
 from profviz.tables.model import Tables

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from profviz.arrays.blocks import usable_cores
 from profviz.arrays.compiling import on_compiling
 from profviz.readers.chrome.event_batch import EventBatch
+from profviz.readers.files.collector import collector_paused
 from profviz.readers.files.progress import Stages
 from profviz.readers.files.stream import ByteStream
 
@@ -37,7 +38,11 @@ class ScanPool(Generic[_Result]):
             if not self._is_worth_it():
                 return False
             stages = Stages("Loading", is_shown=self._stream.shows_progress)
-            with stages, on_compiling(lambda: stages.begin("compiling the scanner", is_long=True)):
+            with (
+                stages,
+                collector_paused(),
+                on_compiling(lambda: stages.begin("compiling the scanner", is_long=True)),
+            ):
                 import_module(_SCANNER)
             self._pool = ThreadPoolExecutor(self._count, "profviz")
         return True

@@ -4,10 +4,8 @@
 up the one export that the profiler allows.
 """
 
-import gc
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from itertools import compress, repeat
 from operator import attrgetter
@@ -22,6 +20,7 @@ from profviz.readers.chrome.json_values import read_members
 from profviz.readers.chrome.records import OpenOp, Records
 from profviz.readers.chrome.span_args import DecodedArgs, MemoryFields
 from profviz.readers.chrome.timestamps import json_array
+from profviz.readers.files.collector import collector_paused
 from profviz.readers.live.event_tree import OP_CATS, EventTree, op_args
 from profviz.tables.errors import TraceError
 from profviz.tables.reader_output import Assembled
@@ -257,15 +256,3 @@ def _json_or_text(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause Python's garbage collector. Its full collections double the time to read many events."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -14,9 +14,9 @@ import pandas as pd
 
 from profviz.arrays.indexing import Ints, group_numbers, take
 from profviz.readers.assemble import assemble
+from profviz.readers.files.collector import collector_paused
 from profviz.readers.files.not_a_trace import ADVICE
 from profviz.readers.files.stream import ByteStream
-from profviz.readers.live.profiler import collector_paused
 from profviz.readers.snapshot.plain_pickle import plain_data
 from profviz.readers.snapshot.segments import AllocatorState, Block, allocator_states, whole
 from profviz.readers.snapshot.stacks import Stacks
