@@ -364,6 +364,8 @@ class Recorder(Generic[_Trace]):
 
     def _halt_without_reading(self) -> None:
         """Stop the profiler in mid-step. Building the trace is slow, so leave that to the next `step`."""
+        # The step that is running began under the profiler, so it is no part of the baseline.
+        self._follows_stop |= self.state in _RUNNING
         # Ignore errors here. `get_trace` reports them later.
         with suppress(Exception):
             if self._halt(None):

@@ -255,3 +255,14 @@ def test_a_comparison_keeps_the_step_that_each_run_measured():
         waited = trace.steps().eval("descheduled_ns.sum() / wall_ns.sum()")
         own_ns = trace.step_time()["unprofiled_ns"].iloc[0]
         assert compared[label] == pytest.approx(own_ns, rel=0.05 + waited)
+
+
+def test_the_step_in_which_the_recording_was_forced_to_stop_is_no_baseline():
+    with pv.record(stacks=False) as run:
+        for step in range(5):
+            torch.ones(1)
+            if step == 1:
+                run._recorder.session.on_forced_stop()
+            run.step()
+
+    assert run.trace._tables.history["is_plain"].tolist() == [0, 0, 0, 1, 1]
