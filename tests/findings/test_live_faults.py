@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 import profviz as pv
@@ -233,3 +234,16 @@ def test_the_summary_names_the_line_that_has_most_of_the_costliest_op():
 
     line = step.__code__.co_firstlineno + 2
     assert f"of it from step (test_live_faults.py:{line})" in recorded(None, step).summary()
+    model = nn.TransformerEncoderLayer(256, 4, 1024)
+    assert "of it from" not in recorded(model, lambda: model(big.view(128, 8, 256))).summary()
+
+
+@pytest.mark.parametrize(("calls", "batch", "is_found"), [(3, 1, True), (1, 1, False), (3, 4, False)])
+def test_generating_for_one_input_after_another_is_told_to_batch(calls, batch, is_found):
+    sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 2, "num_attention_heads": 4}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=400, **sizes)).eval()
+    with pv.record(model, stacks=False) as run:
+        for _ in range(calls):
+            model.generate(torch.ones(batch, 4, dtype=torch.long), min_new_tokens=6, max_new_tokens=6)
+
+    assert run.trace.findings()["message"].str.contains("generate is called 3 times").any() == is_found

@@ -19,11 +19,13 @@ from profviz.tables.args import parse_list
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase, Stage
 from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
+from profviz.tables.vocabulary.inference import GENERATE
 from profviz.tables.vocabulary.ops import LINEAR_OR_CONVOLUTION, SPLITTING_OR_JOINING
 from profviz.time.replay.what_if import Change
+from profviz.time.step_stages import main_stage
 
 LEAST_SHARE = 0.15
-_LEAST_CALLS, _MOST_OF_LOOP = 16, 2 / 3
+_LEAST_CALLS, _LEAST_SEQUENCES, _MOST_OF_LOOP = 16, 3, 2 / 3
 # One call on the whole batch is taken to reach this share of the peak. Where the peak is unknown, it is taken
 # to need this share of the time of all the single calls.
 _SHARE_OF_PEAK, _UNRATED_SCALE = 0.5, 0.1
@@ -32,6 +34,7 @@ _SHARE_OF_PEAK, _UNRATED_SCALE = 0.5, 0.1
 def find(inspection: Inspection) -> Iterator[Finding]:
     yield from _single_samples(inspection)
     yield from _vmap_fallbacks(inspection)
+    yield from _single_sequences(inspection)
 
 
 def _single_samples(inspection: Inspection) -> Iterator[Finding]:
@@ -122,7 +125,32 @@ def _vmap_fallbacks(inspection: Inspection) -> Iterator[Finding]:
         yield Finding(cost_ns, costly, change, {"calls": calls})
 
 
-def describe(say: Subject, calls: float, modules: Ints | None = None) -> Words:
+def _single_sequences(inspection: Inspection) -> Iterator[Finding]:
+    """`generate` is called for one input after another. Each token then reads all the weights for itself."""
+    tables = inspection.tables
+    is_layer = (
+        tables.named(LINEAR_OR_CONVOLUTION) & inspection.counted & (tables.column("stage") == Stage.DECODE)
+    )
+    if not is_layer.any() or (is_layer & ~tables.where("shapes", _has_one_row)).any():
+        return
+    tiers = (tables.named(pattern) & tables.is_nested for pattern in GENERATE)
+    is_call = next(filter(np.any, tiers), np.zeros(len(tables), dtype=bool))
+    calls = np.count_nonzero(is_call & (nearest_above(tables.caller, is_call) < 0))
+    # A loop that marks each request as a step may be a server's, which has no other request to wait for.
+    calls /= 1 if main_stage(tables) == Stage.DECODE else max(1, len(tables.steps))
+    if calls >= _LEAST_SEQUENCES:
+        cost_ns, rows = inspection.cost_of(inspection.under(np.flatnonzero(is_layer)))
+        yield Finding(cost_ns, rows, figures={"calls": calls}, facts={"generates": True})
+
+
+def describe(say: Subject, calls: float, modules: Ints | None = None, generates: bool = False) -> Words:
+    if generates:
+        return Words(
+            f"generate is called {say.count(calls, 'time')} in a row, each time for one sequence. Its linear "
+            f"layers then read all their weights for a single token, which takes {say.its_cost}.",
+            "If the inputs are known ahead, pass several to one call, with an attention_mask, and pad text "
+            "prompts on the left. A step gets longer, but gives more tokens a second.",
+        )
     if modules is None:
         op = say.label(say.rows[0])
         remedy = "Write it with ops that vmap can batch, or give it the batch dimension outside vmap."

@@ -22,7 +22,7 @@ from profviz.views.text.step_summary import NOTABLE_SHARE, StepFigures, shares
 # If modules account for less than this share of the time, the summary says so.
 _MIN_COVERAGE = 0.7
 _NAMED_FUNCTIONS = 3
-_DOMINANT_SHARE = 0.25
+_DOMINANT_SHARE, _MOST_OF_LINE = 0.25, 0.8
 _ACTIVITIES = {
     "ops": "in ops",
     "python": "in Python",
@@ -242,14 +242,20 @@ def _module(step: StepFigures) -> str:
 
 
 def _main_line(step: StepFigures, row: int, ns: float) -> str:
-    """If an op takes much of a CPU's step, and one of the user's lines has most of that, name the line."""
+    """If an op takes much of a CPU's step, name the line that has most of that and does little else."""
     if step.on_gpu or ns < _DOMINANT_SHARE * step.wall_ns:
         return ""
     tables, ledger = step.tables, mean_ledger(step.tables)
-    own = ledger.only(take(tables.column("key") == tables.column("key")[row], ledger.row, False))
-    site, first = group_numbers(tables.column("source")[own.row], tables.column("line")[own.row])
-    site_ns = sum_by(site, own.dur_ns, len(first))
-    source, line = tables.events[["source", "line"]].iloc[own.row[first[site_ns.argmax()]]]
-    if line < 0 or 2 * site_ns.max() <= site_ns.sum():
+    site, first = group_numbers(*(take(tables.column(name), ledger.row) for name in ("source", "line")))
+    is_own = take(tables.column("key") == tables.column("key")[row], ledger.row, False)
+    own_ns, all_ns = (sum_by(site, ledger.dur_ns * chosen, len(first)) for chosen in (is_own, True))
+    top = own_ns.argmax()
+    source, line = tables.events[["source", "line"]].iloc[ledger.row[first[top]]]
+    if (
+        ledger.row[first[top]] < 0
+        or line < 0
+        or 2 * own_ns[top] <= own_ns.sum()
+        or own_ns[top] < _MOST_OF_LINE * all_ns[top]
+    ):
         return ""
-    return f", {format_share(site_ns.max(), site_ns.sum())} of it from {call_label(source, line)}"
+    return f", {format_share(own_ns[top], own_ns.sum())} of it from {call_label(source, line)}"
