@@ -135,7 +135,7 @@ def _single_sequences(inspection: Inspection) -> Iterator[Finding]:
         return
     tiers = (tables.named(pattern) & tables.is_nested for pattern in GENERATE)
     is_call = next(filter(np.any, tiers), np.zeros(len(tables), dtype=bool))
-    calls = np.count_nonzero(is_call & (nearest_above(tables.caller, is_call) < 0))
+    calls = float(np.count_nonzero(is_call & (nearest_above(tables.caller, is_call) < 0)))
     # A loop that marks each request as a step may be a server's, which has no other request to wait for.
     calls /= 1 if main_stage(tables) == Stage.DECODE else max(1, len(tables.steps))
     if calls >= _LEAST_SEQUENCES:
