@@ -11,8 +11,9 @@ from typing import Any
 
 from profviz.views.report.embedding import EMBED_VARIABLE
 
-# JupyterLab gives the output itself the class `jupyter-widgets` only if its widget is missing.
-_FAILED = ".jp-OutputArea-child:has(> .jp-OutputArea-output.jupyter-widgets)"
+# With ipywidgets 8, the output itself has the class `jupyter-widgets` only if its widget is missing. With 7,
+# it always has.
+_FAILED = ".jp-OutputArea-child:has(> .jp-OutputArea-output.jupyter-widgets):not(:has(.pv))"
 _STYLE = (
     f"{_FAILED} + * .pv-stand-in {{ display: block !important }}"
     f"{_FAILED}:has(+ * .pv-stand-in) {{ display: none }}"
@@ -34,6 +35,10 @@ class WithStandIn:
     def _ipython_display_(self) -> Callable[[], None] | None:
         """Without this method, IPython displays the one output of `_repr_mimebundle_`, as an export needs."""
         return None if os.environ.get(EMBED_VARIABLE) else self._display
+
+    @_ipython_display_.setter
+    def _ipython_display_(self, _: None) -> None:
+        """ipywidgets 7 assigns None to it when a widget is closed."""
 
     def _display(self) -> None:
         from IPython.display import display
