@@ -1,6 +1,7 @@
 """`trace.memory()` and `trace.memory_peak()`."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -25,9 +26,12 @@ _COLUMNS = [
 
 def memory_frame(tables: Tables) -> pd.DataFrame:
     parts = [blocks_frame(tables, one) for one in device_memories(tables) or [_no_memory()]]
-    frame = pd.concat(parts, ignore_index=True).astype(
-        dict.fromkeys(("device", "worker", *_TEXTS, "freed_by"), "category")
-    )
+    # With the same categories in all parts, the columns stay categorical.
+    dtypes = {
+        name: pd.CategoricalDtype(reduce(pd.Index.union, (one[name].cat.categories for one in parts)))
+        for name in ("device", "worker", *_TEXTS, "freed_by")
+    }
+    frame = pd.concat([one.astype(dtypes) for one in parts], ignore_index=True)
     return frame.sort_values("start_ns", kind="stable", ignore_index=True)
 
 

@@ -34,7 +34,7 @@ from profviz.tables.reader_output import Assembled, renumbered
 from profviz.tables.schema import HOW_DTYPE, KIND_DTYPE
 
 _BATCH = 50_000
-_MISFIT = (ValueError, TypeError, LookupError, OverflowError)
+_MISFIT = (ValueError, TypeError, LookupError, OverflowError, msgspec.DecodeError)
 
 
 class _Texts(msgspec.Struct):

@@ -142,7 +142,8 @@ def _parquet_file(source: Any, size: int) -> Any:
 def _frame(table: pa.Table, categories: dict[str, list[str]]) -> pd.DataFrame:
     frame: pd.DataFrame = table.to_pandas(split_blocks=True)
     for name in frame.columns:
-        if isinstance(frame[name].dtype, pd.StringDtype):
+        # pandas 2 reads the strings that pandas 3 wrote as objects.
+        if table.schema.field(name).type in (pa.string(), pa.large_string()):
             frame[name] = frame[name].astype(STR)
     for name, texts in categories.items():
         frame[name] = frame[name].astype("category").cat.set_categories(pd.Index(texts, dtype=STR))

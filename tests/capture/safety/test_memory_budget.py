@@ -236,7 +236,7 @@ def test_a_burst_of_python_far_from_the_limit_brings_the_next_reading_forward_an
 
 def test_the_count_of_tensors_between_two_steps_is_in_neither(monkeypatch):
     monkeypatch.setattr(memory_budget.MemoryBudget, "_count_tensors_if_due", lambda _: not time.sleep(0.5))
-    with pv.record() as run:
+    with pv.record(stacks=False) as run:
         for _ in range(3):
             WEIGHT.exp()
             run.step()
