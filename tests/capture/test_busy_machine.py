@@ -113,9 +113,6 @@ def collecting(model, steps):
     """A recording in which Python itself begins a garbage collection of 0.2 s in each of these steps."""
 
     class SlowToFree:
-        def __init__(self):
-            self.cycle = self
-
         def __del__(self):
             time.sleep(0.2)
 
@@ -124,9 +121,15 @@ def collecting(model, steps):
         for step in range(-2, 8):
             model(torch.ones(32, 512)).sum().backward()
             if step in steps:
-                garbage, young = weakref.ref(SlowToFree()), []
-                while garbage():
+                # On Python 3.13, torch's tracer keeps an `__init__`'s frame alive, and so its `self`.
+                made = SlowToFree()
+                made.cycle, garbage, young = made, weakref.ref(made), []
+                del made
+                for _ in range(5_000_000):
+                    if garbage() is None:
+                        break
                     young = [young]
+                assert garbage() is None
             run.step()
     return run.trace
 
