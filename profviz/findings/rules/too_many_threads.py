@@ -38,7 +38,9 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     ops_ns, rows = inspection.cost_of(in_op)
     # The loop's thread is one of each op's threads. While it does not run, it waits for a core or for the
     # others, unless that time lies outside the ops.
-    stopped_ns = int((steps["wall_ns"] - steps["cpu_ns"]).sum())
+    # It is taken as a share, since the history's steps still have the profiler's overhead.
+    stopped_share = (steps["wall_ns"] - steps["cpu_ns"]).sum() / max(1, steps["wall_ns"].sum())
+    stopped_ns = int(inspection.wall_ns * stopped_share)
     cost_ns = min(ops_ns, stopped_ns - (inspection.wall_ns - ops_ns))
     free = cores if threads > cores else max(1, int(threads * (1 - paused_share(recorded))))
     # With more threads than cores, the waits are the threads' own doing. Other programs' load would remain.
