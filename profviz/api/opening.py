@@ -8,8 +8,8 @@ from profviz.api.trace import Trace
 from profviz.loading.sources import holds_counts
 
 
-def open_any(source: Any, *, strict: bool = False, progress: bool = True, **of_trace: Any) -> Trace | Counts:
+def open_any(source: Any, *, strict: bool = False, **of_trace: Any) -> Trace | Counts:
     """Load a trace or instruction counts. `of_trace` holds `load` keywords that apply only to traces."""
     if holds_counts(source):
-        return load_callgrind(source, strict=strict, progress=progress)
-    return load(source, strict=strict, progress=progress, **of_trace)
+        return load_callgrind(source, strict=strict)
+    return load(source, strict=strict, **of_trace)

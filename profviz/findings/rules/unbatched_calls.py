@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.arrays.forest import nearest_above, subtree_sums
-from profviz.arrays.indexing import Ints, Mask, mask_of, take
+from profviz.arrays.indexing import Ints, Mask, mask_of, sum_by, take
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection, costliest_first
 from profviz.queries.efficiency.peaks import measured_cpu_peak
@@ -93,10 +93,7 @@ def _loops_over(tables: Tables, parts: Mask) -> Mask:
 def _engine_calls(tables: Tables, members: Mask) -> Mask:
     """The calls of autograd's engine in which most nodes are `members`. Their own time is per node."""
     is_node = tables.named(WRAPPER_PREFIX)
-    nodes, own = (
-        np.bincount(tables.caller[one] + 1, minlength=len(tables) + 1)[1:]
-        for one in (is_node, is_node & members)
-    )
+    nodes, own = (sum_by(tables.caller, one, len(tables)) for one in (is_node, is_node & members))
     found: Mask = tables.of_kind(Kind.PYTHON) & (own > _MOST_OF_LOOP * nodes)
     return found
 

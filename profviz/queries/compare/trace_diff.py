@@ -214,6 +214,8 @@ class TraceDiff(TraceComparison, BaseDiff):
 
     def _python_function(self, delta_ns: float) -> str | None:
         """The function whose plain Python accounts for at least half of such a change, if there is one."""
+        if not all(run.tables.of_kind(Kind.PYTHON).any() for runs in self.sides for run in runs):
+            return None
         changes: defaultdict[str, float] = defaultdict(float)
         labels = {}
         for sign, runs in zip((-1, 1), self.sides, strict=True):
@@ -226,11 +228,7 @@ class TraceDiff(TraceComparison, BaseDiff):
                     changes[name] += sign * ns / len(runs) / delta_ns
                     labels[name] = run.tables, row
         most = max(changes, key=changes.__getitem__, default=None)
-        return event_label(*labels[most]) if most and changes[most] >= 0.5 and self._all_have_stacks else None
-
-    @property
-    def _all_have_stacks(self) -> bool:
-        return all(run.tables.of_kind(Kind.PYTHON).any() for runs in self.sides for run in runs)
+        return event_label(*labels[most]) if most and changes[most] >= 0.5 else None
 
     def is_unsteady(self, parts: Mask | slice = slice(None)) -> bool:
         """Whether most of the change of these finest rows is gone when each call has its undisturbed cost."""
