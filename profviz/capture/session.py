@@ -204,18 +204,17 @@ class Session:
         # Wait for queued GPU work. The profiler can't see it, so step 0 would show an unexplained wait.
         self._finish_device_work()
         self._starter, self._started_in = threading.get_ident(), torch_private.backward_id()
-        if options.max_memory is not None:
-            self._budget = MemoryBudget(
-                options.max_memory, options.stacks, options.memory, self._overflow, graph.read
-            )
-            self._running.callback(self._budget.end)
         self._profiler.start()
         self._running.callback(self._rpc.remove)
         self._running.enter_context(forks.undone_in_children(self._rpc.remove))
         self._rpc.install()
         if self._calibration:
             self.extra_meta["unit_costs"] = self._calibration.unit_costs()
-        if self._budget:
+        if options.max_memory is not None:
+            self._budget = MemoryBudget(
+                options.max_memory, options.stacks, options.memory, self._overflow, graph.read
+            )
+            self._running.callback(self._budget.end)
             self._budget.start()
         if self._mps:
             self._mps.entering()

@@ -110,17 +110,24 @@ class Reading(NamedTuple):
         """Whether the program was running plain Python. Samples in which it had no CPU time are ignored."""
         active = self.active_samples
         is_trickle = all(0 < one.change_bytes < _PYTHON_BYTES_PER_S * one.cpu_s for one in active)
-        return is_trickle and sum(one.gil_s for one in self.samples) > _PYTHON_S * len(active) > 0
+        return is_trickle and sum(one.gil_s for one in active) > _PYTHON_S * len(active) > 0
 
     def trickle_per_s(self) -> float | None:
         """The profiler's allocation rate in bytes a second, or None if a tensor was made or freed meanwhile.
         Many small tensors look like the profiler's allocations.
         """
+        if self.in_python:
+            # A sample in which the GIL was free caught an op, and its growth may be that op's tensors.
+            return _growth_per_s([one for one in self.active_samples if one.blocked_s > _PYTHON_S])
         least, most = sorted(one.change_bytes for one in self.samples)
-        rate = (least + most) / sum(max(one.cpu_s, _SAMPLE_S) for one in self.active_samples)
         # The profiler allocates steadily, so a large jump in only one of the two samples must be a tensor.
         is_even = least > -_BLOCK_BYTES and most < max(_BLOCK_BYTES, 4 * least)
-        return rate if self.in_python or (is_even and rate < _STEEPEST_BYTES_PER_S) else None
+        rate = _growth_per_s(self.active_samples)
+        return rate if is_even and rate < _STEEPEST_BYTES_PER_S else None
+
+
+def _growth_per_s(samples: list[Sample]) -> float:
+    return sum(one.change_bytes for one in samples) / sum(max(one.cpu_s, _SAMPLE_S) for one in samples)
 
 
 class Estimate:
@@ -201,6 +208,8 @@ def safe_pause_s(left_bytes: float, need_per_s: float, reading_s: float, in_pyth
 class MemoryBudget:
     """Calls `on_exhausted` from a background thread when stopping the profiler would soon need more memory
     than `limit`. A `limit` of at most 1 is a fraction of the free memory, and a larger one is bytes.
+
+    Create it after the profiler has started. The start takes a megabyte of heap, which would pass for events.
     """
 
     def __init__(

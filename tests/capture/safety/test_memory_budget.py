@@ -280,3 +280,25 @@ def test_with_room_to_spare_the_first_reading_does_not_come_early(monkeypatch):
     budget._thread.join()
 
     assert pauses_s == [0.05]
+
+
+def test_the_heap_that_the_profilers_start_takes_is_no_events(monkeypatch):
+    """Taken for Python calls, a megabyte would need 120 MB, and end a small recording in its first step."""
+    in_use, grown = heap_meter(), []
+    monkeypatch.setattr(memory_budget, "heap_meter", lambda: in_use)
+    monkeypatch.setattr(
+        memory_budget.MemoryBudget,
+        "start",
+        lambda budget: grown.append(in_use() - budget._estimate._program_bytes),
+    )
+    with pv.record():
+        pass
+
+    assert grown[0] < 0.1 * MB
+
+
+def test_tensors_beside_a_stretch_of_python_are_no_python_calls():
+    """These samples are from the end of a language model's first forward pass."""
+    python, op = Sample(145_344, 0.0051, 0.0053), Sample(3_194_016, 0.0049, 0.0011)
+
+    assert need_mb([500], (python, op)) == pytest.approx(need_mb([500], (python, python)))
