@@ -48,14 +48,18 @@ class _Passes(NamedTuple):
     length: Ints
 
 
+def generate_calls(tables: Tables, rows: Ints) -> Ints:
+    """The calls of `generate` among `rows`. A user's own does not count if it calls `model.generate`."""
+    tiers = (rows[(tables.named(pattern) & tables.is_nested)[rows]] for pattern in GENERATE)
+    return next(filter(len, tiers), rows[:0])
+
+
 def find_tokens(clues: StepClues, rows: Ints) -> Tokens:
     tables = clues.tables
     picks = rows[tables.named(PICKS_TOKEN)[rows]]
     found = [Tokens(in_order([]), rows[:0], rows[:0])]
     if len(picks) and clues.is_call.any():
-        # Use the most specific pattern that matches: a user's `generate` may call `model.generate` often.
-        tiers = (rows[(tables.named(pattern) & tables.is_nested)[rows]] for pattern in GENERATE)
-        scopes = clues.outermost(next(filter(len, tiers), rows[:0]))
+        scopes = clues.outermost(generate_calls(tables, rows))
         finder = _TokenFinder(clues)
         for scope in scopes.tolist():
             inside = np.arange(scope + 1, np.searchsorted(clues.start_ns, clues.end_ns[scope]))

@@ -8,7 +8,7 @@ from profviz.arrays.forest import nearest
 from profviz.arrays.indexing import mask_of
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection
-from profviz.queries.efficiency.peaks import measured_cpu_peak
+from profviz.queries.efficiency.peaks import USUAL_SHARE_ON_CPU, measured_cpu_peak
 from profviz.queries.efficiency.rated_calls import RatedCalls, rated_calls
 from profviz.tables.units import format_rate
 from profviz.time.replay.what_if import Change
@@ -16,8 +16,8 @@ from profviz.time.replay.what_if import Change
 LEAST_SHARE = 0.25
 # Only products with this many FLOPs for each byte are limited by arithmetic. Others gain from fewer bits.
 _LEAST_INTENSITY = 16
-# float32 is taken to reach this share of its measured peak, and 16 bits must be this many times slower.
-_USUAL_SHARE, _SLOWER_RATIO = 0.7, 3
+# 16 bits must be this many times slower than float32 usually is.
+_SLOWER_RATIO = 3
 # If the peak was not measured, any core of the last ten years reaches this many FLOPs a nanosecond.
 _LEAST_PEAK = 20
 
@@ -30,7 +30,7 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     if inspection.tables.is_work.any() or not inspection.tables.device_measured:
         return
     peak = measured_cpu_peak(inspection.tables)
-    float32_rate = _USUAL_SHARE * (1000 * peak.tflops["float32"] if peak else _LEAST_PEAK)
+    float32_rate = USUAL_SHARE_ON_CPU * (1000 * peak.tflops["float32"] if peak else _LEAST_PEAK)
     for dtype in ("float16", "bfloat16"):
         own = calls.only((calls.dtype == dtype) & (calls.flops > _LEAST_INTENSITY * calls.bytes.clip(1)))
         if len(own.row) and (rate := own.flops.sum() / own.time_ns.sum()) < float32_rate / _SLOWER_RATIO:

@@ -8,9 +8,10 @@ import pandas as pd
 
 from profviz.arrays.forest import nearest_above, subtree_sums
 from profviz.arrays.indexing import Ints, Mask, mask_of, sum_by, take
+from profviz.derive.steps.generation import generate_calls
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection, costliest_first
-from profviz.queries.efficiency.peaks import measured_cpu_peak
+from profviz.queries.efficiency.peaks import USUAL_SHARE_ON_CPU, measured_cpu_peak
 from profviz.queries.efficiency.rated_calls import rated_calls
 from profviz.queries.efficiency.utilization import times_at_peak
 from profviz.queries.event_labels import group_place
@@ -19,16 +20,15 @@ from profviz.tables.args import parse_list
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase, Stage
 from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
-from profviz.tables.vocabulary.inference import GENERATE
 from profviz.tables.vocabulary.ops import LINEAR_OR_CONVOLUTION, SPLITTING_OR_JOINING
 from profviz.time.replay.what_if import Change
 from profviz.time.step_stages import main_stage
 
 LEAST_SHARE = 0.15
 _LEAST_CALLS, _LEAST_SEQUENCES, _MOST_OF_LOOP = 16, 3, 2 / 3
-# One call on the whole batch is taken to reach this share of the peak. Where the peak is unknown, it is taken
-# to need this share of the time of all the single calls.
-_SHARE_OF_PEAK, _UNRATED_SCALE = 0.5, 0.1
+# One call on the whole batch is taken to reach this share of a GPU's peak. Where the peak is unknown, it is
+# taken to need this share of the time of all the single calls.
+_SHARE_ON_GPU, _UNRATED_SCALE = 0.5, 0.1
 
 
 def find(inspection: Inspection) -> Iterator[Finding]:
@@ -63,12 +63,14 @@ def _single_samples(inspection: Inspection) -> Iterator[Finding]:
         return
     parts = mask_of(rows, len(tables)) | _splits_and_joins(inspection, rows)
     members = inspection.with_backward(parts)
-    members |= _loops_over(tables, parts) | _engine_calls(tables, members)
+    members |= _engine_calls(tables, members)
+    members |= _loops_over(tables, members)
     cost_ns, costly = inspection.cost_of(members)
     each = len(rows) / inspection.steps / len(np.unique(tables.column("module")[rows]))
     products = rated_calls(tables)
     products = products.only((members & inspection.counted)[products.row] & products.computes)
-    compute_ns = times_at_peak(tables, products, measured_cpu_peak(tables))[0].sum() / _SHARE_OF_PEAK
+    share_of_peak = _SHARE_ON_GPU if tables.is_work.any() else USUAL_SHARE_ON_CPU
+    compute_ns = times_at_peak(tables, products, measured_cpu_peak(tables))[0].sum() / share_of_peak
     scale = 1 / each + (_UNRATED_SCALE if np.isnan(compute_ns) else compute_ns / max(1, cost_ns))
     yield Finding(cost_ns, costly, Change(members, min(1, scale)), {"calls": each}, {"modules": rows})
 
@@ -82,11 +84,13 @@ def _splits_and_joins(inspection: Inspection, calls: Ints) -> Mask:
     return found
 
 
-def _loops_over(tables: Tables, parts: Mask) -> Mask:
-    """The Python frames that do little else than call the `parts`. Their own time is the loop's."""
-    dur_ns = tables.column("dur_ns")
-    in_parts_ns = subtree_sums(tables.caller, dur_ns * parts)
-    found: Mask = tables.of_kind(Kind.PYTHON) & (in_parts_ns > _MOST_OF_LOOP * dur_ns)
+def _loops_over(tables: Tables, members: Mask) -> Mask:
+    """The Python frames that do little else than call the `members`. Their own time is the loop's, and
+    that of freeing its autograd graph.
+    """
+    dur_ns, is_outermost = tables.column("dur_ns"), members & ~take(members, tables.caller, False)
+    in_members_ns = subtree_sums(tables.caller, dur_ns * is_outermost)
+    found: Mask = tables.of_kind(Kind.PYTHON) & (in_members_ns > _MOST_OF_LOOP * dur_ns)
     return found
 
 
@@ -130,8 +134,7 @@ def _single_sequences(inspection: Inspection) -> Iterator[Finding]:
     )
     if not is_layer.any() or (is_layer & ~tables.where("shapes", _has_one_row)).any():
         return
-    tiers = (tables.named(pattern) & tables.is_nested for pattern in GENERATE)
-    is_call = next(filter(np.any, tiers), np.zeros(len(tables), dtype=bool))
+    is_call = mask_of(generate_calls(tables, np.arange(len(tables))), len(tables))
     calls = float(np.count_nonzero(is_call & (nearest_above(tables.caller, is_call) < 0)))
     # A loop that marks each request as a step may be a server's, which has no other request to wait for.
     calls /= 1 if main_stage(tables) == Stage.DECODE else max(1, len(tables.steps))

@@ -12,6 +12,9 @@ from profviz.tables.vocabulary.gpu_names import gpu_name
 from profviz.tables.vocabulary.gpu_peaks import CARDS, RATE_NAMES, Peak, card_peak
 
 HOW_TO_SUPPLY = 'Give them as peak={"bfloat16": 989, "float32": 67, "gb_per_s": 3350}, in TFLOP/s and GB/s.'
+# A CPU's peak is measured with a real product, so others come near it. Linear layers with 32 to 2,048 rows
+# and 128 to 2,048 features had a median of 0.97 of it on one thread, and of 0.94 on two.
+USUAL_SHARE_ON_CPU = 0.9
 
 
 def parse_peak(given: Any) -> Peak | None:
