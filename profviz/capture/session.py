@@ -1,7 +1,9 @@
 """Set up, run and tear down the recording of one process: torch's profiler, and all our patches."""
 
 import gc
+import statistics
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -43,6 +45,8 @@ from profviz.tables.vocabulary.ops import CPU_PRODUCT
 # Stopping a profiler whose events need this much memory takes seconds, partly in C++ calls during which we
 # can't print. So we show a progress message at once.
 _LONG_STOP_BYTES = 300e6
+# Python 3.12 counts a few hundred immortal objects as frozen. `gc.freeze()` adds far more: all of torch's.
+_MOST_IMMORTALS = 10_000
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,8 @@ class Session:
         self._calibration: Calibration | None = None
         self._is_recording, self._starter = False, -1
         self._rank: dict[str, Any] = {}
+        self._step_calls_ns: list[int] = []
+        """How much of each step went to the call of `run.step()` that ended the step before."""
         # Both stacks hold clean-up actions. A stop runs both, but a forked child only undoes `_patches`.
         self._running, self._patches = ExitStack(), ExitStack()
         self._halting = threading.RLock()
@@ -229,6 +235,9 @@ class Session:
             self.log_writer.end_step(None if self._mps else end_ns, items=items, stage=stage)
             if self._budget and not accelerators.any_initialized() and self._budget.end_step():
                 self.log_writer.step_start = self.log_writer.now()
+            if end_ns:
+                began_ns = max(end_ns, self.log_writer.step_start.time_ns)
+                self._step_calls_ns.append(time.perf_counter_ns() - began_ns)
         is_full = self._budget is not None and self._budget.is_nearly_exhausted
         if is_full and self.log_writer.steps != self._options.steps:
             self.notes["max_memory"] = 1
@@ -358,6 +367,8 @@ class Session:
                 "allocatorProperties": allocator_properties(),
                 "has_optimizer": self._census.has_optimizer,
             }
+        if self._step_calls_ns and "unit_costs" in self.extra_meta:
+            self.extra_meta["unit_costs"]["step_ns"] = statistics.median_low(self._step_calls_ns)
         # `torch.get_num_threads()` is per thread, so reread the settings only on the thread that ran `start`.
         on_starter = threading.get_ident() == self._starter
         self._meta = {
@@ -370,7 +381,7 @@ class Session:
             "counters": run_settings.counter_changes(self._counters),
             **{flag: 1 for flag, is_on in self._flags.items() if is_on},
             "cpu_count": usable_cores(),
-            "gc_frozen": gc.get_freeze_count() > 0,
+            "gc_frozen": gc.get_freeze_count() > _MOST_IMMORTALS,
             **({"loader_workers": self._loaders.report(self.notes)} if self._loaders else {}),
             **of_memory,
             **self.extra_meta,

@@ -30,8 +30,8 @@ from profviz.time.time_cut import with_time_cut
 from profviz.time.without_startup import without_startup
 
 # The costs on a usual server, for a trace that has no `unit_costs` of its own. `module_ns` is for the spans
-# that only `pv.record` makes.
-USUAL_COSTS = {"op_ns": 600, "frame_ns": 220, "module_ns": 2000, "launch_ns": 1500}
+# that only `pv.record` makes, and `step_ns` for a call of `run.step()`.
+USUAL_COSTS = {"op_ns": 600, "frame_ns": 220, "module_ns": 2000, "launch_ns": 1500, "step_ns": 150_000}
 # Without its inputs' shapes, an op costs this share of that.
 _WITHOUT_SHAPES = 0.45
 # The calibration's loop keeps the profiler's code and data in the processor's caches. In a model, the work
@@ -40,8 +40,6 @@ _WITHOUT_SHAPES = 0.45
 _COLD_FACTOR, _MODULE_FACTOR = 1.2, 1.8
 # The cost stops growing once the caches are empty. Beside a GPU, no tensors pass through them.
 _MOST_COLD, _MOST_COLD_BESIDE_GPU = 3.5, 2.0
-# What `run.step()` takes while it records, with the caches that it empties.
-_STEP_CALL_NS = 150_000
 # Less overhead than this share of a step counts as none. The usual costs are rough, so they need more.
 _LEAST_SHARE, _LEAST_USUAL_SHARE = 0.02, 0.1
 # No event is taken to be more than this share overhead, and an estimate leaves this much of the host's time.
@@ -90,7 +88,7 @@ def _recorder_ns(tables: Tables) -> float:
     """The recorder's own cost in the mean step, which no event has. Beside a GPU it may be hidden."""
     if tables.history.empty or tables.is_selection or tables.is_work.any():
         return 0.0
-    return float(_STEP_CALL_NS + cold_cache_ns(tables).mean())
+    return float(_unit_costs(tables, True)["step_ns"] + cold_cache_ns(tables).mean())
 
 
 def is_corrected(tables: Tables) -> bool:
@@ -173,9 +171,8 @@ def _events_ns(tables: Tables, own_costs: bool) -> float:
     return float(_event_costs(tables, own_costs)[slowest_worker_events(tables)].sum() / step_count(tables))
 
 
-@cached_per_trace
-def _event_costs(tables: Tables, own_costs: bool) -> Array:
-    """What recording each event cost, by the trace's own calibration if `own_costs` and it has one."""
+def _unit_costs(tables: Tables, own_costs: bool) -> dict[str, float]:
+    """What recording adds to each kind of call, by the trace's calibration if `own_costs` and it has one."""
     own = tables.meta.get("unit_costs") if own_costs else None
     numbers = (
         {name: ns for name, ns in own.items() if isinstance(ns, int) and 0 <= ns < 1e7}
@@ -183,7 +180,13 @@ def _event_costs(tables: Tables, own_costs: bool) -> Array:
         else {}
     )
     usual_op_ns = USUAL_COSTS["op_ns"] * (1 if tables.texts("shapes") else _WITHOUT_SHAPES)
-    costs = USUAL_COSTS | {"op_ns": usual_op_ns} | numbers
+    return USUAL_COSTS | {"op_ns": usual_op_ns} | numbers
+
+
+@cached_per_trace
+def _event_costs(tables: Tables, own_costs: bool) -> Array:
+    """What recording each event cost."""
+    costs = _unit_costs(tables, own_costs)
     is_span = tables.column("is_module") & tables.of_kind(Kind.OTHER) & (tables.column("graph_part") == 0)
     found: Array = np.select(
         [
@@ -231,6 +234,7 @@ def _overhead_shares(tables: Tables, own_costs: bool) -> Array:
         # The frames of `run.step()` are dropped, so its time is in the frame in which a step begins.
         ledger = step_ledger(tables)
         first = ledger.row[np.unique(ledger.window, return_index=True)[1]]
-        np.add.at(charged_ns, first[take(tables.of_kind(Kind.PYTHON), first, False)], _STEP_CALL_NS)
+        frames = first[take(tables.of_kind(Kind.PYTHON), first, False)]
+        np.add.at(charged_ns, frames, _unit_costs(tables, True)["step_ns"])
     shares: Array = charged_ns / np.maximum(self_ns, 1)
     return shares

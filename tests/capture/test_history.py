@@ -219,7 +219,9 @@ def test_a_trial_refuses_the_windows_of_a_long_run():
 @pytest.mark.parametrize(
     ("is_called", "words"), [(True, "itself calls gc.collect()"), (False, "gc.freeze()")]
 )
-def test_the_remedy_for_a_collection_depends_on_who_began_it(is_called, words):
+def test_the_remedy_for_a_collection_depends_on_who_began_it(is_called, words, monkeypatch):
+    # This is what Python 3.12 reports for a program that has frozen nothing.
+    monkeypatch.setattr(gc, "get_freeze_count", lambda: 375)
     thresholds, dataset = gc.get_threshold(), []
     try:
         with pv.record(small_model()) as run:

@@ -1,12 +1,16 @@
 """The profiler's overhead, on built traces with a planted history."""
 
+import time
 from dataclasses import replace
 
 import pandas as pd
 import pytest
+import torch
 
 import profviz as pv
+from profviz.capture.step_history import StepHistory
 from profviz.tables.schema import HISTORY_COLUMNS
+from profviz.time.true_step import overhead
 from tests.builders import build, launched, span
 
 STEPS, OPS = 4, 1000
@@ -236,3 +240,16 @@ def test_what_the_recorder_measured_of_the_machine_is_no_setting():
     ]
 
     assert pv.diff(*runs).settings().index.tolist() == ["cpu_count"]
+
+
+def test_a_slow_call_of_step_is_measured_and_taken_out_of_the_frame_that_made_it(monkeypatch):
+    real = StepHistory._read_gpu
+    monkeypatch.setattr(StepHistory, "_read_gpu", lambda self: time.sleep(0.003) or real(self))
+    with pv.record() as run:
+        for _ in range(8):
+            torch.ones(2)
+            time.sleep(0.005)
+            run.step()
+
+    assert run.trace.meta["unit_costs"]["step_ns"] >= 3e6
+    assert overhead(run.trace._tables).ns >= 2e6
