@@ -9,6 +9,7 @@ from profviz.arrays.indexing import Ints, gathered, take
 from profviz.arrays.nesting import Segments, cut_segments, joined, self_segments
 
 NOTHING = Segments(*np.zeros((3, 0), dtype=np.int64))
+_NEVER_NS = np.iinfo(np.int64).max
 
 
 def between(start_ns: Ints, end_ns: Ints) -> Segments:
@@ -88,14 +89,17 @@ def overlay(layers: Sequence[Segments], cuts_ns: Ints) -> Segments:
 
 
 def _overlay(layers: Sequence[Segments], cuts_ns: Ints) -> Segments:
-    # Most segments end where the next one starts, so those ends need not be sorted as well.
-    ends = [layer.end_ns[layer.end_ns != np.append(layer.start_ns[1:], -1)] for layer in layers]
+    # Most segments end where the next one starts, so those ends need not be sorted or looked up as well.
+    before_gaps = [np.flatnonzero(one.end_ns != np.append(one.start_ns[1:], _NEVER_NS)) for one in layers]
+    ends = [layer.only(own).end_ns for layer, own in zip(layers, before_gaps, strict=True)]
     edges = np.sort(np.concatenate([cuts_ns, *(layer.start_ns for layer in layers), *ends]), kind="stable")
     edges = edges[np.append(True, np.diff(edges) > 0) & (edges >= cuts_ns.min()) & (edges <= cuts_ns.max())]
     owner = np.full(len(edges) - 1, -1, dtype=np.int64)
-    for layer in reversed(layers):
+    for layer, before_gap, end_ns in reversed(list(zip(layers, before_gaps, ends, strict=True))):
         # Each interval starts and ends on `edges`, so it covers a run of consecutive gaps between them.
-        first, last = (np.searchsorted(edges[:-1], at) for at in (layer.start_ns, layer.end_ns))
+        first = np.searchsorted(edges[:-1], layer.start_ns)
+        last = np.roll(first, -1)
+        last[before_gap] = np.searchsorted(edges[:-1], end_ns)
         counts = last - first
         owner[np.arange(counts.sum()) + np.repeat(last - np.cumsum(counts), counts)] = np.repeat(
             layer.row, counts
@@ -114,7 +118,7 @@ def cut_by(segments: Segments, layer: Segments) -> tuple[Segments, Ints]:
     # thousands of short-lived threads, each of which overlaps only a few intervals.
     layer = layer.only(_near(layer, segments.start_ns[0], segments.end_ns.max()))
     edges = np.column_stack([layer.start_ns, layer.end_ns]).ravel()
-    cut = cut_segments(segments, edges[np.diff(edges, append=np.iinfo(np.int64).max) != 0])
+    cut = cut_segments(segments, edges[np.diff(edges, append=_NEVER_NS) != 0])
     return cut, take(layer.row, position_at(layer, cut.start_ns))
 
 

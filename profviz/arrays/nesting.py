@@ -139,13 +139,15 @@ def _cut(segments: Segments, cuts_ns: Ints) -> Segments:
     cuts_ns = cuts_ns[slice(*np.searchsorted(cuts_ns, [segments.start_ns.min(), end_ns.max() + 1]))]
     first = np.searchsorted(cuts_ns, segments.start_ns, side="right")
     pieces = np.searchsorted(cuts_ns, end_ns, side="left") - first + 1
-    source = np.repeat(np.arange(len(pieces)), pieces)
-    nth = np.arange(len(source)) - (np.cumsum(pieces) - pieces)[source]
-    cut = first[source] + nth
+    stops = np.cumsum(pieces)
+    # Each piece lies between two cuts, except that a segment's first and last pieces keep its own ends.
+    cut = np.arange(stops[-1]) + np.repeat(first + pieces - stops, pieces)
     padded = np.append(cuts_ns, 0)
-    starts = np.where(nth == 0, segments.start_ns[source], padded[cut - 1])
-    ends = np.where(nth == pieces[source] - 1, end_ns[source], padded[cut])
-    return Segments(segments.row[source], starts, ends - starts)
+    starts, ends = padded[cut - 1], padded[cut]
+    has_pieces = pieces > 0
+    starts[(stops - pieces)[has_pieces]] = segments.start_ns[has_pieces]
+    ends[stops[has_pieces] - 1] = end_ns[has_pieces]
+    return Segments(np.repeat(segments.row, pieces), starts, ends - starts)
 
 
 def _lane_segments(members: Ints, start_ns: Ints, end_ns: Ints) -> Segments:

@@ -79,14 +79,14 @@ class ArgsStore:
 
     def texts(self, rows: Ints) -> list[bytes]:
         """The JSON text of the arguments at `rows`. Each compressed block is unpacked only once."""
-        found = [b"null"] * len(rows)
+        found = np.full(len(rows), b"null", dtype=object)
         block = np.searchsorted(self._first_rows, rows, "right") - 1
         for positions in split_by(block, np.flatnonzero(rows >= 0)):
             index = int(block[positions[0]])
             unpacked, offsets = self.blocks[index].unpack(), rows[positions] - self._first_rows[index]
-            for position, offset in zip(positions.tolist(), offsets.tolist(), strict=True):
-                found[position] = bytes(unpacked[offset])
-        return found
+            found[positions] = np.fromiter(map(bytes, map(unpacked.__getitem__, offsets.tolist())), object)
+        texts: list[bytes] = found.tolist()
+        return texts
 
     def decoded(self, rows: Ints, fields: type[_Fields]) -> list[_Fields]:
         """Decode the arguments at `rows` into the msgspec struct `fields`, which lists the wanted keys."""

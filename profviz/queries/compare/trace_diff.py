@@ -1,13 +1,13 @@
 """Compare traces before and after a change, and judge whether each row of the result changed."""
 
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from profviz.arrays.blocks import in_threads
 from profviz.arrays.indexing import Array, Ints, Mask
 from profviz.arrays.pandas_versions import STR
 from profviz.queries.compare.comparison import (
@@ -46,7 +46,6 @@ from profviz.tables.schema import Kind
 from profviz.tables.vocabulary.python_frames import parse_frame
 from profviz.time.pauses import knows_pauses, paused_share
 
-_THREADS = 2
 _NOISELESS_METRICS = ("calls", "bytes")
 # Whole runs drift with machine load, so total step time is tested more strictly than a single op or module.
 _TOTAL_ALPHA = 0.005
@@ -265,11 +264,11 @@ class TraceDiff(TraceComparison, BaseDiff):
     def _figures(self, by: str, metric: str) -> tuple[Figures, Figures]:
         metric = self._charged_metric(by, metric)
         # Attributing costs to events is the slow part, and NumPy releases the GIL, so use threads.
-        with ThreadPoolExecutor(_THREADS) as threads:
-            list(threads.map(lambda run: (run.charges(metric), run.is_call), self._groupings.runs))
+        runs = self._groupings.runs
+        in_threads(lambda run: (run.charges(metric), run.is_call), runs, sum(len(run.tables) for run in runs))
         before, after = (
-            figures_of(runs, self._groupings, self._by(by), first, metric)
-            for runs, first in zip(self.sides, (0, len(self.sides[0])), strict=True)
+            figures_of(side, self._groupings, self._by(by), first, metric)
+            for side, first in zip(self.sides, (0, len(self.sides[0])), strict=True)
         )
         return before, after
 

@@ -66,9 +66,12 @@ def _kernels(tables: Tables, by: Sequence[str], per_step: bool) -> tuple[pd.Data
 
     def heaviest(weight: Ints) -> Ints:
         """For each row of the table, the position of its kernel execution with the largest `weight`."""
-        order = np.lexsort((weight, group))
-        last: Ints = order[np.diff(group[order], append=-1) != 0]
-        return last
+        most, last = np.full((2, len(frame)), np.iinfo(np.int64).min)
+        np.maximum.at(most, group, weight)
+        ties = np.flatnonzero(weight == most[group])
+        np.maximum.at(last, group[ties], ties)
+        found: Ints = last
+        return found
 
     def main(name: str) -> pd.Series:
         """For each group, the value of column `name` that accounts for the most time."""
