@@ -1,7 +1,9 @@
 """Compile loops with numba. Importing it takes half a second, so only large inputs do."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
@@ -42,6 +44,13 @@ def on_compiling(tell: Callable[[], object]) -> AbstractContextManager[object]:
     return listening
 
 
+def outside_main_thread(work: Callable[[], object]) -> None:
+    """Run work that may compile. On the main thread, LLVM's callbacks into Python would swallow a Ctrl-C."""
+    with ThreadPoolExecutor(1, "profviz") as pool:
+        # The context tells Jupyter which cell the progress belongs to.
+        pool.submit(copy_context().run, work).result()
+
+
 def runs_compiled(rounds: int) -> bool:
     """Whether a `loop` of this length runs as machine code, without the cost of importing numba."""
     return _has_numba and rounds >= _LEAST_ROUNDS // 10
@@ -57,7 +66,7 @@ def loop(function: _Function) -> _Function:
     @wraps(function)
     def run(*arrays: Any) -> None:
         if len(arrays[0]) >= _LEAST_ROUNDS or runs_compiled(len(arrays[0])):
-            machine_code()(*map(np.ascontiguousarray, arrays))
+            outside_main_thread(lambda: machine_code()(*map(np.ascontiguousarray, arrays)))
         else:
             # Indexing a memoryview is as fast as indexing a list, and stores no Python object per item.
             function(*(array.data for array in arrays))

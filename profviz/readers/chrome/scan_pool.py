@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Generic, TypeVar
 
 from profviz.arrays.blocks import usable_cores
-from profviz.arrays.compiling import on_compiling
+from profviz.arrays.compiling import on_compiling, outside_main_thread
 from profviz.readers.chrome.event_batch import EventBatch
 from profviz.readers.files.collector import collector_paused
 from profviz.readers.files.progress import Stages
@@ -43,7 +43,7 @@ class ScanPool(Generic[_Result]):
                 collector_paused(),
                 on_compiling(lambda: stages.begin("compiling the scanner", is_long=True)),
             ):
-                import_module(_SCANNER)
+                outside_main_thread(lambda: import_module(_SCANNER))
             self._pool = ThreadPoolExecutor(self._count, "profviz")
         return True
 

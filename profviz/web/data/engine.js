@@ -60,8 +60,11 @@ export class Engine {
     const [key, tree] = [JSON.stringify(options), this.#treeOf(options)];
     if (this.#lastFlame?.[0] === key) return this.#lastFlame[1];
     const table = await this.store.get("flame", ...tree);
+    // A notebook fetches one step's costs at a time. A page has those of all its steps in one table.
     const cells =
-      this.info.isCut && step !== null ? await this.store.get("cells", ...tree, step) : table.cells;
+      this.info.isCut && step !== null
+        ? await this.store.get("cells", ...tree, this.info.blocks ? step : null)
+        : table.cells;
     this.#lastFlame = [key, new FlameCosts(table, cells, options)];
     return this.#lastFlame[1];
   }

@@ -142,6 +142,22 @@ def test_a_small_file_never_imports_numba_and_only_the_first_large_one_says_that
     assert "compiling" not in second.stderr
 
 
+def test_ctrl_c_while_llvm_calls_back_into_python_ends_the_load(tmp_path):
+    interrupting = """
+import os, signal, sys, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sent = []
+def interrupt(frame, *_):
+    if frame.f_code.co_name == "_raw_object_cache_notify" and not sent:
+        sent.append(os.kill(os.getpid(), signal.SIGINT))
+import numba
+sys.setprofile(interrupt), threading.setprofile(interrupt)
+"""
+    done = run_script(tmp_path, interrupting + SCRIPT, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+
+    assert (done.stdout.split(), done.stderr.split()[-1]) == (["True"], "KeyboardInterrupt")
+
+
 def test_a_cache_that_cannot_be_written_costs_only_the_compiling(tmp_path):
     no_folder = "from numba.core import caching; caching.CacheImpl._locator_classes.clear()"
 

@@ -17,7 +17,7 @@ from profviz.tables.visible_frames import PythonFrames
 from profviz.views.explorer.data_source import Name
 from profviz.views.explorer.serialization import Table
 from profviz.views.explorer.trace.info import has_causes, python_choices
-from profviz.views.explorer.trace.split_trace import SplitTrace
+from profviz.views.explorer.trace.split_trace import ONLY, SplitTrace
 from profviz.views.explorer.trace.tab import Tab
 
 _PLACES = ["node", "step", "lane", "phase", "category"]
@@ -45,10 +45,10 @@ def tree(trace: SplitTrace, layout: Layout, python: PythonFrames) -> Table:
     }
 
 
-def cells(trace: SplitTrace, layout: Layout, python: PythonFrames, step: int) -> Table:
+def cells(trace: SplitTrace, layout: Layout, python: PythonFrames, step: int | None) -> Table:
+    """The costs of one step. With None, those of all the steps on a page, which may have thousands."""
     found = trace.latest(flame_costs, layout, python).cells
-    first, stop = np.searchsorted(found["step"].to_numpy(), [step, step + 1])
-    return _columns(found.iloc[first:stop])
+    return _columns(found[found["step"].isin(trace.part(ONLY).steps if step is None else [step])])
 
 
 def nodes(trace: SplitTrace, layout: Layout, python: PythonFrames, part: int) -> Table:
@@ -92,11 +92,11 @@ def _examples(trace: SplitTrace, flame: FlameCosts) -> Ints:
 def _contents(trace: SplitTrace, part: int) -> list[Name]:
     layouts = ["top-down", "causes"] if has_causes(trace.tables) and not trace.fetches else ["top-down"]
     trees = [(layout, python) for layout in layouts for python in python_choices(trace)]
-    steps = trace.part(part).steps if trace.is_cut and trace.is_page else []
     names: list[Name] = []
     # The by-module flame graph has no Python frames, so it is sent once and not per Python filter.
     for one in [trees[0], ("modules", "user"), *trees[1:]]:
-        names += [("flame", *one), ("nodes", *one, part), *(("cells", *one, step) for step in steps)]
+        names += [("flame", *one), ("nodes", *one, part)]
+        names += [("cells", *one, None)] * (trace.is_cut and trace.is_page)
     return names
 
 
