@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -163,16 +164,15 @@ def _cells(tables: Tables, node_of: Ints, lane: Ints, shown: dict[str, Costs]) -
         row, step, phase, _, amount, _ = shown[metric].only(block)
         places = [take(node_of, row, 0), step, take(lane, row), phase, take(category, row)]
         cell, first = group_numbers(*places)
-        sums = sum_by(cell, amount, len(first))
-        return [*(values[first] for values in places), *(sums * (one == metric) for one in shown)]
+        return [*(values[first] for values in places), sum_by(cell, amount, len(first))]
 
-    parts = [
-        part for metric, own in shown.items() for part in in_blocks(partial(summed, metric), len(own.row))
-    ]
-    columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
-    places = dict(zip(("node", "step", "lane", "phase", "category"), columns, strict=False))
-    cell, first = group_numbers(*places.values())
-    cells = {name: values[first].astype(np.int32) for name, values in places.items()}
-    for metric, amounts in zip(shown, columns[len(places) :], strict=True):
-        cells[metric] = sum_by(cell, amounts, len(first))
-    return pd.DataFrame(cells).sort_values(["step", "node"])
+    parts = {metric: in_blocks(partial(summed, metric), len(own.row)) for metric, own in shown.items()}
+    *places, amounts = map(np.concatenate, zip(*chain.from_iterable(parts.values()), strict=True))
+    cell, first = group_numbers(*places)
+    order = np.lexsort((places[0][first], places[1][first]))
+    names = ("node", "step", "lane", "phase", "category")
+    cells = {name: values[first[order]].astype(np.int32) for name, values in zip(names, places, strict=True)}
+    stops = np.cumsum([sum(len(part[0]) for part in own) for own in parts.values()])
+    for metric, own_cells, own in zip(shown, np.split(cell, stops), np.split(amounts, stops), strict=False):
+        cells[metric] = sum_by(own_cells, own, len(first))[order]
+    return pd.DataFrame(cells, copy=False)

@@ -55,7 +55,7 @@ def narrow(tables: Tables, keep: Mask) -> Tables:
         **{name: kept_ids(name) for name in EVENT_COLUMNS if name.endswith("_id") and name != "parent_id"},
     )
     for name in events.select_dtypes("category").columns.difference(_FIXED_DTYPES):
-        events[name] = categorical(events[name].cat.codes.to_numpy(), tables.texts(name))
+        events[name] = categorical(tables.column(name)[rows], tables.texts(name))
     steps = tables.steps
     steps = steps[
         steps["step"].isin(events["step"].unique()) & steps["worker"].isin(events["worker"].unique())

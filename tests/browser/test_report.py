@@ -77,6 +77,9 @@ def test_a_cut_report_says_so_and_still_totals_everything(browser, example, tmp_
         whole = format_ns(example.ops().loc["aten::fill_", "total_ns"])
         expect(view.tab("Flame").search("aten::fill_").matches).to_contain_text(whole)
         expect(view.tab("Ops").rows.first).to_contain_text(whole)
+        view.tab("Flame").root.get_by_label("Step", exact=True).select_option("Step 3")
+        in_step = format_ns(example.select(steps=3).ops().loc["aten::fill_", "total_ns"])
+        expect(view.search("aten::fill_").matches).to_contain_text(in_step)
 
 
 def test_a_diff_report_has_all_its_tabs(browser, example, tmp_path):

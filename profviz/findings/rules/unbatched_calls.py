@@ -44,7 +44,7 @@ def _single_samples(inspection: Inspection) -> Iterator[Finding]:
         tables.named(LINEAR_OR_CONVOLUTION) & inspection.counted & (tables.column("stage") != Stage.DECODE)
     )
     is_layer &= (tables.column("phase") == Phase.FORWARD) & (tables.column("module") >= 0)
-    is_single = is_layer & tables.where("shapes", _has_one_row)
+    is_single = _with_one_row(tables, is_layer)
     if np.count_nonzero(is_single) < _LEAST_CALLS * inspection.steps:
         return
     # Find the outermost modules that are called often, and whose layers all get a single row each time.
@@ -106,6 +106,13 @@ def _counts_under(tables: Tables, events: Mask) -> Ints:
     return subtree_sums(tables.caller, events.astype(np.int64))
 
 
+def _with_one_row(tables: Tables, is_layer: Mask) -> Mask:
+    """Only the layers' shapes are parsed, since a growing sequence gives other ops very many."""
+    shapes, texts = tables.column("shapes"), [*tables.texts("shapes"), ""]
+    single = [code for code in pd.unique(shapes[is_layer]) if _has_one_row(texts[code])]
+    return is_layer & np.isin(shapes, single)
+
+
 def _has_one_row(shapes: str) -> bool:
     """Whether a linear layer's input is one vector, or a convolution's input is one sample."""
     match parse_list(shapes):
@@ -132,7 +139,7 @@ def _single_sequences(inspection: Inspection) -> Iterator[Finding]:
     is_layer = (
         tables.named(LINEAR_OR_CONVOLUTION) & inspection.counted & (tables.column("stage") == Stage.DECODE)
     )
-    if not is_layer.any() or (is_layer & ~tables.where("shapes", _has_one_row)).any():
+    if not is_layer.any() or (is_layer & ~_with_one_row(tables, is_layer)).any():
         return
     is_call = mask_of(generate_calls(tables, np.arange(len(tables))), len(tables))
     calls = float(np.count_nonzero(is_call & (nearest_above(tables.caller, is_call) < 0)))

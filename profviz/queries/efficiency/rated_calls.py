@@ -1,6 +1,7 @@
 """The op calls whose efficiency can be rated, each with its FLOPs, bytes moved, dtype and time."""
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,6 +20,7 @@ from profviz.queries.efficiency.bytes_moved import (
 from profviz.queries.efficiency.flops import FORMULAS, WITH_VALUES, WRAPPERS, CallInputs, count_flops
 from profviz.queries.efficiency.limits import too_many_bytes, too_many_flops
 from profviz.queries.vmap_calls import has_shapes_of_one_sample
+from profviz.readers.files.collector import collector_paused
 from profviz.tables.args import parse_list
 from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.schema import Category, Kind, Phase
@@ -85,15 +87,18 @@ def rated_calls(tables: Tables) -> RatedCalls:
     same, distinct = group_numbers(key[first], shapes[first], name[first], inputs, output)
     keys, shape_texts, names = tables.texts("key"), [*tables.texts("shapes"), ""], [*tables.texts("name"), ""]
     found = np.empty((len(distinct), 4), dtype=object)
-    for number, at in enumerate(distinct.tolist()):
-        row, (values, types, strides) = first[at], map(parse_list, joined[at])
-        result = next(filter(None, reversed(parse_list(shape_texts[output[at]]))), None)
-        call = CallInputs(parse_list(shape_texts[shapes[row]]), values, result)
-        tensors = tensors_of(call.shapes, types, strides or None)
-        found[number, :3] = _flops_bytes_dtype(keys[key[row]], call, tensors, names[name[row]])
-        found[number, 3] = tensors
-        if isinstance(gigabytes := arguments[at].kernel_num_gb, float) and 0 < gigabytes < 1e6:
-            found[number, 1] = round(1e9 * gigabytes)
+    # Few calls differ in their types or values.
+    parsed = lru_cache(maxsize=1024)(parse_list)
+    with collector_paused():
+        for number, at in enumerate(distinct.tolist()):
+            row, (values, types, strides) = first[at], map(parsed, joined[at])
+            result = next(filter(None, reversed(parsed(shape_texts[output[at]]))), None)
+            call = CallInputs(parsed(shape_texts[shapes[row]]), values, result)
+            tensors = tensors_of(call.shapes, types, strides or None)
+            found[number, :3] = _flops_bytes_dtype(keys[key[row]], call, tensors, names[name[row]])
+            found[number, 3] = tensors
+            if isinstance(gigabytes := arguments[at].kernel_num_gb, float) and 0 < gigabytes < 1e6:
+                found[number, 1] = round(1e9 * gigabytes)
     flops, moved, dtype, tensors_of_calls = found[same[alike]].T
     flops, moved, dtype = flops.astype(np.int64), moved.astype(np.int64), dtype.astype(str)
     is_one_sample = has_shapes_of_one_sample(tables)[rows]

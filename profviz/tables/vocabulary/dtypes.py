@@ -1,6 +1,7 @@
 """The dtype names that torch records, and the sizes in bytes of tensors that have them."""
 
 import re
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -63,9 +64,14 @@ def count_of(value: Any) -> int:
 
 def bytes_of(count: int, dtype: Any) -> int:
     """The size of `count` elements, or -1 if the count or the dtype is unknown."""
-    text = str(dtype).lower().removeprefix("c10::")
-    sizes = (size for size, pattern in _ITEM_BYTES.items() if count >= 0 and re.fullmatch(pattern, text))
-    return next((count * size for size in sizes), -1)
+    size = _item_bytes(str(dtype))
+    return count * size if count >= 0 and size else -1
+
+
+@lru_cache(maxsize=256)
+def _item_bytes(dtype: str) -> int:
+    text = dtype.lower().removeprefix("c10::")
+    return next((size for size, pattern in _ITEM_BYTES.items() if re.fullmatch(pattern, text)), 0)
 
 
 def input_bytes(shapes: Any, types: Any) -> int:

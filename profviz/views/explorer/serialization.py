@@ -34,7 +34,7 @@ def pack(table: Table, level: int = 1) -> bytes:
         if isinstance(value, dict):
             return {key: convert(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [item if type(item) is str else convert(item) for item in value]
+            return [item if type(item) in (str, int) else convert(item) for item in value]
         if value is None or pd.isna(value):
             return None
         return value.item() if isinstance(value, np.generic) else value

@@ -40,8 +40,9 @@ def steps_figure(tables: Tables, by: str = "phase") -> go.Figure:
     scale, unit = time_unit(steps.sum(axis="columns").max())
     figure = new_figure(f"Where each step's time goes, by {by}", 360)
     stages = steps_frame(tables)["stage"].reindex(steps.index)
+    has_stages = stages.nunique() > 1
     names = [
-        f"{step} {stage}" if stages.nunique() > 1 and isinstance(stage, str) else f"{step}"
+        f"{step} {stage}" if has_stages and isinstance(stage, str) else f"{step}"
         for step, stage in stages.items()
     ]
     for part in steps.columns:
@@ -49,7 +50,7 @@ def steps_figure(tables: Tables, by: str = "phase") -> go.Figure:
             series = _series(part, ns, (f"step {name}" for name in names), _STEP_COLOURS[by])
             figure.add_bar(x=steps.index, y=ns / scale, **series)
     figure.update_xaxes(title="step", dtick=1 if len(steps) <= 30 else None)
-    if stages.nunique() > 1 and len(steps) <= 30:
+    if has_stages and len(steps) <= 30:
         figure.update_xaxes(tickvals=steps.index, ticktext=names)
     return figure.update_yaxes(title=f"wall time ({unit})")
 

@@ -110,10 +110,8 @@ def device(trace: SplitTrace, number: int) -> Table:
 
 def _trees(tables: Tables, memory: DeviceMemory, blocks: list[int]) -> Table:
     """The trees by stack, by line and by layer. `blocks` has one block of each group."""
-    groups = [
-        (memory.places[memory["place"][at]], Role(memory["role"][at]), memory["is_earlier"][at])
-        for at in blocks
-    ]
+    columns = (memory[name][blocks].tolist() for name in ("place", "role", "is_earlier"))
+    groups = [(memory.places[at], Role(role), earlier) for at, role, earlier in zip(*columns, strict=True)]
     groups.append((Place(), Role.UNKNOWN, True))
     names = dict(zip(of_modules(tables, "module_group"), group_names(tables), strict=True))
     frames: dict[str, _Frame] = {}

@@ -95,9 +95,10 @@ def page_questions(tables: Tables) -> list[Name]:
     names = ["key", "module_group", "phase"]
     events = pd.DataFrame({name: tables.column(name) for name in names}).assign(ns=subtree_sums(up, own_ns))
     calls = events[(tables.of_kind(Kind.OP, Kind.ANNOTATION) | tables.is_work) & (events["ns"] > 0)]
-    by_key = calls.groupby("key", as_index=False).agg(
-        {"module_group": _common_code, "phase": _common_code, "ns": "sum"}
-    )
+    of_key = calls.groupby("key")
+    # An op is asked about within a module or phase only if all its calls share that.
+    least, most = (of_key[names[1:]].agg(how) for how in ("min", "max"))
+    by_key = least.where(least == most, -1).assign(ns=of_key["ns"].sum()).reset_index()
     modules = events.assign(key=-1, ns=own_ns)[events["module_group"] >= 0]
     parts = [by_key, *(one.groupby(names, as_index=False).sum() for one in (calls, modules))]
     asked = pd.concat(parts).sort_values("ns", ascending=False, kind="stable").drop_duplicates(names)
@@ -108,8 +109,3 @@ def page_questions(tables: Tables) -> list[Name]:
         ("what-if", *(own[code] for own, code in zip(texts, codes, strict=True)))
         for codes in asked[names].head(count).to_numpy()
     ]
-
-
-def _common_code(codes: pd.Series) -> int:
-    """The category code that all values of `codes` share, or -1 if they differ."""
-    return int(codes.iloc[0]) if (codes == codes.iloc[0]).all() else -1
