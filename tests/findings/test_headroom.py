@@ -121,16 +121,31 @@ def test_on_a_cpu_only_nchw_convolutions_reorder(strides, is_found):
     assert bool(said(trace, "memory_format")) == is_found
 
 
+def convolution(at, us, channels):
+    strides = [[channels * 4096, 4096, 64, 1], [channels, 1, 1, 1], *[[]] * 7]
+    args = {"Input type": ["float"] * 2 + [""] * 7, "Input Strides": strides}
+    args["Concrete Inputs"] = ["", "", "", "[1, 1]", "[0, 0]", "[1, 1]", "False", "[0, 0]", "1"]
+    dims = [[8, channels, 64, 64], [16, channels, 1, 1], *[[]] * 7]
+    inner = span("aten::mkldnn_convolution", at + 1, us - 2)
+    return [span("aten::convolution", at, us, dims=dims, args=args), inner]
+
+
+@pytest.mark.parametrize("op", ["instance_norm", "native_group_norm_backward"])
+def test_channels_last_is_not_advised_where_a_norm_would_lose_more(op):
+    assert said(build([*convolution(0, 500, 16), span("aten::relu", 500, 100)]), "memory_format")
+    assert not said(build([*convolution(0, 500, 16), span(f"aten::{op}", 500, 100)]), "memory_format")
+
+
+@pytest.mark.parametrize(("channels", "is_found"), [(16, True), (3, False)])
+def test_pooling_of_nchw_feature_maps_counts_towards_channels_last(channels, is_found):
+    pooling = span("aten::max_pool2d_with_indices", 3000, 1000, dims=[[8, channels, 64, 64]])
+    trace = build([span("forward", 0, 4000, "user_annotation"), *convolution(0, 3000, 16), pooling])
+
+    assert ("pooling or upsampling is not vectorized" in said(trace, "memory_format")) == is_found
+
+
 @pytest.mark.parametrize(("first_us", "is_found"), [(50, True), (500, False)])
 def test_channels_last_is_not_advised_where_the_convolution_of_the_image_would_lose_more(first_us, is_found):
-    def convolution(at, us, channels):
-        strides = [[channels * 4096, 4096, 64, 1], [channels, 1, 1, 1], *[[]] * 7]
-        args = {"Input type": ["float"] * 2 + [""] * 7, "Input Strides": strides}
-        args["Concrete Inputs"] = ["", "", "", "[1, 1]", "[0, 0]", "[1, 1]", "False", "[0, 0]", "1"]
-        dims = [[8, channels, 64, 64], [16, channels, 1, 1], *[[]] * 7]
-        inner = span("aten::mkldnn_convolution", at + 1, us - 2)
-        return [span("aten::convolution", at, us, dims=dims, args=args), inner]
-
     trace = build(convolution(0, first_us, 3) + convolution(first_us, 500, 16))
 
     assert bool(said(trace, "memory_format")) == is_found

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profviz.arrays.forest import holding, nearest
-from profviz.arrays.indexing import mask_of, take
+from profviz.arrays.forest import holding, nearest, nearest_above
+from profviz.arrays.indexing import Ints, mask_of, take
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection, costliest_first
 from profviz.queries.efficiency.bytes_moved import Tensor
 from profviz.queries.efficiency.rated_calls import rated_calls
+from profviz.tables.args import parse_list
+from profviz.tables.model import Tables
 from profviz.tables.schema import Category, Kind, Phase
-from profviz.tables.vocabulary.ops import ONEDNN_CONVOLUTION
+from profviz.tables.vocabulary.ops import GROUP_NORM_BACKWARD, INSTANCE_NORM, ONEDNN_CONVOLUTION, RESAMPLING
 from profviz.tables.vocabulary.runtime import REORDERING_KERNEL
 from profviz.time.baseline import PAGE_BYTES, plain_steps
 from profviz.time.replay.what_if import Change
@@ -19,11 +21,17 @@ from profviz.time.replay.what_if import Change
 LEAST_SHARE = 0.05
 # oneDNN's reorders are not in the trace. They are estimated at this many bytes a nanosecond, up to half of
 # the op's time. Since that is rough, they must take this share of the step.
-_REORDER_RATE, _LEAST_ON_CPU = 20, 0.12
+_REORDER_RATE, _LEAST_ON_CPU = 20, 0.1
+# With channels last on a CPU, pooling and upsampling are vectorized, but GroupNorm's backward gets slower.
+_RESAMPLING_SCALE, _GROUP_NORM_SCALE = 0.2, 3
+_IMAGE_CHANNELS = 3
 
 
 def find(inspection: Inspection) -> Iterator[Finding]:
     tables = inspection.tables
+    # InstanceNorm returns NCHW whatever it gets, so channels last would only add copies around it.
+    if inspection.has(INSTANCE_NORM):
+        return
     if tables.is_work.any():
         reorders = tables.of_kind(Kind.KERNEL) & tables.named(REORDERING_KERNEL)
         yield Finding(*inspection.cost_of(reorders), Change(reorders, 0), facts={"is_estimate": False})
@@ -40,18 +48,38 @@ def _on_cpu(inspection: Inspection) -> Iterator[Finding]:
     )
     is_thin = np.array([bool(one) and _is_thin(one[0]) for one in calls.tensors], dtype=bool)
     thin_ns = inspection.under_ns[calls.row[is_thin]].sum()
+    wide_ns = calls.time_ns[~is_thin].sum()
     calls = calls.only(
         ~is_thin & np.array([bool(one) and _is_nchw(one[0]) for one in calls.tensors], dtype=bool)
     )
     share = np.zeros(len(tables))
     ns_per_byte = 1 / _REORDER_RATE + _fault_ns_per_byte(inspection, calls.bytes.sum())
     share[calls.row] = np.minimum(calls.bytes * ns_per_byte / calls.time_ns, 0.5)
-    cost_ns, rows = costliest_first(calls.row, (share * inspection.under_ns)[calls.row].astype(np.int64))
-    if cost_ns >= max(_LEAST_ON_CPU * inspection.wall_ns, thin_ns):
-        call = nearest(tables.caller, mask_of(calls.row, len(tables)))
-        yield Finding(
-            cost_ns, rows, Change(call >= 0, 1 - take(share, call, 0.0)), facts={"is_estimate": True}
-        )
+    # Pooling gets its layout from the convolutions before it.
+    resampling = _resampling_ops(inspection) if calls.time_ns.sum() > wide_ns / 2 else calls.row[:0]
+    norms = np.flatnonzero(tables.named(GROUP_NORM_BACKWARD) & inspection.counted)
+    share[resampling], share[norms] = 1 - _RESAMPLING_SCALE, 1 - _GROUP_NORM_SCALE
+    gains_ns, gaining = (share * inspection.under_ns).astype(np.int64), np.append(calls.row, resampling)
+    cost_ns, rows = costliest_first(gaining, gains_ns[gaining])
+    if gains_ns.sum() >= max(_LEAST_ON_CPU * inspection.wall_ns, thin_ns):
+        call = nearest(tables.caller, mask_of(np.append(gaining, norms), len(tables)))
+        facts = {"is_estimate": True, "resamples": gains_ns[resampling].sum() > cost_ns / 10}
+        yield Finding(cost_ns, rows, Change(call >= 0, 1 - take(share, call, 0.0)), facts=facts)
+
+
+def _resampling_ops(inspection: Inspection) -> Ints:
+    """The model's pooling and upsampling of feature maps. Those of the image itself would not gain."""
+    tables = inspection.tables
+    is_op = tables.named(RESAMPLING) & inspection.counted & (tables.column("phase") == Phase.FORWARD)
+    rows = np.flatnonzero(is_op & (nearest_above(tables.caller, is_op) < 0))
+    return np.array([row for row in rows.tolist() if _has_many_channels(tables, row)], dtype=np.int64)
+
+
+def _has_many_channels(tables: Tables, row: int) -> bool:
+    match parse_list(str(tables.events["shapes"].iloc[row])):
+        case [[_, int(channels), _, _], *_]:
+            return channels > _IMAGE_CHANNELS
+    return False
 
 
 def _fault_ns_per_byte(inspection: Inspection, reordered_bytes: float) -> float:
@@ -69,12 +97,15 @@ def _is_nchw(tensor: Tensor) -> bool:
 
 def _is_thin(tensor: Tensor) -> bool:
     """Whether it has as few channels as an image. With channels last, its convolution gets slower."""
-    return len(tensor.shape) == 4 and tensor.shape[1] <= 3
+    return len(tensor.shape) == 4 and tensor.shape[1] <= _IMAGE_CHANNELS
 
 
-def describe(say: Subject, is_estimate: bool) -> Words:
+def describe(say: Subject, is_estimate: bool, resamples: bool = False) -> Words:
     return Words(
-        f"Convolutions spend {'about ' * is_estimate}{say.its_cost} reordering their NCHW tensors.",
+        f"The NCHW layout costs about {say.its_cost}: convolutions reorder their tensors, and pooling or "
+        "upsampling is not vectorized."
+        if resamples
+        else f"Convolutions spend {'about ' * is_estimate}{say.its_cost} reordering their NCHW tensors.",
         "Use model.to(memory_format=torch.channels_last), and convert the batch likewise. A later .view() "
         "then has to be .reshape().",
         "With channels last",

@@ -11,6 +11,8 @@ CONVOLUTION_BACKWARD = rf"{ATEN}\w+_convolution_backward$"
 # Traces from Kineto have no version of torch, but these ops were gone before 2.0.
 ONLY_IN_TORCH_1 = rf"{ATEN}(?:(?:cudnn|mkldnn)_convolution_backward|thnn_conv2d_|_bmm$|_cat$|_s_where$)"
 ONEDNN_CONVOLUTION = f"{ATEN}mkldnn_convolution$"
+RESAMPLING = rf"{ATEN}(?:max_pool2d_with_indices|avg_pool2d|upsample_(?:nearest|bilinear)2d)$"
+INSTANCE_NORM, GROUP_NORM_BACKWARD = f"{ATEN}instance_norm$", f"{ATEN}native_group_norm_backward$"
 CUDNN_OP = rf"{ATEN}\w*cudnn"
 ZEROS = rf"{ATEN}(?:new_)?zeros$"
 EMBEDDING = f"{ATEN}embedding$"
