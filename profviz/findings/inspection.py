@@ -11,9 +11,12 @@ from profviz.arrays.nesting import Segments
 from profviz.tables.device_clock import device_clock
 from profviz.tables.gpu_work import Gaps, gaps_between, gpus
 from profviz.tables.model import Tables
-from profviz.tables.schema import Phase, Resource
+from profviz.tables.schema import Kind, Phase, Resource
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
 from profviz.time.ledger import full_ledger, wall_windows
 from profviz.time.mean_step import in_mean_step, mean_ledger, mean_step_events, step_count
+
+_MOST_OF_LOOP = 2 / 3
 
 
 def costliest_first(rows: Ints, costs_ns: Ints) -> tuple[int, Ints]:
@@ -65,6 +68,19 @@ class Inspection:
         tables, members = self.tables, nearest(self.tables.owner, events) >= 0
         forward, node, wrapper = tables.linked("forward", "backward", "wrapper")
         return members | self.under(np.where(wrapper >= 0, wrapper, node)[take(members, forward, False)])
+
+    def loops_over(self, members: Mask) -> Mask:
+        """The Python frames that do little else than run the `members`. Their own time is that of the loop,
+        of autograd's engine between its nodes, and of freeing the graph.
+        """
+        tables, is_node = self.tables, self.tables.named(WRAPPER_PREFIX)
+        is_frame, dur_ns = tables.of_kind(Kind.PYTHON), tables.column("dur_ns")
+        nodes, own = (sum_by(tables.caller, one, len(tables)) for one in (is_node, is_node & members))
+        engines = is_frame & (own > _MOST_OF_LOOP * nodes)
+        is_outermost = (members | engines) & ~take(members | engines, tables.caller, False)
+        in_members_ns = subtree_sums(tables.caller, dur_ns * is_outermost)
+        found: Mask = is_frame & (in_members_ns > _MOST_OF_LOOP * dur_ns)
+        return found
 
     def on_worst_worker(self, rows: Ints, costs_ns: Ints) -> Ints:
         """Positions in `rows` of the costliest process's events. Parallel processes' costs don't add."""

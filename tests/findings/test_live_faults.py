@@ -247,3 +247,85 @@ def test_generating_for_one_input_after_another_is_told_to_batch(calls, batch, i
             model.generate(torch.ones(batch, 4, dtype=torch.long), min_new_tokens=6, max_new_tokens=6)
 
     assert run.trace.findings()["message"].str.contains("generate is called 3 times").any() == is_found
+
+
+def test_a_loop_over_pairs_is_named_and_leaves_no_floor_in_the_summary():
+    model, (left, right) = mlp(16, 16), torch.randn(2, 16, 16)
+    similarity = nn.functional.cosine_similarity
+
+    def looped():
+        ones, others = model(left), model(right)
+        torch.stack(
+            [similarity(ones[i], others[j], 0) for i in range(16) for j in range(16)]
+        ).sum().backward()
+
+    trace = recorded(model, looped)
+    message = trace.findings().set_index("kind")["message"]["op_loop"]
+
+    assert "256 small calls a step of aten::cosine_similarity" in message
+    assert ("op_loop" in trace.summary(), "floor" in trace.summary()) == (True, False)
+    assert "op_loop" not in findings(
+        model, lambda: similarity(model(left)[:, None], right, 2).sum().backward()
+    )
+
+
+def test_a_recurrent_cell_is_no_loop_of_ops_and_is_not_told_to_stack_its_inputs():
+    model, inputs = nn.ModuleList([nn.GRUCell(8, 8)]), torch.randn(128, 1, 8)
+
+    def step():
+        state = None
+        for at in range(128):
+            state = model[0](inputs[at], state)
+        state.sum().backward()
+
+    found = findings(model, step)
+
+    assert "op_loop" not in found
+    assert found["unbatched_calls"].endswith("or run several sequences or environments side by side.")
+    assert "nn.GRU" in found["unbatched_calls"]
+
+
+def test_batching_warns_of_batch_norm_and_of_a_backward_pass_for_each_sample():
+    model, images = nn.Sequential(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2)), torch.randn(32, 1, 2, 4, 4)
+
+    def said(step):
+        return findings(model, step)["unbatched_calls"]
+
+    assert "changes the results" in said(lambda: torch.cat([model(one) for one in images]).sum().backward())
+    assert "vmap(grad(loss))" in said(lambda: [model(one).sum().backward() for one in images])
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
+@pytest.mark.parametrize("is_on", [True, False])
+def test_anomaly_detection_is_told_from_the_users_own_check_for_nan(is_on):
+    model, batch = mlp(*[16] * 9), torch.randn(8, 16)
+
+    def step():
+        with torch.autograd.set_detect_anomaly(is_on):
+            model(batch).sum().backward()
+        assert not any(one.grad.isnan().any() for one in model.parameters())
+
+    assert ("anomaly_detection" in findings(model, step)) == is_on
+
+
+def test_a_table_with_a_penalty_on_all_its_weights_is_not_promised_a_sparse_gradient():
+    model, ids = nn.Sequential(nn.Embedding(300_000, 32)), torch.arange(64)
+
+    def step():
+        model.zero_grad()
+        (model(ids).sum() + model[0].weight.sum()).backward()
+
+    message = recorded(model, step).findings()["message"].str.cat()
+
+    assert "use the whole table too" in message
+    assert "With a sparse gradient" not in message
+
+
+def test_attention_with_dropout_on_a_cpu_is_told_that_fusing_alone_gains_nothing():
+    model, batch = nn.Linear(16, 16), torch.randn(4, 256, 16)
+
+    def step():
+        query = model(batch)
+        (nn.functional.dropout((query @ batch.mT).softmax(-1), 0.1) @ batch).sum().backward()
+
+    assert "With fused attention and no dropout" in findings(model, step)["unfused_attention"]

@@ -29,7 +29,7 @@ from profviz.tables.vocabulary.autograd import (
     SORTED_INDEX_KERNEL,
 )
 from profviz.tables.vocabulary.loop import DENSE_ONLY_STEP, GRADIENT_CLIPPING
-from profviz.tables.vocabulary.ops import LINEAR, LOSS_GRADIENT, ZEROS
+from profviz.tables.vocabulary.ops import EMBEDDING, LINEAR, LOSS_GRADIENT, ZEROS
 from profviz.time.baseline import MOST_FAULT_NS
 from profviz.time.mean_step import steady_steps
 from profviz.time.replay.what_if import Change
@@ -110,7 +110,7 @@ def _finding(inspection: Inspection, group: pd.DataFrame) -> Finding:
         "is_library_kernel": np.isin(tables.column("category")[forward], _LIBRARY_WORK).any(),
         "embedding": _embedding(tables, forward) if re.match(EMBEDDING_NODE, node) else None,
     }
-    if facts["embedding"] and facts["embedding"].is_tied is False and not is_repeated:
+    if facts["embedding"] and facts["embedding"].can_be_sparse and not is_repeated:
         # With a sparse gradient, the optimizer no longer passes over the whole table either.
         updates = _updates_of_table(inspection, forward)
         updates_ns = int(inspection.under_ns[updates].sum())
@@ -134,15 +134,25 @@ def _updates_of_table(inspection: Inspection, forward: Ints) -> Ints:
 class _Embedding(NamedTuple):
     is_tied: bool | None
     """Whether a linear layer's weight has the embedding table's shape. None if shapes were not recorded."""
+    is_used_whole: bool
+    """Whether another op with a backward takes a tensor of that shape, as a penalty on the weights does."""
     needs_sparse_adam: bool
     clips_gradients: bool
+
+    @property
+    def can_be_sparse(self) -> bool:
+        return self.is_tied is False and not self.is_used_whole
 
 
 def _embedding(tables: Tables, forward: Ints) -> _Embedding:
     table = _input_shapes(tables, forward, 0)
     is_tied = bool(table & _input_shapes(tables, np.flatnonzero(tables.named(LINEAR)), 1)) if table else None
+    linked = tables.linked("forward")[0]
+    others = linked[(linked >= 0) & ~tables.named(EMBEDDING)[linked]]
     return _Embedding(
-        is_tied, *(bool(tables.named(one).any()) for one in (DENSE_ONLY_STEP, GRADIENT_CLIPPING))
+        is_tied,
+        bool(table & _input_shapes(tables, others, 0)),
+        *(bool(tables.named(one).any()) for one in (DENSE_ONLY_STEP, GRADIENT_CLIPPING)),
     )
 
 
@@ -212,6 +222,11 @@ def _for_embedding(embedding: _Embedding) -> str:
             "freeze it if it need not learn, or use a larger batch. "
             "It seems tied to a linear layer of the same shape, so a sparse gradient would not help, "
             "and freezing it freezes both"
+        )
+    if embedding.is_used_whole:
+        return (
+            "another op seems to use the whole table too, such as a penalty on its weights. "
+            "Apply that to the rows that were looked up, and only then try sparse=True with SGD or SparseAdam"
         )
     condition = "if its weights are not tied, " if embedding.is_tied is None else ""
     optimizer = ", and SparseAdam for that table, which updates only the rows in use and has no weight decay"

@@ -30,6 +30,6 @@ def find(inspection: Inspection) -> Iterator[Finding]:
 def describe(say: Subject) -> Words:
     return Words(
         f"Dropout is on and takes {say.its_cost}, although the trace has no backward pass.",
-        "If this is inference, call model.eval(). Until then its results are random too.",
+        "If this is inference, call model.eval(), unless you want random results, as in Monte Carlo dropout.",
         "Without dropout",
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from profviz.arrays.forest import nearest_above, subtree_sums
-from profviz.arrays.indexing import Ints, Mask, mask_of, sum_by, take
+from profviz.arrays.indexing import Ints, Mask, mask_of, take
 from profviz.derive.steps.generation import generate_calls
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection, costliest_first
@@ -20,15 +20,33 @@ from profviz.tables.args import parse_list
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase, Stage
 from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
-from profviz.tables.vocabulary.ops import LINEAR_OR_CONVOLUTION, SPLITTING_OR_JOINING
+from profviz.tables.vocabulary.ops import (
+    BATCH_NORM,
+    LINEAR_OR_CONVOLUTION,
+    RECURRENT_CELL,
+    SPLITTING_OR_JOINING,
+)
 from profviz.time.replay.what_if import Change
 from profviz.time.step_stages import main_stage
 
 LEAST_SHARE = 0.15
-_LEAST_CALLS, _LEAST_SEQUENCES, _MOST_OF_LOOP = 16, 3, 2 / 3
+_LEAST_CALLS, _LEAST_SEQUENCES = 16, 3
+# If one call would still take this share of the time, each sample keeps the device busy already.
+_MOST_LEFT = 0.8
 # One call on the whole batch is taken to reach this share of a GPU's peak. Where the peak is unknown, it is
 # taken to need this share of the time of all the single calls.
 _SHARE_ON_GPU, _UNRATED_SCALE = 0.5, 0.1
+_STACK = "Stack the inputs and call it once."
+_SIDE_BY_SIDE = "run several sequences or environments side by side."
+_REMEDIES = {
+    "": f"{_STACK} If each call needs the result of the one before, {_SIDE_BY_SIDE}",
+    "batch_norm": f"{_STACK} In training mode, its BatchNorm then uses the statistics of the whole batch, "
+    "which changes the results.",
+    "own_backward": "Each call has its own backward pass. If the gradients are only added up, stack the "
+    "inputs and call backward once. For each sample's own gradient, use vmap(grad(loss)) from torch.func.",
+    "recurrence": "Each call of a recurrent cell needs the one before. Use nn.LSTM or nn.GRU on the whole "
+    f"sequence, move other layers out of the loop, or {_SIDE_BY_SIDE}",
+}
 
 
 def find(inspection: Inspection) -> Iterator[Finding]:
@@ -63,8 +81,7 @@ def _single_samples(inspection: Inspection) -> Iterator[Finding]:
         return
     parts = mask_of(rows, len(tables)) | _splits_and_joins(inspection, rows)
     members = inspection.with_backward(parts)
-    members |= _engine_calls(tables, members)
-    members |= _loops_over(tables, members)
+    members |= inspection.loops_over(members)
     cost_ns, costly = inspection.cost_of(members)
     each = len(rows) / inspection.steps / len(np.unique(tables.column("module")[rows]))
     products = rated_calls(tables)
@@ -72,7 +89,21 @@ def _single_samples(inspection: Inspection) -> Iterator[Finding]:
     share_of_peak = _SHARE_ON_GPU if tables.is_work.any() else USUAL_SHARE_ON_CPU
     compute_ns = times_at_peak(tables, products, measured_cpu_peak(tables))[0].sum() / share_of_peak
     scale = 1 / each + (_UNRATED_SCALE if np.isnan(compute_ns) else compute_ns / max(1, cost_ns))
-    yield Finding(cost_ns, costly, Change(members, min(1, scale)), {"calls": each}, {"modules": rows})
+    if scale < _MOST_LEFT:
+        obstacle = _obstacle(inspection, rows)
+        change = None if obstacle in ("recurrence", "own_backward") else Change(members, scale)
+        yield Finding(cost_ns, costly, change, {"calls": each}, {"modules": rows, "obstacle": obstacle})
+
+
+def _obstacle(inspection: Inspection, calls: Ints) -> str:
+    """What keeps one call on the stacked inputs from giving the same result, as a key of `_REMEDIES`."""
+    tables, inside = inspection.tables, inspection.under(calls)
+    if (inside & tables.named(RECURRENT_CELL)).any():
+        return "recurrence"
+    nodes_before = np.searchsorted(np.flatnonzero(tables.named(WRAPPER_PREFIX)), calls)
+    if np.count_nonzero(np.diff(nodes_before)) >= _LEAST_CALLS / 2 * inspection.steps:
+        return "own_backward"
+    return "batch_norm" if (inside & tables.named(BATCH_NORM)).any() else ""
 
 
 def _splits_and_joins(inspection: Inspection, calls: Ints) -> Mask:
@@ -81,24 +112,6 @@ def _splits_and_joins(inspection: Inspection, calls: Ints) -> Mask:
     is_own = tables.named(SPLITTING_OR_JOINING) & (nearest_above(tables.caller, tables.of_kind(Kind.OP)) < 0)
     outer = take(module, nearest_above(tables.caller, tables.column("is_module"))[calls])
     found: Mask = is_own & inspection.counted & np.isin(module, outer)
-    return found
-
-
-def _loops_over(tables: Tables, members: Mask) -> Mask:
-    """The Python frames that do little else than call the `members`. Their own time is the loop's, and
-    that of freeing its autograd graph.
-    """
-    dur_ns, is_outermost = tables.column("dur_ns"), members & ~take(members, tables.caller, False)
-    in_members_ns = subtree_sums(tables.caller, dur_ns * is_outermost)
-    found: Mask = tables.of_kind(Kind.PYTHON) & (in_members_ns > _MOST_OF_LOOP * dur_ns)
-    return found
-
-
-def _engine_calls(tables: Tables, members: Mask) -> Mask:
-    """The calls of autograd's engine in which most nodes are `members`. Their own time is per node."""
-    is_node = tables.named(WRAPPER_PREFIX)
-    nodes, own = (sum_by(tables.caller, one, len(tables)) for one in (is_node, is_node & members))
-    found: Mask = tables.of_kind(Kind.PYTHON) & (own > _MOST_OF_LOOP * nodes)
     return found
 
 
@@ -150,7 +163,9 @@ def _single_sequences(inspection: Inspection) -> Iterator[Finding]:
         yield Finding(cost_ns, rows, figures={"calls": calls}, facts={"generates": True})
 
 
-def describe(say: Subject, calls: float, modules: Ints | None = None, generates: bool = False) -> Words:
+def describe(
+    say: Subject, calls: float, modules: Ints | None = None, generates: bool = False, obstacle: str = ""
+) -> Words:
     if generates:
         return Words(
             f"generate is called {say.count(calls, 'time')} in a row, each time for one sequence. Its linear "
@@ -173,7 +188,6 @@ def describe(say: Subject, calls: float, modules: Ints | None = None, generates:
     return Words(
         f"The module {place} is called {say.count(calls, 'time')}{say.each}, each time on a single sample. "
         f"That takes {say.its_cost}.",
-        "Stack the inputs and call it once. If each call needs the result of the one before, run several "
-        "sequences or environments side by side.",
+        _REMEDIES[obstacle],
         "With one call",
     )

@@ -78,4 +78,6 @@ def describe(
             f"Use F.scaled_dot_product_attention{option}. "
             "Pass it your scale and mask (True means attend), and dropout_p=0 when evaluating."
         )
-    return Words(problem, remedy, "With fused attention")
+        if has_dropout:
+            remedy += " On a CPU that gains nothing while the attention has dropout, so set that to 0 too."
+    return Words(problem, remedy, "With fused attention" + " and no dropout in it" * bool(has_dropout))

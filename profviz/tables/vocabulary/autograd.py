@@ -3,6 +3,7 @@
 import re
 
 from profviz.tables.vocabulary.ops import ATEN
+from profviz.tables.vocabulary.python_frames import frame_pattern
 
 WRAPPER_PREFIX = "autograd::engine::evaluate_function: "
 NAMESPACE = "torch::autograd::"
@@ -31,6 +32,9 @@ INDEX_NODE = r"IndexBackward"
 # On a GPU, the backward of `x[indices]` sorts the indices. This kernel then adds up the repeats in turn.
 SORTED_INDEX_KERNEL = r".*indexing_backward_kernel"
 EMBEDDING_NODE = "Embedding"
+# Anomaly detection saves the stack of each forward op, and has the engine look for NaN in each gradient.
+ANOMALY_STACK = frame_pattern("fx/traceback", "format_stack")
+ANOMALY_VERDICT, ANOMALY_CHECK = f"{ATEN}_is_any_true$", f"{ATEN}(?:isnan|_is_any_true|item)$"
 
 # Matches the end of `SumBackward1`, `SumBackwardAutogradNestedTensor0`, `TBackward0_copy` and the like.
 _NODE_ENDING = re.compile(r"Backwards?(?:Autograd[A-Za-z]+)?(?:\d\w*)?$")

@@ -13,6 +13,7 @@ ONLY_IN_TORCH_1 = rf"{ATEN}(?:(?:cudnn|mkldnn)_convolution_backward|thnn_conv2d_
 ONEDNN_CONVOLUTION = f"{ATEN}mkldnn_convolution$"
 RESAMPLING = rf"{ATEN}(?:max_pool2d_with_indices|avg_pool2d|upsample_(?:nearest|bilinear)2d)$"
 INSTANCE_NORM, GROUP_NORM_BACKWARD = f"{ATEN}instance_norm$", f"{ATEN}native_group_norm_backward$"
+BATCH_NORM, RECURRENT_CELL = f"{ATEN}batch_norm$", rf"{ATEN}(?:lstm|gru|rnn_tanh|rnn_relu)_cell$"
 CUDNN_OP = rf"{ATEN}\w*cudnn"
 ZEROS = rf"{ATEN}(?:new_)?zeros$"
 EMBEDDING = f"{ATEN}embedding$"

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from profviz.findings.headroom import usual_headroom
+from profviz.findings.run_rules import all_findings
 from profviz.queries.wording import listed
 from profviz.tables.model import Tables
 from profviz.tables.units import format_ns
@@ -15,6 +16,7 @@ _LABELS = {
     "communication": "communication",
     "roofline": "ops at their roofline",
 }
+_MERGES_OPS = {"op_loop", "unbatched_calls"}
 _NUMBERS = ("this change", "these two changes", "these three changes")
 _NOTABLE_SHARE, _SHOWN_SHARE = 0.02, 0.005
 
@@ -86,4 +88,7 @@ def headroom_sentences(tables: Tables) -> list[str]:
             f"trace.findings() has a remedy for {listed(fixes['cause'].unique())}. "
             f"With {these}, about {format_ns(step_ns)} → {format_ns(fixes['remaining_ns'].iloc[-1])}."
         )
+    # The floor keeps every op, so a fix that merges them gets below it.
+    if merging := {one.kind for one in all_findings(tables) if one.saving_ns is None} & _MERGES_OPS:
+        found[0] = f"trace.findings() has {listed(sorted(merging))}, whose gain can't be predicted."
     return list(filter(None, found))

@@ -19,7 +19,7 @@ from profviz.time.true_step import is_corrected, is_unexplained, overhead
 
 # Work outside the steps gets a sentence if it takes this share of the time of all steps.
 _NOTABLE_OUTSIDE = 0.25
-_LEAST_HISTORY, _UNLIKE_RATIO = 20, 1.2
+_LEAST_HISTORY, _LEAST_BASELINE, _UNLIKE_RATIO = 20, 5, 1.2
 
 
 def left_out_sentences(tables: Tables) -> list[str]:
@@ -112,8 +112,9 @@ def profiler_overhead(tables: Tables) -> str:
 def rest_of_the_run(tables: Tables) -> str:
     """Say so if the many steps that were only timed are unlike the few that were recorded."""
     plain = plain_steps(tables)
+    # A baseline that is too unlike the recording is not used for the overhead, so it has to be told here.
     if (
-        len(plain) < _LEAST_HISTORY
+        len(plain) < (_LEAST_HISTORY if overhead(tables).is_measured else _LEAST_BASELINE)
         or tables.is_selection
         or plain["stage"].nunique() > 1
         or step_time_frame(tables).empty
