@@ -63,6 +63,7 @@ def test_steps_that_did_other_work_are_no_baseline():
 
     assert not trace.step_time()["is_measured"].iloc[0]
     assert unprofiled_us(trace) > 50_000
+    assert "The 5 steps that were only timed take 100 µs" in trace.summary()
 
 
 @pytest.mark.parametrize("plain_steps", [1, 6])
