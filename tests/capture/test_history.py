@@ -268,3 +268,23 @@ def test_the_step_in_which_the_recording_was_forced_to_stop_is_no_baseline():
             run.step()
 
     assert run.trace._tables.history["is_plain"].tolist() == [0, 0, 0, 1, 1]
+
+
+def test_one_collection_that_nobody_called_is_a_slow_step_and_no_cost_of_every_step():
+    thresholds, dataset = gc.get_threshold(), [[number] for number in range(1_000_000)]
+    try:
+        gc.set_threshold(0)
+        with pv.record(stacks=False) as run:
+            for step in range(8):
+                torch.ones(1)
+                time.sleep(0.005)
+                # Without stacks, the trace does not show that this is a call.
+                _ = step == 4 and gc.collect()
+                run.step()
+    finally:
+        gc.set_threshold(*thresholds)
+    del dataset
+    messages = run.trace.findings().groupby("kind")["message"].sum()
+
+    assert "gc_pause" not in messages
+    assert "arbage" in messages["outlier_step"]

@@ -22,6 +22,9 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     if len(rows):
         figures = {"pauses": len(rows), "longest_ns": inspection.recorded.column("dur_ns")[rows].max()}
         is_called = tables.named(CALL_OF_COLLECT)[tables.parent[rows[0]]] and tables.parent[rows[0]] >= 0
+        # One collection says nothing of how often they come. It is left to `outlier_step`.
+        if len(rows) == 1 and not is_called and not (plain_steps(tables)["gc_ns"] > cost_ns / 2).any():
+            return
         facts = {"caller": tables.parent[rows[0]] if is_called else -1}
         yield Finding(cost_ns, rows, Change(is_pause, 0), figures, facts)
 
