@@ -63,7 +63,9 @@ assert abs(real_bytes / predicted_bytes - 1) < 0.05
 assert [int(one.ops().index.str.endswith('::bmm').sum()) for one in (trace, fused)] == [1, 0]
 assert trace.modules(by='group').loc['model.model.layers.*.self_attn', 'instances'] == 24
 assert cached.steps()['stage'].tolist() == ['prefill'] + ['decode'] * 5
-assert 'from [1, 1] to [1, 193 to 197]' in pv.diff(cached, uncached).summary()
+steady = uncached.steps().query('is_steady and stage == "decode"').index
+lengths = sorted({192 + steady[0], 192 + steady[-1]})
+assert f"from [1, 1] to [1, {' to '.join(map(str, lengths))}]" in pv.diff(cached, uncached).summary()
 """,
 }
 

@@ -121,7 +121,7 @@ def test_a_librarys_python_is_not_the_users_to_rewrite():
 
     def step():
         model(torch.ones(4))
-        difflib.get_close_matches("123", words * 10)
+        difflib.get_close_matches("123", words * 50)
 
     message = findings(model, step)["python_bound"]
 

@@ -44,7 +44,9 @@ def parse_frame(name: str) -> Frame | None:
     match = _FRAME.fullmatch(name)
     if match is None:
         return None
-    return Frame(match["path"].replace("\\", "/"), int(match["line"]), match["function"])
+    # Colab's IPython gives a cell's top level another name.
+    function = TOP_LEVEL if match["function"].startswith("<cell line: ") else match["function"]
+    return Frame(match["path"].replace("\\", "/"), int(match["line"]), function)
 
 
 def frame_pattern(file: str, functions: str) -> str:

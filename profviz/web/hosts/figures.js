@@ -16,6 +16,8 @@ export async function drawFigure(plotly, holder, { data, layout = {}, frames }) 
   const draw = () => {
     // Without a height, plotly takes that of the holder, which is none once the figure is redrawn.
     const fitted = { height: USUAL_HEIGHT_PX, ...structuredClone(layout) };
+    // plotly.js 2 makes its own box as high as the holder.
+    holder.style.height = `${fitted.height}px`;
     const { fontFamily, color } = getComputedStyle(holder);
     fitted.font = { family: fontFamily, color, ...fitted.font };
     if (dark.matches) darken(fitted);

@@ -89,7 +89,8 @@ def test_the_windows_of_a_long_run_count_the_weights_once():
 
 def test_counting_keeps_no_tensor_alive():
     model = nn.Linear(512, 512)
-    with pv.record(model, memory=True) as run:
+    # With stacks, torch 2.11's own tracer keeps every module alive under Python 3.13.
+    with pv.record(model, memory=True, stacks=False) as run:
         model(torch.ones(512))
     storage = torch.multiprocessing.reductions.StorageWeakRef(model.weight.untyped_storage())
     del model

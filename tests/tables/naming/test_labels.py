@@ -4,6 +4,7 @@ import pytest
 
 from profviz.tables.call_tree import MODULE
 from profviz.tables.naming.labels import (
+    call_label,
     distinct_kernel_labels,
     distinct_module_labels,
     module_label,
@@ -114,3 +115,9 @@ def test_modules_get_as_much_of_their_path_as_tells_them_apart():
 )
 def test_long_labels_of_runs_keep_what_tells_them_apart(labels, short):
     assert without_common_ends(labels) == short
+
+
+def test_the_top_level_of_a_colab_cell_is_named_as_any_other_cells():
+    colab, newer = (f"<ipython-input-3-ab12>(2): {name}" for name in ("<cell line: 0>", "<module>"))
+
+    assert call_label(colab, 2) == call_label(newer, 2) == "Cell 3, line 2"
