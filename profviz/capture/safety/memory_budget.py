@@ -223,12 +223,13 @@ class MemoryBudget:
         self._graph, self._settled_at_bytes = graph, 0.0
         self._limit, self._on_exhausted = limit, on_exhausted
         self._ended, self._heap_bytes = threading.Event(), heap_meter()
-        self._estimate = Estimate(self._heap_bytes(), has_stacks, has_memory)
         self._limit_bytes = self._limit_now()
         self._thread = threading.Thread(target=self._watch, name="profviz budget", daemon=True)
         self._clocks, self._estimating = (_traced_seconds(), time.process_time()), threading.Lock()
         self._tensor_bytes: int | None = None
         self._counted_at_bytes = 0.0
+        # This comes last, since the calls above make the profiler allocate too.
+        self._estimate = Estimate(self._heap_bytes(), has_stacks, has_memory)
 
     @property
     def need_bytes(self) -> float:
