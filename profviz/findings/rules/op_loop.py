@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from profviz.arrays.forest import closest, nearest_above
+from profviz.arrays.forest import closest
 from profviz.arrays.indexing import mask_of
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection
-from profviz.tables.schema import Kind, Phase, Stage
-from profviz.tables.vocabulary.ops import ATEN, SPLITTING_OR_JOINING
+from profviz.queries.memory.places import is_outermost_op
+from profviz.tables.schema import Phase, Stage
+from profviz.tables.vocabulary.ops import SPLITTING_OR_JOINING
 
 LEAST_SHARE = 0.3
 EXPLAINED_BY = ("unbatched_calls", "launch_bound", "blocking_sync")
@@ -23,13 +24,13 @@ _SMALL_NS = 50_000
 
 def find(inspection: Inspection) -> Iterator[Finding]:
     tables = inspection.tables
-    is_op = tables.of_kind(Kind.OP) & tables.named(ATEN)
-    is_own = is_op & inspection.counted & (tables.column("source") >= 0)
+    is_own = inspection.counted & (tables.column("source") >= 0)
     is_own &= np.isin(tables.column("phase"), (Phase.FORWARD, Phase.OTHER))
     is_own &= tables.column("stage") != Stage.DECODE
     if np.count_nonzero(is_own) < _LEAST_CALLS * inspection.steps:
         return
-    rows = np.flatnonzero(is_own & (nearest_above(tables.caller, is_op) < 0))
+    if len(rows := np.flatnonzero(is_own & is_outermost_op(tables))) == 0:
+        return
     calls = pd.DataFrame({name: tables.column(name)[rows] for name in ("source", "line", "key", "dur_ns")})
     calls["module_call"] = closest(tables.caller, tables.column("is_module"), rows)
     alike = calls.groupby(["source", "line", "key"])
