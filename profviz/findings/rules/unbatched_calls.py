@@ -43,7 +43,8 @@ _REMEDIES = {
     "batch_norm": f"{_STACK} In training mode, its BatchNorm then uses the statistics of the whole batch, "
     "which changes the results.",
     "own_backward": "Each call has its own backward pass. If the gradients are only added up, stack the "
-    "inputs and call backward once. For each sample's own gradient, use vmap(grad(loss)) from torch.func.",
+    "inputs and call backward once. If you need each sample's gradient, keep the loop unless the layers are "
+    "narrow: vmap(grad(loss)) holds all those gradients at once, which can be slower.",
     "recurrence": "Each call of a recurrent cell needs the one before. Use nn.LSTM or nn.GRU on the whole "
     f"sequence, move other layers out of the loop, or {_SIDE_BY_SIDE}",
 }
