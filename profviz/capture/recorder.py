@@ -171,7 +171,8 @@ class Recorder(Generic[_Trace]):
                     self._start_if_warm()
                 elif self.state is RecorderState.RECORDING and not self.stop_requested:
                     self.steps += 1
-                    is_full = self._group.step(items, stage, end_ns)
+                    waited_ns = self._history.opening_wait_ns if self._history is not None else 0
+                    is_full = self._group.step(items, stage, end_ns, waited_ns)
                     if end_ns and self.session.log_writer.step_start.time_ns > end_ns:
                         # The session has left work of its own out of the next step.
                         self._begin_step()

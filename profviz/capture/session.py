@@ -227,8 +227,11 @@ class Session:
         self._is_recording = True
         self.log_writer.start()
 
-    def step(self, items: int | None, stage: str | None, end_ns: int | None = None) -> bool:
-        """End a step. Returns True if the memory limit is so near that another step might exceed it."""
+    def step(self, items: int | None, stage: str | None, end_ns: int | None, waited_ns: int) -> bool:
+        """End a step. Returns True if the memory limit is so near that another step might exceed it.
+
+        `waited_ns` is how long the thread has waited for a core since `end_ns`, which is no cost of ours.
+        """
         if self.log_writer.is_writing:
             if self._mps:
                 self._mps.leaving()
@@ -236,7 +239,7 @@ class Session:
             if self._budget and not accelerators.any_initialized() and self._budget.end_step():
                 self.log_writer.step_start = self.log_writer.now()
             if end_ns:
-                began_ns = max(end_ns, self.log_writer.step_start.time_ns)
+                began_ns = max(end_ns + waited_ns, self.log_writer.step_start.time_ns)
                 self._step_calls_ns.append(time.perf_counter_ns() - began_ns)
         is_full = self._budget is not None and self._budget.is_nearly_exhausted
         if is_full and self.log_writer.steps != self._options.steps:

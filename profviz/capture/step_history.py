@@ -55,9 +55,10 @@ class _ThreadClock:
         return _Reading._make(times + usage)
 
     def _time_and_waits(self) -> tuple[int, int | None]:
-        return time.perf_counter_ns(), int(
-            os.pread(self._file, 96, 0).split()[1]
-        ) if self._file >= 0 else None
+        return time.perf_counter_ns(), self.waits_ns()
+
+    def waits_ns(self) -> int | None:
+        return int(os.pread(self._file, 96, 0).split()[1]) if self._file >= 0 else None
 
     def _usage(self) -> tuple[int, int | None, int | None]:
         if sys.platform != "linux":
@@ -72,7 +73,7 @@ class StepHistory:
     def __init__(self) -> None:
         self._rows, self._process = array("q"), psutil.Process()
         self._gc, self._gpu, self._clock = GcTimer(), GpuStepTimer(), _ThreadClock()
-        self._began = self._clock.read(ends_step=False)
+        self._start_clocks()
         self._bytes, self._memory_due_ns, self.is_open = -1, 0, True
         self.collections: list[tuple[Timestamp, Timestamp]] = []
         """The garbage collections in the step that ended last."""
@@ -99,7 +100,8 @@ class StepHistory:
         if ended.time_ns >= self._memory_due_ns:
             self._bytes, self._memory_due_ns = self._memory_bytes(), ended.time_ns + _MEMORY_PERIOD_NS
         sizes = (self._bytes, -1 if items is None else min(items, 2**62))
-        self._rows.extend((len(self), step, *costs, *sizes, STAGES.index(stage) if stage else -1, is_plain))
+        kinds = (STAGES.index(stage) if stage else -1, is_plain)
+        self._rows.extend((len(self), step, *costs, *sizes, *kinds, self.opening_wait_ns))
         if is_capturing:
             self._gpu.skip()
         else:
@@ -108,8 +110,10 @@ class StepHistory:
         if step < 0:
             self._start_clocks()
         else:
-            # This call is part of the next step in the trace, and so is any wait for a core during it.
+            # This call is part of the next step in the trace, and so is any wait for a core during it. Such a
+            # wait is common: asking for the CPU time makes Linux check whether the thread's turn is over.
             self._began = ended
+            self.opening_wait_ns = (self._clock.waits_ns() or 0) - (ended.descheduled_ns or 0)
         return ended.time_ns
 
     def unread_collections(self) -> list[tuple[Timestamp, Timestamp]]:
@@ -137,7 +141,7 @@ class StepHistory:
         self._clock.close()
 
     def _start_clocks(self) -> None:
-        self._began = self._read_clocks(ends_step=False)
+        self._began, self.opening_wait_ns = self._read_clocks(ends_step=False), 0
 
     def _read_clocks(self, *, ends_step: bool) -> _Reading:
         if self._clock.thread != threading.get_ident():

@@ -31,9 +31,9 @@ class WorkerGroup:
         """Start the remote profilers. Call `session.prepare` first, which fails if a profiler is running."""
         self._local.calls.recorded = self._remote.start(self._options)
 
-    def step(self, items: int | None, stage: str | None, end_ns: int | None) -> bool:
+    def step(self, items: int | None, stage: str | None, end_ns: int | None, waited_ns: int) -> bool:
         self._local.spans.step += 1
-        return self.session.step(items, stage, end_ns)
+        return self.session.step(items, stage, end_ns, waited_ns)
 
     def abandon(self) -> None:
         """Stop the local and remote profilers of a recording that ended before it had fully started."""

@@ -25,8 +25,8 @@ def upgraded(tables: Tables, version: int) -> Tables:
         tables = replace(tables, is_selection=True)
     if "line" not in tables.links:
         tables = replace(tables, links=tables.links.assign(line=np.int32(-1)))
-    if "system_ns" not in tables.history:
-        tables = replace(tables, history=tables.history.assign(system_ns=-1)[list(HISTORY_COLUMNS)])
+    if HISTORY_COLUMNS.keys() - set(tables.history):
+        tables = replace(tables, history=tables.history.reindex(columns=list(HISTORY_COLUMNS), fill_value=-1))
     if version < 3:
         links = tables.links.astype({"how": STR}).astype({"how": HOW_DTYPE})
         steps = tables.steps.assign(**dict.fromkeys(STAGE_COLUMNS, -1)).astype(STAGE_COLUMNS)

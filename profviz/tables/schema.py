@@ -161,8 +161,9 @@ STEP_FACT_COLUMNS = {
 }
 
 # One row for each step that `run.step()` saw, recorded or not. `number` counts them from 0, and `step` is the
-# number in the trace of one that was recorded. `is_plain` means that no profiler ran or had just stopped. A
-# value that is unknown is -1.
+# number in the trace of one that was recorded. `is_plain` means that no profiler ran or had just stopped.
+# `opening_wait_ns` is the part of `descheduled_ns` that fell into the `run.step()` before the step. A value
+# that is unknown is -1.
 HISTORY_COLUMNS = dict.fromkeys(
     (
         "number",
@@ -177,9 +178,12 @@ HISTORY_COLUMNS = dict.fromkeys(
         "items",
         "stage",
         "is_plain",
+        "opening_wait_ns",
     ),
     "int64",
 )
+# The columns that a saved file may lack.
+OPTIONAL_HISTORY_COLUMNS = {"system_ns", "opening_wait_ns"}
 
 # One row per allocation (positive bytes) or free (negative), in time order. A row of 0 bytes only gives the
 # totals. A memory snapshot has no events, so its rows have a `call_stack`: `;`-joined, innermost first.

@@ -51,7 +51,10 @@ def without_pauses(tables: Tables, part: float = 1) -> Tables:
     steps, tables = _timed_steps(tables), without_fault_bursts(tables)
     paused_ns = wall_windows(tables)["step"].map(steps["descheduled_ns"]).fillna(0).to_numpy(np.int64)
     ledger = step_ledger(tables)
-    ledger, cuts_ns = _stalls(tables, ledger.only(ledger.resource >= Resource.DATA), paused_ns)
+    ledger = ledger.only(ledger.resource >= Resource.DATA)
+    cuts_ns = _opening_waits(tables, ledger, steps["opening_wait_ns"])
+    unplaced_ns = paused_ns - sum_by(ledger.window, cuts_ns, len(paused_ns))
+    cuts_ns += _stalls(tables, ledger._replace(dur_ns=ledger.dur_ns - cuts_ns), unplaced_ns)
     # A long call is interrupted every time, so it shows no excess. But beside a GPU, the pauses that were not
     # found may have been hidden behind its work.
     if not tables.is_work.any():
@@ -81,7 +84,8 @@ def without_fault_bursts(tables: Tables) -> Tables:
         return tables
     most_ns = wall_windows(tables)["step"].map(MOST_FAULT_NS * extra).fillna(0).to_numpy(np.int64)
     ledger, is_op = step_ledger(tables), tables.of_kind(Kind.OP) & (tables.column("shapes") >= 0)
-    ledger, cuts_ns = _stalls(tables, ledger.only(take(is_op, ledger.row, False)), most_ns)
+    ledger = ledger.only(take(is_op, ledger.row, False))
+    cuts_ns = _stalls(tables, ledger, most_ns)
     is_notable = cuts_ns.sum() > _NOTABLE_SHARE * steps["wall_ns"].sum()
     return with_time_cut(tables, ledger.start_ns, cuts_ns) if is_notable else tables
 
@@ -118,8 +122,17 @@ def without_event(tables: Tables, row: int) -> Tables:
     return with_time_cut(tables, own.start_ns, own.dur_ns - 1)
 
 
-def _stalls(tables: Tables, ledger: Ledger, most_ns: Ints) -> tuple[Ledger, Ints]:
-    """The pieces in a new order, and by how much each took longer than its like, up to `most_ns` a step."""
+def _opening_waits(tables: Tables, ledger: Ledger, waits_ns: pd.Series) -> Ints:
+    """For each piece, the wait that `run.step()` measured in itself. It may recur, so it is no outlier."""
+    windows = wall_windows(tables)
+    wait_ns = windows["step"].map(waits_ns.clip(lower=0)).fillna(0).to_numpy(np.int64)[ledger.window]
+    middle_ns = windows["start_ns"].to_numpy()[ledger.window] + wait_ns // 2
+    has_it = (ledger.start_ns <= middle_ns) & (middle_ns < ledger.start_ns + ledger.dur_ns)
+    return np.where(has_it, np.minimum(wait_ns, ledger.dur_ns - 1), 0)
+
+
+def _stalls(tables: Tables, ledger: Ledger, most_ns: Ints) -> Ints:
+    """By how much each piece took longer than its like, up to `most_ns` a step."""
     key, shapes = (take(tables.column(name), ledger.row) for name in ("key", "shapes"))
     # The gaps between a frame's calls differ by design, so compare only those between the same two calls.
     is_gap = ~take(tables.of_kind(Kind.OP), ledger.row, False)
@@ -131,6 +144,6 @@ def _stalls(tables: Tables, ledger: Ledger, most_ns: Ints) -> tuple[Ledger, Ints
     excess_ns *= excess_ns >= _SHORTEST_PAUSE_NS
     # In each step, take the largest excesses first.
     order = np.lexsort((-excess_ns, ledger.window))
-    ledger, excess_ns = ledger.only(order), excess_ns[order]
-    earlier_ns = pd.Series(excess_ns).groupby(ledger.window).cumsum().to_numpy() - excess_ns
-    return ledger, np.clip(most_ns[ledger.window] - earlier_ns, 0, excess_ns)
+    so_far_ns = pd.Series(excess_ns[order], order).groupby(ledger.window[order]).cumsum().sort_index()
+    cuts_ns: Ints = np.clip(most_ns[ledger.window] - (so_far_ns.to_numpy() - excess_ns), 0, excess_ns)
+    return cuts_ns

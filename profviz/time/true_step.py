@@ -55,6 +55,8 @@ class Overhead(NamedTuple):
     """What recording adds to every step. It is 0 where that is negligible."""
     is_measured: bool
     is_calibrated: bool
+    faults_ns: float = 0.0
+    """The part of an estimate that is page faults. They hit one run and spare the next."""
 
 
 @cached_per_trace
@@ -73,6 +75,7 @@ def overhead(tables: Tables) -> Overhead:
         measured_ns, (added_ns, page_faults) = measured_overhead_ns(tables), against_quickest_step(tables)
     events_ns = _events_ns(tables, True)
     believable_ns = _MOST_RATIO * events_ns + own_ns + _MOST_NOISE * wall_ns + MOST_FAULT_NS * page_faults
+    faults_ns = 0.0
     if measured_ns is not None and abs(measured_ns) <= believable_ns:
         ns, least_ns = min(measured_ns, _MOST_OF_EVENT * host_ns), _LEAST_SHARE * wall_ns
     else:
@@ -80,8 +83,11 @@ def overhead(tables: Tables) -> Overhead:
         if ns >= least_ns:
             most_ns = host_ns * (_MOST_OF_EVENT if is_calibrated else _MOST_USUAL_SHARE)
             ns = min(exposed_ns(tables, True) + own_ns, most_ns)
-        ns = max(ns, min(added_ns, ns + MOST_FAULT_NS * page_faults, _MOST_OF_EVENT * host_ns))
-    return Overhead(ns if ns >= least_ns else 0.0, measured_ns is not None, is_calibrated)
+        faults_ns = max(0, min(min(added_ns, _MOST_OF_EVENT * host_ns) - ns, MOST_FAULT_NS * page_faults))
+    is_measured = measured_ns is not None
+    if ns + faults_ns < least_ns:
+        return Overhead(0.0, is_measured, is_calibrated)
+    return Overhead(ns + faults_ns, is_measured, is_calibrated, faults_ns)
 
 
 def _recorder_ns(tables: Tables) -> float:

@@ -254,3 +254,46 @@ def test_a_slow_call_of_step_is_measured_and_taken_out_of_the_frame_that_made_it
 
     assert run.trace.meta["unit_costs"]["step_ns"] >= 3e6
     assert overhead(run.trace._tables).ns >= 2e6
+
+
+def test_a_diff_does_not_share_one_runs_page_faults_with_the_other():
+    spared = with_history(build(loop(mm_us=25_000)), [26_500])
+    hit = with_history(build(loop(mm_us=75_000)), [26_500], page_faults=3000)
+    wall = pv.diff(spared, hit).totals().loc["wall"]
+
+    assert wall["before"] == pytest.approx(1000 * unprofiled_us(spared), rel=0.01)
+    assert wall["after"] == pytest.approx(26.5e6, rel=0.01)
+
+
+def test_a_wait_for_a_core_in_every_call_of_step_is_no_work_of_the_loop():
+    def waiting(wait_us):
+        events, step_us = [], 300 + wait_us + 5000
+        for step in range(STEPS):
+            events += [span(f"ProfilerStep#{step}", step * step_us, step_us, "user_annotation")]
+            events += [span("aten::mm", step * step_us + 300 + wait_us + n * 500, 500) for n in range(10)]
+        tables = with_history(build(events), [])._tables
+        history = tables.history.assign(descheduled_ns=1000 * wait_us, opening_wait_ns=1000 * wait_us)
+        return pv.Trace(replace(tables, history=history))
+
+    table = pv.diff(waiting(0), waiting(4000)).table("op").set_index("key")
+
+    assert table["delta"].abs().max() < 50_000
+
+
+def test_a_wait_for_a_core_is_no_cost_of_the_call_of_step(monkeypatch):
+    real, waits_ns = StepHistory._read_gpu, [0]
+
+    def lose_the_core(history):
+        began_ns = time.perf_counter_ns()
+        time.sleep(0.02)
+        waits_ns[0] += time.perf_counter_ns() - began_ns
+        real(history)
+
+    monkeypatch.setattr(StepHistory, "_read_gpu", lose_the_core)
+    monkeypatch.setattr("profviz.capture.step_history._ThreadClock.waits_ns", lambda _: waits_ns[0])
+    with pv.record(stacks=False) as run:
+        for _ in range(8):
+            torch.ones(2)
+            run.step()
+
+    assert run.trace.meta["unit_costs"]["step_ns"] < 10e6

@@ -24,7 +24,7 @@ from profviz.tables.vocabulary.loop import LOADER_WITH_WORKERS, STEP_MARK
 from profviz.tables.vocabulary.runtime import GARBAGE_COLLECTION
 from profviz.time import costs
 from profviz.time.mean_step import mean_step_events, mean_windows, steady_steps, step_count
-from profviz.time.pauses import lone_collections, without_event
+from profviz.time.pauses import lone_collections, paused_share, without_event
 from profviz.time.startup import Cause
 from profviz.time.true_step import exposed_ns, overhead, without_overhead
 from profviz.time.without_startup import without_startup
@@ -73,6 +73,12 @@ class RunCosts:
 
     def __reduce__(self) -> tuple[type["RunCosts"], tuple[Tables, float, bool, int]]:
         return RunCosts, (self.recorded, self.overhead_ns, self.cuts_pauses, self.lone_collection)
+
+    @property
+    def cut_waits_ns(self) -> float:
+        """The waits for a core that were taken out of the mean step. Code runs with cold caches after one."""
+        share = paused_share(self.recorded) * self.cuts_pauses
+        return share and share / (1 - share) * float(self.wall_by_step.mean() + self.overhead_ns)
 
     @cached_property
     def compiling_steps(self) -> int:
@@ -255,6 +261,7 @@ def comparable_runs(sides: list[list[Tables]]) -> list[list[RunCosts]]:
 
     Each trace's own figure for the overhead is noisy, and the noise would look like a change. So traces
     that were recorded alike share one cost for each event, as far as that agrees with what each measured.
+    Page faults are not shared, since they don't follow from the events.
     """
     in_threads(overhead, set(chain(*sides)), min(map(len, chain(*sides))))
     alike = defaultdict(list)
@@ -262,11 +269,13 @@ def comparable_runs(sides: list[list[Tables]]) -> list[list[RunCosts]]:
         alike[_recording_of(tables)].append(tables)
     overhead_ns: dict[Tables, float] = defaultdict(float)
     for group in alike.values():
-        if total_ns := sum(overhead(tables).ns for tables in group):
+        if total_ns := sum(overhead(tables).ns - overhead(tables).faults_ns for tables in group):
             usual_ns = np.array([exposed_ns(tables, own_costs=False) for tables in group])
             overhead_ns |= zip(group, total_ns * usual_ns / max(1, usual_ns.sum()), strict=True)
     for tables in chain(*sides):
-        if (own := overhead(tables)).is_measured:
+        own = overhead(tables)
+        overhead_ns[tables] += own.faults_ns
+        if own.is_measured:
             leeway_ns = _MEASURED_ERROR * step_time_frame(tables)["unprofiled_ns"].iloc[0]
             overhead_ns[tables] = float(np.clip(overhead_ns[tables], own.ns - leeway_ns, own.ns + leeway_ns))
     cuts_pauses = _load_is_from_outside(list(chain(*sides)))

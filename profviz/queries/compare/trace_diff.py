@@ -273,8 +273,10 @@ class TraceDiff(TraceComparison, BaseDiff):
         return before, after
 
     def _noise(self, metric: str) -> Noise:
-        overhead_ns = min(run.overhead_ns for run in self._groupings.runs) * (metric in ("wall", "host"))
-        return measure_noise(*self._figures_of("finest", metric))._replace(overhead=overhead_ns)
+        runs = self._groupings.runs
+        removed_ns = min(run.overhead_ns for run in runs) + max(run.cut_waits_ns for run in runs)
+        noise = measure_noise(*self._figures_of("finest", metric))
+        return noise._replace(removed=removed_ns * (metric in ("wall", "host")))
 
     def _judge(self, by: str, metric: str) -> Judgement:
         judgement = judge(*self._figures_of(by, metric), self._noise_of(metric), metric in _NOISELESS_METRICS)

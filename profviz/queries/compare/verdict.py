@@ -46,8 +46,8 @@ class Noise(NamedTuple):
     run_offsets: tuple[Array, Array]
     disturbance: tuple[float, float]
     """For before and for after, log(mean step time / step time without noise from other processes)."""
-    overhead: float = 0
-    """The profiler's cost that was taken out of a step. Its noise is still in what is left."""
+    removed: float = 0
+    """What was taken out of a step for the profiler and for waits for a core. Its noise is still there."""
 
 
 class Judgement(NamedTuple):
@@ -117,7 +117,7 @@ def judge(before: Figures, after: Figures, noise: Noise, is_exact: bool) -> Judg
 
     repeats = np.sqrt(2 / (1 / len(logs[0]) + 1 / len(logs[1])))
     least = np.where(
-        changed, _MIN_FOR_CHANGED_WORK * whole, _MIN_FOR_SAME_WORK * (whole + noise.overhead) / repeats
+        changed, _MIN_FOR_CHANGED_WORK * whole, _MIN_FOR_SAME_WORK * (whole + noise.removed) / repeats
     )
     is_small = np.abs(delta) <= np.maximum(_NEGLIGIBLE * whole, _SAME_RATIO * np.minimum(old, new))
     is_small &= np.abs(delta) < _MIN_FOR_SAME_WORK * whole

@@ -25,7 +25,7 @@ from profviz.tables.columns import EVENT_COLUMNS, as_declared, is_text
 from profviz.tables.errors import TraceError
 from profviz.tables.model import FRAMES, Tables
 from profviz.tables.saved_format import ARGS_TABLE, FORMAT_VERSION, MANIFEST
-from profviz.tables.schema import MARK_COLUMNS, STAGE_COLUMNS, STAGES
+from profviz.tables.schema import MARK_COLUMNS, OPTIONAL_HISTORY_COLUMNS, STAGE_COLUMNS, STAGES
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, pa.ArrowException, EOFError, OSError, RuntimeError)
 _WRONG_CONTENT = (LookupError, ValueError, TypeError, OverflowError, AttributeError, AssertionError)
@@ -177,7 +177,7 @@ def _check(tables: Tables, version: int) -> None:
             raise ValueError(f"its column {name} has missing or negative values")
     empty = Tables(events, tables.args, {})
     required = {name: set(getattr(empty, name).columns) for name in FRAMES}
-    required["history"] -= {"system_ns"}
+    required["history"] -= OPTIONAL_HISTORY_COLUMNS
     required["charges"] -= {"startup"} if version < 4 else set()
     required["memory"] -= {"call_stack"} if version < 4 else set()
     if version < 3:
