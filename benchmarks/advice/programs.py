@@ -71,6 +71,26 @@ def gan(is_fixed):
     return model, step
 
 
+@program("unused_gradients")
+def linear_probe(is_fixed):
+    model = nn.ModuleDict({"backbone": mlp(256, 512, 512, 512), "head": mlp(512, 10)})
+    model.backbone.requires_grad_(not is_fixed)
+    batch, optimizer = torch.randn(256, 256), torch.optim.SGD(model.head.parameters(), lr=1e-5)
+    return training(model, lambda: model.head(model.backbone(batch)).square().mean(), optimizer)
+
+
+@program("anomaly_detection")
+def left_in_debug_mode(is_fixed):
+    model, batch = mlp(*[128] * 24), torch.randn(256, 128)
+    model, step = training(model, lambda: model(batch).square().mean())
+
+    def checked():
+        with torch.autograd.set_detect_anomaly(not is_fixed):
+            step()
+
+    return model, checked
+
+
 @program("wasted_backward")
 def two_losses(is_fixed):
     model = nn.ModuleDict({"trunk": mlp(256, 512, 512), "kind": mlp(512, 10), "box": mlp(512, 4)})

@@ -31,6 +31,7 @@ from profviz.capture.safety.graph_growth import GraphGrowth
 from profviz.capture.safety.hide_compiler_and_imports import hide_compiler, hide_imports
 from profviz.capture.safety.memory_budget import MemoryBudget
 from profviz.capture.torch_profiler import Profiler, refuse_if_profiling
+from profviz.capture.untrained_weights import WeightWatch
 from profviz.derive.linking.launches import linked
 from profviz.readers.files.collector import collector_paused
 from profviz.readers.files.progress import Stages
@@ -190,6 +191,7 @@ class Session:
         options, log, patches = self._options, self._log, self._patches
         self._settings, self._counters = run_settings.current_settings(), torch_private.compiler_counters()
         self._devices.begin()
+        self._weights = WeightWatch(self._roots)
         if self._mps and options.sync:
             self._mps.make_ops_wait(self._running)
         graph = GraphGrowth(self._roots.values())
@@ -387,6 +389,7 @@ class Session:
             "gc_frozen": gc.get_freeze_count() > _MOST_IMMORTALS,
             **({"loader_workers": self._loaders.report(self.notes)} if self._loaders else {}),
             **of_memory,
+            **self._weights.meta(),
             **self.extra_meta,
             **run_settings.identity(),
             **self._rank,

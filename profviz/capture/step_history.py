@@ -73,7 +73,7 @@ class StepHistory:
     def __init__(self) -> None:
         self._rows, self._process = array("q"), psutil.Process()
         self._gc, self._gpu, self._clock = GcTimer(), GpuStepTimer(), _ThreadClock()
-        self._start_clocks()
+        self._began, self.opening_wait_ns = self._clock.read(ends_step=False), 0
         self._bytes, self._memory_due_ns, self.is_open = -1, 0, True
         self.collections: list[tuple[Timestamp, Timestamp]] = []
         """The garbage collections in the step that ended last."""

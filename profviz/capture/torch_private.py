@@ -200,6 +200,11 @@ def instances_of(*classes: type) -> list[Any]:
     return [found for found in gc.get_referrers(*family) if id(type(found)) in wanted]
 
 
+def version_of(tensor: Any) -> int:
+    """A count that every op raises if it writes to the tensor in place."""
+    return int(tensor._version)
+
+
 def never_compile(*functions: Callable[..., Any]) -> None:
     """Keep Dynamo from compiling these functions. It still compiles the functions that they call."""
     frames = torch._C._dynamo.eval_frame

@@ -25,6 +25,7 @@ EXPLAINED_BY = (
     *("costly_backward", "fusible_elementwise", "memory_format", "misaligned_matmul", "missing_kv_cache"),
     *("no_tensor_cores", "slow_dtype", "too_many_threads", "unbatched_calls", "unfused_attention"),
     *("dropout_in_inference", "unfused_optimizer", "wasted_backward", "op_loop", "anomaly_detection"),
+    "unused_gradients",
 )
 # Products and attention are expected to take most of a step. They are named below this share of the peak.
 _LOW_SHARE = 0.1

@@ -16,6 +16,7 @@ from profviz.tables.model import FRAMES, Tables, stack_frames
 from profviz.tables.redaction.metadata import safe_arguments, safe_count_settings, safe_part
 from profviz.tables.redaction.texts import Redactor
 from profviz.tables.schema import DEVICE_WORK, FILE_COLUMNS, Kind
+from profviz.tables.trained_weights import recorded_weights
 from profviz.tables.vocabulary.python_frames import parse_frame
 
 _FRAME_COLUMNS = ("source", "graph_source", "break_source")
@@ -92,9 +93,16 @@ def redacted(tables: Tables, redactor: Redactor | None = None, *, with_arguments
         **frames,
         files=pd.DataFrame(list(files.items()), columns=list(FILE_COLUMNS)).astype(FILE_COLUMNS),
         code=tables.code.iloc[:0],
-        meta=safe_part(tables.meta, redactor) | _host_id(tables.meta),
+        meta=safe_part(tables.meta, redactor) | _host_id(tables.meta) | _weights(tables, redactor),
         args=safe_arguments(tables.args, redactor) if with_arguments else tables.args,
     )
+
+
+def _weights(tables: Tables, redactor: Redactor) -> dict[str, Any]:
+    if not (weights := recorded_weights(tables.meta)):
+        return {}
+    paths = {name: list(map(redactor.paths, getattr(weights, name))) for name in ("untrained", "trained")}
+    return {"weights": weights._asdict() | paths}
 
 
 def _host_id(meta: dict[str, Any]) -> dict[str, int]:
