@@ -1,7 +1,12 @@
-"""The batch's shape, taken from the input of the model's first op in each step."""
+"""The shapes that ops get, and the batch's shape, taken from the model's first op in each step."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from profviz.arrays.indexing import Mask
 from profviz.tables.args import parse_list
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase
@@ -33,3 +38,11 @@ def _without_parameters(tables: Tables, shapes: list[object]) -> list[object]:
     texts = tables.events["shapes"][tables.named(".*AccumulateGrad$")].dropna().unique()
     parameters = [shape for text in texts for shape in parse_list(text)]
     return [shape for shape in shapes if shape and shape not in parameters]
+
+
+def with_shapes(tables: Tables, events: Mask, test: Callable[[list[Any]], bool]) -> Mask:
+    """Those `events` whose shapes pass. Only theirs are parsed, since a growing sequence makes very many."""
+    shapes, texts = tables.column("shapes"), [*tables.texts("shapes"), ""]
+    return events & np.isin(
+        shapes, [code for code in pd.unique(shapes[events]) if test(parse_list(texts[code]))]
+    )

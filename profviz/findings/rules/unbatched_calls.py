@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,12 @@ from profviz.arrays.indexing import Ints, Mask, mask_of, take
 from profviz.derive.steps.generation import generate_calls
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection, costliest_first
+from profviz.queries.batch_shapes import with_shapes
 from profviz.queries.efficiency.peaks import USUAL_SHARE_ON_CPU, measured_cpu_peak
 from profviz.queries.efficiency.rated_calls import rated_calls
 from profviz.queries.efficiency.utilization import times_at_peak
 from profviz.queries.event_labels import group_place
 from profviz.queries.vmap_calls import calls_of_itself
-from profviz.tables.args import parse_list
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase, Stage
 from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
@@ -27,7 +28,6 @@ from profviz.tables.vocabulary.ops import (
     SPLITTING_OR_JOINING,
 )
 from profviz.time.replay.what_if import Change
-from profviz.time.step_stages import main_stage
 
 LEAST_SHARE = 0.15
 _LEAST_CALLS, _LEAST_SEQUENCES = 16, 3
@@ -38,13 +38,19 @@ _MOST_LEFT = 0.8
 _SHARE_ON_GPU, _UNRATED_SCALE = 0.5, 0.1
 _STACK = "Stack the inputs and call it once."
 _SIDE_BY_SIDE = "run several sequences or environments side by side."
+_BACKWARD_ONCE = (
+    "Each call has its own backward pass. If the gradients are only added up, stack the inputs and call "
+    "backward once."
+)
+# vmap(grad) holds every sample's gradient at once. With larger weights, those no longer fit a CPU's caches.
+_NARROW_WEIGHT = 50_000
 _REMEDIES = {
     "": f"{_STACK} If each call needs the result of the one before, {_SIDE_BY_SIDE}",
     "batch_norm": f"{_STACK} In training mode, its BatchNorm then uses the statistics of the whole batch, "
     "which changes the results.",
-    "own_backward": "Each call has its own backward pass. If the gradients are only added up, stack the "
-    "inputs and call backward once. If you need each sample's gradient, keep the loop unless the layers are "
-    "narrow: vmap(grad(loss)) holds all those gradients at once, which can be slower.",
+    "own_backward": f"{_BACKWARD_ONCE} If you need each sample's gradient, use vmap(grad(loss)).",
+    "wide_own_backward": f"{_BACKWARD_ONCE} If you need each sample's gradient, keep the loop: on a CPU, "
+    "vmap(grad(loss)) is no faster for layers this wide.",
     "recurrence": "Each call of a recurrent cell needs the one before. Use nn.LSTM or nn.GRU on the whole "
     f"sequence, move other layers out of the loop, or {_SIDE_BY_SIDE}",
 }
@@ -63,7 +69,7 @@ def _single_samples(inspection: Inspection) -> Iterator[Finding]:
         tables.named(LINEAR_OR_CONVOLUTION) & inspection.counted & (tables.column("stage") != Stage.DECODE)
     )
     is_layer &= (tables.column("phase") == Phase.FORWARD) & (tables.column("module") >= 0)
-    is_single = _with_one_row(tables, is_layer)
+    is_single = with_shapes(tables, is_layer, _has_one_row)
     if np.count_nonzero(is_single) < _LEAST_CALLS * inspection.steps:
         return
     # Find the outermost modules that are called often, and whose layers all get a single row each time.
@@ -92,7 +98,7 @@ def _single_samples(inspection: Inspection) -> Iterator[Finding]:
     scale = 1 / each + (_UNRATED_SCALE if np.isnan(compute_ns) else compute_ns / max(1, cost_ns))
     if scale < _MOST_LEFT:
         obstacle = _obstacle(inspection, rows)
-        change = None if obstacle in ("recurrence", "own_backward") else Change(members, scale)
+        change = Change(members, scale) if obstacle in ("", "batch_norm") else None
         yield Finding(cost_ns, costly, change, {"calls": each}, {"modules": rows, "obstacle": obstacle})
 
 
@@ -103,7 +109,8 @@ def _obstacle(inspection: Inspection, calls: Ints) -> str:
         return "recurrence"
     nodes_before = np.searchsorted(np.flatnonzero(tables.named(WRAPPER_PREFIX)), calls)
     if np.count_nonzero(np.diff(nodes_before)) >= _LEAST_CALLS / 2 * inspection.steps:
-        return "own_backward"
+        is_wide = with_shapes(tables, inside & tables.named(LINEAR_OR_CONVOLUTION), _has_wide_weight).any()
+        return "wide_own_backward" if is_wide and not tables.is_work.any() else "own_backward"
     return "batch_norm" if (inside & tables.named(BATCH_NORM)).any() else ""
 
 
@@ -120,20 +127,20 @@ def _counts_under(tables: Tables, events: Mask) -> Ints:
     return subtree_sums(tables.caller, events.astype(np.int64))
 
 
-def _with_one_row(tables: Tables, is_layer: Mask) -> Mask:
-    """Only the layers' shapes are parsed, since a growing sequence gives other ops very many."""
-    shapes, texts = tables.column("shapes"), [*tables.texts("shapes"), ""]
-    single = [code for code in pd.unique(shapes[is_layer]) if _has_one_row(texts[code])]
-    return is_layer & np.isin(shapes, single)
-
-
-def _has_one_row(shapes: str) -> bool:
+def _has_one_row(shapes: list[Any]) -> bool:
     """Whether a linear layer's input is one vector, or a convolution's input is one sample."""
-    match parse_list(shapes):
+    match shapes:
         case [[*sizes, _], [_, _], *_] if all(isinstance(size, int) for size in sizes):
             return prod(sizes) == 1
         case [[samples, *sizes], [_, *kernel], *_]:
             return samples == 1 or len(sizes) < len(kernel)
+    return False
+
+
+def _has_wide_weight(shapes: list[Any]) -> bool:
+    match shapes:
+        case [_, [*sizes], *_] if all(isinstance(size, int) for size in sizes):
+            return prod(sizes) > _NARROW_WEIGHT
     return False
 
 
@@ -153,12 +160,10 @@ def _single_sequences(inspection: Inspection) -> Iterator[Finding]:
     is_layer = (
         tables.named(LINEAR_OR_CONVOLUTION) & inspection.counted & (tables.column("stage") == Stage.DECODE)
     )
-    if not is_layer.any() or (is_layer & ~_with_one_row(tables, is_layer)).any():
+    if not is_layer.any() or (is_layer & ~with_shapes(tables, is_layer, _has_one_row)).any():
         return
     is_call = mask_of(generate_calls(tables, np.arange(len(tables))), len(tables))
     calls = float(np.count_nonzero(is_call & (nearest_above(tables.caller, is_call) < 0)))
-    # A loop that marks each request as a step may be a server's, which has no other request to wait for.
-    calls /= 1 if main_stage(tables) == Stage.DECODE else max(1, len(tables.steps))
     if calls >= _LEAST_SEQUENCES:
         cost_ns, rows = inspection.cost_of(inspection.under(np.flatnonzero(is_layer)))
         yield Finding(cost_ns, rows, figures={"calls": calls}, facts={"generates": True})
