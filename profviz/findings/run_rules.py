@@ -13,6 +13,7 @@ from profviz.tables.model import Tables, cached_per_trace
 from profviz.time.pauses import paused_share
 from profviz.time.replay.wait_graph import can_replay
 from profviz.time.replay.what_if import Change, mean_step_saving_ns
+from profviz.time.steady import steadiness
 from profviz.time.true_step import overhead, true_step, without_overhead
 
 # Advice on faster kernels is left out if it saves less than this share of what the best remedy saves.
@@ -46,9 +47,15 @@ def all_findings(tables: Tables) -> list[Finding]:
     found = [
         one._replace(change=None) for one in found if best and _is_worth_trying(inspection.tables, one, best)
     ]
+    # These two describe the recording, and no remedy of theirs shortens the step. But without a steady step,
+    # all other figures are estimates, and the first thing to do is to record one.
+    last = ["profiler_overhead", *["startup"] * bool(steadiness(tables)["is_steady"].any())]
     return sorted(
         _merged(inspection, found),
-        key=lambda one: -(one.cost_ns if one.saving_ns is None else min(one.cost_ns, one.saving_ns)),
+        key=lambda one: (
+            one.kind in last,
+            -(one.cost_ns if one.saving_ns is None else min(one.cost_ns, one.saving_ns)),
+        ),
     )
 
 

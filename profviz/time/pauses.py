@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from profviz.arrays.forest import nearest
-from profviz.arrays.indexing import Ints, group_numbers, sum_by, take
+from profviz.arrays.indexing import Ints, Mask, group_numbers, sum_by, take
 from profviz.tables.model import Tables, cached_per_trace
 from profviz.tables.schema import Kind, Resource
+from profviz.tables.vocabulary.python_frames import parse_frame
 from profviz.tables.vocabulary.runtime import CALL_OF_COLLECT, GARBAGE_COLLECTION
 from profviz.time.baseline import MOST_FAULT_NS, plain_steps
 from profviz.time.fresh_memory import without_fresh_memory
@@ -23,6 +24,7 @@ _BUSY_SHARE = 0.05
 _SHORTEST_PAUSE_NS = 50_000
 _LEAST_PLAIN_STEPS, _LEAST_BURST, _NOTABLE_SHARE = 2, 256, 0.02
 _DWARFS = 3
+_MANY_CALLS, _SOME_STEPS, _LONG_NS = 20, 3, 2_000_000
 
 
 @cached_per_trace
@@ -88,6 +90,22 @@ def without_fault_bursts(tables: Tables) -> Tables:
     cuts_ns = _stalls(tables, ledger, most_ns)
     is_notable = cuts_ns.sum() > _NOTABLE_SHARE * steps["wall_ns"].sum()
     return with_time_cut(tables, ledger.start_ns, cuts_ns) if is_notable else tables
+
+
+@cached_per_trace
+def paused_calls(tables: Tables) -> Mask:
+    """True for a call of a Python function that every step calls often, if this one took longer by itself
+    than all the others together. The function then only happened to be running when its thread stood still.
+    """
+    is_long = tables.of_kind(Kind.PYTHON) & (tables.column("self_ns") >= _LONG_NS)
+    if step_count(tables) < _SOME_STEPS or not is_long.any():
+        return np.zeros(len(tables), dtype=bool)
+    key, self_ns = tables.column("key"), tables.column("self_ns")
+    is_often = np.bincount(key) >= _MANY_CALLS * step_count(tables)
+    # A built-in, such as `sleep` or `write`, may well be slow once.
+    is_long &= tables.where("name", parse_frame)
+    found: Mask = is_long & is_often[key] & (2 * self_ns > np.bincount(key, self_ns)[key])
+    return found
 
 
 def lone_collections(runs: list[Tables]) -> list[int]:

@@ -1,6 +1,7 @@
 """The programs of the advice benchmark: each fault is found, and its twin does not get that finding."""
 
 import re
+import time
 
 import pytest
 import torch
@@ -238,13 +239,16 @@ def test_the_summary_names_the_line_that_has_most_of_the_costliest_op():
     assert "of it from" not in recorded(model, lambda: model(big.view(128, 8, 256))).summary()
 
 
+@pytest.mark.parametrize("marks_steps", [False, True])
 @pytest.mark.parametrize(("calls", "batch", "is_found"), [(3, 1, True), (1, 1, False), (3, 4, False)])
-def test_generating_for_one_input_after_another_is_told_to_batch(calls, batch, is_found):
+def test_generating_for_one_input_after_another_is_told_to_batch(calls, batch, is_found, marks_steps):
     sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 2, "num_attention_heads": 4}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=400, **sizes)).eval()
     with pv.record(model, stacks=False) as run:
         for _ in range(calls):
             model.generate(torch.ones(batch, 4, dtype=torch.long), min_new_tokens=6, max_new_tokens=6)
+            if marks_steps:
+                run.step()
 
     assert run.trace.findings()["message"].str.contains("generate is called 3 times").any() == is_found
 
@@ -292,7 +296,26 @@ def test_batching_warns_of_batch_norm_and_of_a_backward_pass_for_each_sample():
         return findings(model, step)["unbatched_calls"]
 
     assert "changes the results" in said(lambda: torch.cat([model(one) for one in images]).sum().backward())
-    assert "vmap(grad(loss))" in said(lambda: [model(one).sum().backward() for one in images])
+    assert "use vmap(grad(loss))" in said(lambda: [model(one).sum().backward() for one in images])
+
+
+def test_gradients_of_single_samples_stay_in_their_loop_if_the_layers_are_wide():
+    model, rows = mlp(512, 512), torch.randn(32, 512)
+    found = findings(model, lambda: [model(one).sum().backward() for one in rows])
+
+    assert "keep the loop" in found["unbatched_calls"]
+
+
+@pytest.mark.parametrize("has_2d", [False, True])
+def test_a_video_network_gets_a_layout_that_torch_accepts(has_2d):
+    model = nn.Sequential(nn.Conv3d(8, 16, 3), nn.MaxPool3d(2), nn.Conv3d(16, 16, 3))
+    model.extend([nn.Flatten(1, 2), nn.Conv2d(208, 4, 1)] * has_2d)
+    clips = torch.randn(2, 8, 32, 32, 32)
+    message = findings(model, torch.no_grad()(lambda: model(clips)))["memory_format"]
+
+    assert "NCDHW" in message
+    assert ("model.to(memory_format=torch.channels_last_3d)" in message) != has_2d
+    assert ("each Conv3d" in message) == has_2d
 
 
 @pytest.mark.filterwarnings("ignore:Anomaly Detection")
@@ -329,3 +352,16 @@ def test_attention_with_dropout_on_a_cpu_is_told_that_fusing_alone_gains_nothing
         (nn.functional.dropout((query @ batch.mT).softmax(-1), 0.1) @ batch).sum().backward()
 
     assert "With fused attention and no dropout" in findings(model, step)["unfused_attention"]
+
+
+def test_the_programs_fault_comes_before_the_start_up_of_a_cold_recording():
+    model, step = PROGRAMS["linear_probe"].build(False)
+    with pv.record(model) as run:
+        for number in range(4):
+            time.sleep(0.3 * (number == 0))
+            step()
+            run.step()
+    kinds = run.trace.findings()["kind"].tolist()
+
+    assert kinds[0] == "unused_gradients"
+    assert "startup" in kinds

@@ -175,3 +175,23 @@ def test_a_library_kernel_with_a_slow_backward_is_not_to_be_rewritten():
     events = [span("aten::mm", 0, 5, seq=0), span("MmBackward0", 20, 150, seq=0, fwd=1)]
 
     assert "kernel is slow for these inputs" in messages(build(events), "costly_backward")[0]
+
+
+@pytest.mark.parametrize(("calls", "is_pause"), [(30, True), (1, False)])
+def test_one_slow_call_among_a_functions_many_is_taken_for_a_pause(calls, is_pause):
+    events, at = [], 0
+    for step in range(6):
+        began = at
+        for call in range(calls):
+            us = 30_000 if (step, call) == (3, 0) else 5
+            events.append(span("lib/config.py(7): lookup", at, us, "python_function"))
+            at += us
+        events += [
+            span("aten::mm", at, 10_000),
+            span(f"ProfilerStep#{step}", began, at + 10_000 - began, "user_annotation"),
+        ]
+        at += 10_000
+    [message] = [one for one in build(events).findings()["message"] if "tep 3 takes" in one]
+
+    assert ("a garbage collection, another thread or the machine probably paused it" in message) == is_pause
+    assert message.startswith("Plain Python") != is_pause

@@ -119,7 +119,7 @@ def test_a_labelled_warm_up_is_start_up(public):
     step = trace.step_time().iloc[0]
 
     assert (step["steps"], round(step["wall_ns"] / 1e5), round(step["startup_ns"] / 1e8)) == (10, 675, 27)
-    assert trace.findings()["kind"].tolist() == ["startup", "no_tensor_cores"]
+    assert trace.findings()["kind"].tolist() == ["no_tensor_cores", "startup"]
     assert "before the first step, 2.68 s, are left out as start-up" in trace.summary()
 
 

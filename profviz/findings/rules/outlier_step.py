@@ -17,7 +17,7 @@ from profviz.tables.units import counted, format_ns
 from profviz.tables.vocabulary.loop import LOADER_WITH_WORKERS, OPTIMIZER_STEP
 from profviz.tables.vocabulary.ops import CUDNN_OP
 from profviz.time.ledger import wall_windows
-from profviz.time.pauses import paused_share
+from profviz.time.pauses import paused_calls, paused_share
 from profviz.time.replay.what_if import Change
 
 LEAST_SHARE = 0.02
@@ -72,6 +72,7 @@ def find(inspection: Inspection) -> Iterator[Finding]:
         difference = step_difference(tables, inspection.ledger, slow.index[:1].to_numpy(), np.array([other]))
         facts: dict[str, Any] = {"row": difference.row, "phase": difference.phase}
         facts["was_busy"] = bool(paused_share(inspection.recorded))
+        facts["is_pause"] = difference.row >= 0 and paused_calls(tables)[difference.row]
         gaps = np.diff(np.sort(slow["step"]))
         if len(gaps) > 1 and (gaps == gaps[0]).all() and gaps[0] > 1:
             figures["period"] = gaps[0]
@@ -135,6 +136,7 @@ def describe(
     usual_step: int,
     row: int,
     was_busy: bool,
+    is_pause: bool,
     new_shape_steps: Sequence[int] = (),
     uses_cudnn: bool = False,
     period: int = 0,
@@ -150,6 +152,14 @@ def describe(
         # One op can add more than the whole difference, if others were quicker than usual.
         difference["difference_ns"] = min(difference["difference_ns"], slow_ns - usual_ns)
     problem = f"{what}. {say.difference(row, **difference)}"
+    if is_pause:
+        # A recording has its garbage collections as events of their own.
+        collection = "a garbage collection, " * ("gc_frozen" not in say.tables.meta)
+        problem += (
+            f" That is a single one of its many calls, so {collection}another thread or the machine probably "
+            "paused it."
+        )
+        return Words(problem, "Record more steps to see whether it recurs.", as_effect=f"{what}.")
     if not new_shape_steps:
         sides = ", ".join(f"trace.select(steps={one})" for one in (usual_step, step))
         return Words(problem, f"Compare it with a usual step: pv.diff({sides}).", as_effect=f"{what}.")

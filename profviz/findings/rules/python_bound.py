@@ -19,7 +19,7 @@ from profviz.tables.vocabulary.python_frames import parse_frame
 from profviz.tables.vocabulary.runtime import SLEEP
 from profviz.time.host_timeline import roles
 from profviz.time.ledger import Ledger
-from profviz.time.pauses import paused_share
+from profviz.time.pauses import paused_calls, paused_share
 from profviz.time.replay.what_if import Change
 
 LEAST_SHARE = 0.1
@@ -44,7 +44,7 @@ def find(inspection: Inspection) -> Iterator[Finding]:
         | np.isin(ledger.phase, (Phase.BACKWARD, Phase.OPTIMIZER))
     )
     stretch = np.cumsum(ends | (np.diff(ledger.window, prepend=-1) != 0))
-    in_python = take(is_python, ledger.row, False) & ~ends
+    in_python = take(is_python & ~paused_calls(tables), ledger.row, False) & ~ends
     python_ns = sum_by(stretch, ledger.dur_ns * in_python, len(stretch) + 1)
     least_ns = max(_LONG_NS, _LONG_SHARE * inspection.wall_ns / inspection.steps)
     pieces = ledger.only(in_python & (python_ns[stretch] >= least_ns))
