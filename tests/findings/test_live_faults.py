@@ -365,3 +365,20 @@ def test_the_programs_fault_comes_before_the_start_up_of_a_cold_recording():
 
     assert kinds[0] == "unused_gradients"
     assert "startup" in kinds
+
+
+@pytest.mark.parametrize(
+    ("width", "passes", "updates_each", "is_found"),
+    [(16, 24, False, True), (16, 4, False, False), (16, 24, True, False), (1024, 24, False, False)],
+)
+def test_many_small_passes_for_one_update_are_told_to_run_at_once(width, passes, updates_each, is_found):
+    model, tasks = mlp(*[width] * 4), torch.randn(passes, 8, width)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-9)
+
+    def step():
+        for number, task in enumerate(tasks, 1):
+            model(task).sum().backward()
+            if updates_each or number == passes:
+                optimizer.step()
+
+    assert ("forward and backward 24 times a step" in findings(model, step).get("op_loop", "")) == is_found

@@ -1,16 +1,18 @@
-"""A loop in the user's code runs one small op very many times, where one call on a larger tensor may do."""
+"""A loop in the user's code runs small ops very many times, where one call on a larger tensor may do."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from profviz.arrays.forest import closest
+from profviz.arrays.forest import closest, nearest_above
 from profviz.arrays.indexing import mask_of
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection
 from profviz.queries.memory.places import is_outermost_op
-from profviz.tables.schema import Phase, Stage
+from profviz.tables.schema import Kind, Phase, Stage
+from profviz.tables.vocabulary.autograd import WRAPPER_PREFIX
+from profviz.tables.vocabulary.loop import OPTIMIZER_STEP
 from profviz.tables.vocabulary.ops import SPLITTING_OR_JOINING
 
 LEAST_SHARE = 0.3
@@ -18,11 +20,35 @@ EXPLAINED_BY = ("unbatched_calls", "launch_bound", "blocking_sync")
 # A line must run an op this often in a step, and this often within one call of a module. Otherwise it only
 # belongs to a layer that is called often, as in a deep or a recurrent model.
 _LEAST_CALLS, _LEAST_IN_MODULE = 100, 32
+_LEAST_PASSES = 16
 # A call that takes longer than this spends its time on the arithmetic, which batching does not remove.
 _SMALL_NS = 50_000
 
 
 def find(inspection: Inspection) -> Iterator[Finding]:
+    yield from list(_loops_of_passes(inspection)) or _loops_of_ops(inspection)
+
+
+def _loops_of_passes(inspection: Inspection) -> Iterator[Finding]:
+    """The model runs forward and backward many times for one update, as for micro-batches or MAML's tasks."""
+    tables, is_module = inspection.tables, inspection.tables.column("is_module")
+    if tables.is_work.any() or not inspection.has(WRAPPER_PREFIX):
+        return
+    is_call = is_module & inspection.counted & (tables.column("phase") == Phase.FORWARD)
+    calls = np.flatnonzero(is_call & (nearest_above(tables.caller, is_module) < 0))
+    nodes = np.flatnonzero(tables.named(WRAPPER_PREFIX) & inspection.counted)
+    passes = len(np.unique(np.searchsorted(calls, nodes)))
+    updates = np.count_nonzero(tables.named(OPTIMIZER_STEP) & inspection.counted)
+    if passes < _LEAST_PASSES * max(inspection.steps, updates):
+        return
+    members = inspection.under(np.append(calls, nodes))
+    cost_ns, costly = inspection.cost_of(members | inspection.loops_over(members))
+    is_large = members & tables.of_kind(Kind.OP) & (tables.column("self_ns") >= _SMALL_NS)
+    if 2 * inspection.cost_of(is_large)[0] < cost_ns:
+        yield Finding(cost_ns, costly, figures={"calls": passes / inspection.steps})
+
+
+def _loops_of_ops(inspection: Inspection) -> Iterator[Finding]:
     tables = inspection.tables
     is_own = inspection.counted & (tables.column("source") >= 0)
     is_own &= np.isin(tables.column("phase"), (Phase.FORWARD, Phase.OTHER))
@@ -50,7 +76,14 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     yield Finding(cost_ns, costly, figures=figures, facts={"op": rows[lead]})
 
 
-def describe(say: Subject, calls: float, op: int) -> Words:
+def describe(say: Subject, calls: float, op: int | None = None) -> Words:
+    if op is None:
+        return Words(
+            f"The model runs forward and backward {say.count(calls, 'time')}{say.each}, mostly in ops of "
+            f"under {_SMALL_NS // 1000} µs. That takes {say.its_cost}.",
+            "If the passes don't depend on each other, do them all at once: as one batch if their gradients "
+            "are only added up, or else with torch.vmap over torch.func.grad.",
+        )
     return Words(
         f"A Python loop makes {say.count(calls, 'small call')}{say.each} of {say.placed(op)}. "
         f"With its other ops, the loop takes {say.its_cost}.",
