@@ -76,7 +76,11 @@ class Trace(WithStandIn):
 
     @property
     def notes(self) -> pd.DataFrame:
-        """What was repaired, left out or assumed: `kind`, `count`, `message`."""
+        """What was repaired, left out or assumed: `kind`, `count`, `message`.
+
+        >>> trace.notes.columns.tolist()
+        ['kind', 'count', 'message']
+        """
         return notes_frame(self._tables.notes)
 
     @property
@@ -182,6 +186,9 @@ class Trace(WithStandIn):
 
         `by` adds event columns to the index, as in `ops`, or `op`. Work that was queued before the first step
         is left out, as in the summary. `events` has it, with the `step` -1.
+
+        >>> trace.kernels(by="phase").empty  # The example ran on a CPU.
+        True
         """
         choices = [*PUBLIC_COLUMNS, "op"]
         return _grouped(lambda words: kernels_with_launches(self._tables, words, per_step), by, choices)
@@ -211,7 +218,11 @@ class Trace(WithStandIn):
         return own_copy(step_time_frame(self._tables))
 
     def history(self) -> pd.DataFrame:
-        """Every step that `run.step()` saw, recorded or not, counted from 0. A torch trace has none."""
+        """Every step that `run.step()` saw, recorded or not, counted from 0. A loaded torch trace has none.
+
+        >>> trace.history().columns.tolist()
+        ['wall_ns', 'cpu_ns', 'descheduled_ns', 'gc_ns', 'memory_bytes', 'items', 'is_recorded']
+        """
         return history_frame(self._tables)
 
     def wall(self, by: str | Sequence[str] = "resource", per_step: bool = False) -> pd.DataFrame:
@@ -321,23 +332,42 @@ class Trace(WithStandIn):
         """The wall time of each line of your code, with its backward and its kernels, costliest first.
 
         Lines and their `text` come from `pv.record`. Other traces have a row for each function.
+
+        >>> trace.lines().columns[:6].tolist()
+        ['source', 'line', 'text', 'wall_ns', 'forward_ns', 'backward_ns']
         """
         return lines_frame(self._tables, per_step)
 
     def rpc(self) -> pd.DataFrame:
-        """Each RPC call, with the work that it caused on the callee and its callback."""
+        """Each RPC call, with the work that it caused on the callee and its callback.
+
+        >>> trace.rpc().empty  # The example ran in one process.
+        True
+        """
         return rpc_frame(self._tables)
 
     def compilations(self) -> pd.DataFrame:
-        """Each torch.compile compilation, with its time by compiler phase and the `guard` that failed."""
+        """Each torch.compile compilation, with its time by compiler phase and the `guard` that failed.
+
+        >>> trace.compilations().empty  # The example is not compiled.
+        True
+        """
         return compilations_frame(self._tables)
 
     def graphs(self) -> pd.DataFrame:
-        """Each compiled region and CUDA graph: its calls, times and `modules`, and the break that ends it."""
+        """Each compiled region and CUDA graph: its calls, times and `modules`, and the break that ends it.
+
+        >>> trace.graphs().empty  # The example is not compiled.
+        True
+        """
         return graphs_frame(self._tables)
 
     def fallbacks(self, *, per_step: bool = False) -> pd.DataFrame:
-        """Ops that their device lacks and that ran on the CPU, with the time that their copies took."""
+        """Ops that their device lacks and that ran on the CPU, with the time that their copies took.
+
+        >>> trace.fallbacks().columns.tolist()
+        ['key', 'module', 'source', 'calls', 'total_ns', 'copy_ns']
+        """
         return fallbacks_frame(self._tables, per_step)
 
     def devices(self, by: Literal["step"] | None = None, *, per_step: bool = False) -> pd.DataFrame:
@@ -345,6 +375,9 @@ class Trace(WithStandIn):
 
         The whole runs from a GPU's first work to its last. `by="step"` gives each step's wall time, with the
         idle time at its start and end, and `per_step` the mean step.
+
+        >>> trace.devices().columns[:5].tolist()  # It has no rows: the example ran on a CPU.
+        ['worker', 'device', 'span_ns', 'busy_ns', 'idle_ns']
         """
         return devices_frame(self._tables, per_step, by)
 
@@ -385,7 +418,11 @@ class Trace(WithStandIn):
         return frame
 
     def bandwidth(self, *, per_step: bool = False) -> pd.DataFrame:
-        """Bytes, time and GB/s of each sort of copy and collective."""
+        """Bytes, time and GB/s of each sort of copy and collective.
+
+        >>> trace.bandwidth().empty  # The example ran on one CPU.
+        True
+        """
         return bandwidth_frame(self._tables, per_step)
 
     def memory(self) -> pd.DataFrame:
@@ -448,6 +485,9 @@ class Trace(WithStandIn):
         `event_ids` are all the events that have the cost, and `figures` the numbers in the message.
         `saving_ns` is what `what_if` predicts for the remedy. `per_step` gives it and `cost_ns` for one step.
         A finding about memory has `cost_bytes` and `saving_bytes` instead. A leak or a failure comes first.
+
+        >>> trace.findings().columns[:7].tolist()
+        ['kind', 'message', 'cost_ns', 'event_ids', 'remedy', 'saving_ns', 'figures']
         """
         return findings_frame(self._tables, per_step)
 

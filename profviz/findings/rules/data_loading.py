@@ -11,6 +11,7 @@ from profviz.arrays.forest import nearest
 from profviz.arrays.indexing import Mask, mask_of, take
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection, costliest_first
+from profviz.queries.cpu_threads import stopped_share, threads_and_cores
 from profviz.tables.model import Tables
 from profviz.tables.schema import Kind, Phase, Resource
 from profviz.tables.units import counted, format_ns, format_share
@@ -58,11 +59,25 @@ def find(inspection: Inspection) -> Iterator[Finding]:
         figures, facts = dict[str, float](), {"restarts": True}
     elif dur_ns[alone].sum() > dur_ns[helped].sum():
         figures, facts = _batches(tables, on_loop, float(dur_ns[alone].mean()), int(alone.sum()), busy_ns)
+        facts["is_crowded"] = _is_crowded(inspection, cost_ns, int(figures["workers_needed"]))
     elif len(worker_batches(tables)):
         figures, facts = _workers(inspection.recorded, int(helped.sum()), busy_ns, cost_ns)
     else:
         figures, facts = {}, {}
     yield Finding(cost_ns, rows, Change(loading, 0), figures, facts)
+
+
+def _is_crowded(inspection: Inspection, loading_ns: int, workers: int) -> bool:
+    """Whether workers would take cores from torch's threads, and so lose half of what they gain, or more."""
+    tables, (threads, cores) = inspection.tables, threads_and_cores(inspection.tables)
+    left = max(1, cores - workers)
+    if tables.is_work.any() or (threads <= left and cores != 1):
+        return False
+    # A worker that mostly waits, as for a disk or a network, needs no core.
+    if not 2 * stopped_share(inspection.recorded) * inspection.wall_ns < loading_ns:
+        return False
+    is_op = tables.of_kind(Kind.OP) & (tables.column("phase") != Phase.DATA)
+    return cores == 1 or 2 * inspection.cost_of(is_op)[0] * (min(threads, cores) / left - 1) > loading_ns
 
 
 def _batches(tables: Tables, making: Mask, batch_ns: float, fetches: int, busy_ns: int) -> _Evidence:
@@ -109,6 +124,7 @@ def describe(
     function: Costliest | None = None,
     function_share: float = 0,
     restarts: bool = False,
+    is_crowded: bool = False,
     **of_workers: Any,
 ) -> Words:
     problem, cheaper = f"The loop waits {say.its_cost} for data loading.", "make each sample cheaper to load"
@@ -127,6 +143,12 @@ def describe(
         problem += f", which spends most in {say.label(function.inner)}" if function.inner >= 0 else ""
         frame = parse_frame(say.tables.events["name"].iloc[function.row])
         cheaper = f"make {frame.function if frame else say.label(function.row)} cheaper"
+    if is_crowded:
+        remedy = (
+            f"{cheaper[0].upper()}{cheaper[1:]}, or prepare the samples ahead of time. Workers would gain "
+            "little, since the model's ops keep all cores busy."
+        )
+        return Words(f"{problem}.", remedy, "If loading took no time")
     return Words(f"{problem}.", _remedy(cheaper, **of_workers), "Without the wait")
 
 

@@ -1,13 +1,14 @@
 """torch runs CPU ops on more threads than it gets cores, so each op waits for the thread that runs last."""
 
+import math
 from collections.abc import Iterator
 
 from profviz.arrays.forest import nearest
 from profviz.findings.finding import Finding, Subject, Words
 from profviz.findings.inspection import Inspection
+from profviz.queries.cpu_threads import stopped_share, threads_and_cores
 from profviz.tables.schema import Category, Kind
 from profviz.tables.vocabulary.loop import LOADER_LABEL
-from profviz.time.mean_step import steady_steps
 from profviz.time.pauses import paused_share
 from profviz.time.replay.what_if import Change
 
@@ -15,22 +16,12 @@ LEAST_SHARE = 0.15
 
 
 def find(inspection: Inspection) -> Iterator[Finding]:
-    tables, recorded, settings = (
-        inspection.tables,
-        inspection.recorded,
-        inspection.tables.meta.get("settings"),
-    )
-    threads, cores = (
-        settings.get("num_threads") if isinstance(settings, dict) else 0,
-        tables.meta.get("cpu_count"),
-    )
-    if not (isinstance(threads, int) and isinstance(cores, int)) or threads < 2 or tables.is_work.any():
+    tables, recorded = inspection.tables, inspection.recorded
+    threads, cores = threads_and_cores(tables)
+    # Giving up a thread costs all its work, so that pays only if other programs take most of its core.
+    free = cores if threads > cores else max(1, round(threads * (1 - paused_share(recorded))))
+    if free >= threads or tables.is_work.any() or math.isnan(stopped_share(recorded)):
         return
-    if threads <= cores and not paused_share(recorded):
-        return
-    steps = recorded.history[
-        recorded.history["step"].isin(steady_steps(tables)) & (recorded.history["cpu_ns"] >= 0)
-    ]
     is_op = (
         tables.of_kind(Kind.OP) & ~tables.of_category(Category.COMMUNICATION) & ~tables.named(LOADER_LABEL)
     )
@@ -39,10 +30,8 @@ def find(inspection: Inspection) -> Iterator[Finding]:
     # The loop's thread is one of each op's threads. While it does not run, it waits for a core or for the
     # others, unless that time lies outside the ops.
     # It is taken as a share, since the history's steps still have the profiler's overhead.
-    stopped_share = (steps["wall_ns"] - steps["cpu_ns"]).sum() / max(1, steps["wall_ns"].sum())
-    stopped_ns = int(inspection.wall_ns * stopped_share)
+    stopped_ns = int(inspection.wall_ns * stopped_share(recorded))
     cost_ns = min(ops_ns, stopped_ns - (inspection.wall_ns - ops_ns))
-    free = cores if threads > cores else max(1, int(threads * (1 - paused_share(recorded))))
     # With more threads than cores, the waits are the threads' own doing. Other programs' load would remain.
     change = Change(in_op, 1 - cost_ns / max(1, ops_ns)) if threads > cores else None
     yield Finding(cost_ns, rows, change, {"threads": threads, "cores": cores, "free_cores": free})
