@@ -5,6 +5,7 @@
     |-------- prefill --------|------ decode ------|----- decode -----|
 
 Model calls with no sampling op between them form one step, as with an encoder or a chunked prefill.
+A later step that runs the encoder again is a prefill too.
 """
 
 from contextlib import suppress
@@ -87,9 +88,14 @@ class _TokenFinder:
         if (passes := self._passes(rows)) is None:
             return []
         (args,) = tables.args.decoded(tables.column("args_row")[[scope]], _GenerateArgs)
-        is_prefill = np.arange(len(passes.pick)) == 0
+        encodes = _encodes(tables, passes)
+        if encodes[:2].sum() == 2:
+            # Whisper first samples a language, and then starts again. The first token waits for both.
+            passes = _Passes(np.delete(passes.first, 1), *(one[1:] for one in passes[1:]))
+            encodes = encodes[1:]
+        is_prefill = encodes | (np.arange(len(passes.pick)) == 0)
         # An input of one token means that the profiler started during decoding, after the prefill.
-        if tables.column("kind")[scope] == Kind.PYTHON and passes.length[0] == 1:
+        if tables.column("kind")[scope] == Kind.PYTHON and passes.length[0] == 1 and not encodes[0]:
             is_prefill[0] = False
         items = _token_counts(passes.batch, passes.length, is_prefill)
         if isinstance(args.prompt_tokens, int):
@@ -145,6 +151,17 @@ class _TokenFinder:
         is_between = (begun == ended) & ~mask_of(passes.first, len(clues.tables))[rows]
         is_sampling = clues.start_ns[rows] < take(clues.end_ns[passes.pick], ended - 1)
         return Tokens(steps, rows[is_between & is_sampling], rows[is_between & ~is_sampling])
+
+
+def _encodes(tables: Tables, passes: _Passes) -> Mask:
+    """The passes that call another module before the model, unless most do. That module is an encoder."""
+    key = tables.column("key")
+    begins_apart: Mask = key[passes.first] != key[passes.last]
+    # To detect the language, Whisper calls the whole model, which has the encoder inside.
+    if len(begins_apart) > 1 and begins_apart[1]:
+        begins_apart[0] = True
+    is_rare = 2 * begins_apart[2:].sum() < max(1, len(begins_apart) - 2)
+    return begins_apart if is_rare else np.zeros_like(begins_apart)
 
 
 def decoding_stages(tables: Tables, embeddings: Ints) -> tuple[Ints, Ints] | None:
