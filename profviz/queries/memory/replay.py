@@ -20,6 +20,7 @@ from profviz.queries.memory.tensors import is_transient, pairwise_sizes, weight_
 from profviz.tables.model import Tables
 from profviz.tables.schema import Phase, Role
 from profviz.tables.selecting import in_module
+from profviz.tables.vocabulary.loop import OPTIMIZER_STEP, ZERO_GRAD
 from profviz.time.mean_step import mean_ledger, step_count
 from profviz.time.true_step import true_step
 
@@ -129,12 +130,29 @@ def replayed(tables: Tables, memory: DeviceMemory, calls: Mask | None = None) ->
     blocks = memory.blocks[["bytes", "made", "freed"]].assign(grows=grows_with_batch(memory))
     if calls is not None and len(tables.links):
         blocks = _checkpointed(tables, memory, blocks, calls)
+    blocks = pd.concat([blocks, _left_by_a_step_before(tables, memory)])
     size, made, freed, grows = (blocks[name].to_numpy() for name in ("bytes", "made", "freed", "grows"))
     pairs = grows & np.isin(size, pairwise_sizes(tables, memory))
     fixed, growing, squared = (
         memory.curve(size * one, made, freed) for one in (~grows, grows & ~pairs, pairs)
     )
     return Replay(fixed + memory.unlisted, growing, squared)
+
+
+def _left_by_a_step_before(tables: Tables, memory: DeviceMemory) -> pd.DataFrame:
+    """If only a run's first step was recorded, the blocks that every later step begins with.
+
+    Those are what this step leaves behind: the optimizer's new state, and the gradients and results, each
+    until its successor is made or, for gradients, until `zero_grad`.
+    """
+    role, made, times_ns = memory["role"], memory["made"], memory.records["start_ns"].to_numpy()
+    is_left = ~memory["is_earlier"] & (memory["freed"] >= len(times_ns))
+    is_first_step = (is_left & (role == Role.OPTIMIZER)).any() and len(tables.steps) <= 1
+    is_left &= is_first_step and np.count_nonzero(tables.named(OPTIMIZER_STEP) & tables.is_host) == 1
+    cleared = np.searchsorted(times_ns, tables.column("start_ns")[tables.named(ZERO_GRAD)])
+    freed = np.where(role == Role.GRADIENT, np.minimum(made, cleared.min(initial=len(times_ns))), made)
+    blocks = {"bytes": memory["bytes"], "made": 0, "freed": freed, "grows": grows_with_batch(memory)}
+    return pd.DataFrame(blocks)[is_left]
 
 
 def _checkpointed(tables: Tables, memory: DeviceMemory, blocks: pd.DataFrame, calls: Mask) -> pd.DataFrame:

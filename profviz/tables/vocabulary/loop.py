@@ -13,7 +13,7 @@ STEP_MARK = re.escape(STEP_KEY)
 STEP_NUMBER = re.compile(rf"{STEP_PREFIX}(\d{{1,9}})$")
 
 OPTIMIZER_LABEL = r"Optimizer\.\w+#"
-OPTIMIZER_STEP = r"Optimizer\.step#"
+OPTIMIZER_STEP, ZERO_GRAD = r"Optimizer\.step#", r"Optimizer\.zero_grad#"
 # These optimizers raise an error for a sparse gradient.
 DENSE_ONLY_STEP = rf"{OPTIMIZER_STEP}AdamW?\.step$"
 # Without stacks, only the norms of a list of tensors show that gradients are clipped.
