@@ -1,6 +1,6 @@
 """`pv.compare` and `Lineup`: any number of runs, side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
@@ -19,6 +19,7 @@ from profviz.api.comparisons import (
     write_report,
 )
 from profviz.api.diff import Diff
+from profviz.api.trace import Trace
 from profviz.queries.compare.trace_comparison import TraceComparison
 from profviz.queries.compare.trace_diff import TraceDiff
 from profviz.views.notebook.stand_in import WithStandIn
@@ -46,10 +47,18 @@ def compare(runs: Mapping[Any, Any]) -> "Lineup":
 class Lineup(ComparisonHolder[TraceComparison], WithStandIn):
     """Runs side by side. Get one from `pv.compare` or `pv.trial`. Costs are those of the mean step.
 
+    `lineup[label]` is that run's `Trace`, or the first of repeated runs.
+
     >>> both = pv.compare({"slow": pv.example(), "fixed": pv.example("transformer_fixed")})
     >>> both.table("phase").columns.tolist()
     ['slow', 'fixed']
     """
+
+    def __getitem__(self, label: Any) -> Trace:
+        return Trace(self._comparison.sides[checked_side(self._comparison, label)][0].recorded)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._comparison.labels)
 
     def runs(self) -> pd.DataFrame:
         """A row for each label: `wall_ns`, `items_per_s`, the time in each phase, and `peak_bytes`.

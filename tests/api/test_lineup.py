@@ -1,8 +1,10 @@
 """`pv.compare`, and what a diff has in common with it."""
 
 import pickle
+from dataclasses import replace
 
 import pytest
+import torch
 
 import profviz as pv
 from tests.builders import build, launch, launched, span
@@ -142,3 +144,27 @@ def test_a_waterfalls_remainder_may_be_noise_only_if_it_is_undecided():
     change = pv.diff(run(0), run(0, layers=dict.fromkeys(range(4), (9, 100))))
 
     assert [bar.name for bar in change.plot.waterfall("module", "calls", top=2).data] == ["total", "slower"]
+
+
+def test_a_label_gives_its_trace_as_a_rank_does_in_a_job(example):
+    fixed = pv.example("transformer_fixed")
+    lineup = pv.compare({"slow": example, 2: [fixed, fixed]})
+
+    assert list(lineup) == ["slow", "2"]
+    assert lineup[2].summary() == fixed.summary()
+    with pytest.raises(ValueError, match="slow"):
+        lineup["quick"]
+
+
+def test_fewer_tokens_a_step_are_not_called_a_loss_since_they_may_have_been_padding():
+    def recorded(tokens):
+        with pv.record(stacks=False) as run:
+            for _ in range(3):
+                torch.ones(8).sum()
+                run.step(items=tokens)
+        return pv.Trace(replace(run.trace._tables, meta=run.trace.meta | {"item_unit": "tokens"}))
+
+    summary = pv.diff(recorded(1024), recorded(20)).summary()
+
+    assert "include any padding" in summary
+    assert "fewer." not in summary

@@ -38,7 +38,7 @@ def _loops_of_passes(inspection: Inspection) -> Iterator[Finding]:
     calls = np.flatnonzero(is_call & (nearest_above(tables.caller, is_module) < 0))
     nodes = np.flatnonzero(tables.named(WRAPPER_PREFIX) & inspection.counted)
     passes = len(np.unique(np.searchsorted(calls, nodes)))
-    updates = np.count_nonzero(tables.named(OPTIMIZER_STEP) & inspection.counted)
+    updates = int((tables.named(OPTIMIZER_STEP) & inspection.counted).sum())
     if passes < _LEAST_PASSES * max(inspection.steps, updates):
         return
     members = inspection.under(np.append(calls, nodes))

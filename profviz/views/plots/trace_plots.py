@@ -136,8 +136,8 @@ def links_figure(tables: Tables, device: bool) -> go.Figure:
         text = short_label(node) + (f" in {labels[module]}" if isinstance(module, str) else "")
         x, y = np.log10([forward[worst] / 1e6, backward[worst] / 1e6])
         figure.add_annotation(x=x, y=y, text=plain(text), xanchor="right", ax=-24, ay=0, arrowcolor="#999")
-    figure.update_xaxes(type="log", dtick=1, title="forward (ms)")
-    return figure.update_yaxes(type="log", dtick=1, title="backward (ms)")
+    figure.update_xaxes(type="log", dtick=1, exponentformat="none", title="forward (ms)")
+    return figure.update_yaxes(type="log", dtick=1, exponentformat="none", title="backward (ms)")
 
 
 def _ranking(parts: pd.DataFrame, top: int, label: Any, title: str) -> go.Figure:

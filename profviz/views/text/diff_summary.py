@@ -9,6 +9,7 @@ from profviz.queries.modules.checkpointing import recomputed_ns
 from profviz.queries.steps import NOT_SELECTED
 from profviz.tables.schema import CATEGORIES
 from profviz.tables.units import counted, format_ns, format_share
+from profviz.time.fresh_memory import fresh_memory
 from profviz.time.pauses import paused_share
 from profviz.time.true_step import overhead
 from profviz.time.without_startup import without_startup
@@ -192,7 +193,12 @@ def _startup(diff: TraceDiff) -> str:
 
 
 def _overhead(diff: TraceDiff) -> str:
-    amounts = [float(np.mean([run.overhead_ns for run in runs])) for runs in diff.sides]
+    amounts = [
+        np.mean(
+            [run.overhead_ns + fresh_memory(run.recorded)["system_ns"].sum() / run.step_count for run in runs]
+        )
+        for runs in diff.sides
+    ]
     old, new = (format_ns(ns) if ns else "none" for ns in amounts)
     is_shared = any(
         abs(run.overhead_ns - overhead(run.recorded).ns) > NOTABLE_SHARE * run.wall_by_step.mean()

@@ -129,7 +129,15 @@ def _throughput(diff: TraceDiff) -> str:
         way = "more" if new.per_second > old.per_second else "fewer"
         text += f": {format_share(abs(new.per_second - old.per_second), old.per_second)} {way}"
     before, after = format_rate(old.per_step), format_rate(new.per_step)
-    return f"{text}." + (f" A step had {before} {new.unit}, and now has {after}." if before != after else "")
+    if before == after:
+        return f"{text}."
+    if new.unit == "tokens" and new.per_step < old.per_step:
+        # With less padding, fewer tokens a second are a gain.
+        return (
+            f"A step had {before} tokens, and now has {after}. Those include any padding, so compare the "
+            f"tokens a second ({rates}) only if the padding is alike."
+        )
+    return f"{text}. A step had {before} {new.unit}, and now has {after}."
 
 
 def _stages(diff: TraceDiff) -> str:

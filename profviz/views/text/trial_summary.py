@@ -105,7 +105,7 @@ def _failure(label: str, failure: Failure) -> str:
 def _results(baseline: Outcome, others: list[Outcome]) -> list[str]:
     sentences = [_mismatch(one, one.mismatch, baseline.label) for one in others if one.mismatch]
     if same := [one.label for one in others if one.same_result]:
-        sentences.append(f"{listed(same)} give{'s' * (len(same) == 1)} the same result as {baseline.label}.")
+        sentences.append(f"{listed(same)} return{'s' * (len(same) == 1)} the same value as {baseline.label}.")
     if unknown := [one.label for one in others if one.same_result is None]:
         why = (
             "Return the loss or the output from each variant."
