@@ -220,7 +220,7 @@ class Session:
             self.extra_meta["unit_costs"] = self._calibration.unit_costs()
         if options.max_memory is not None:
             self._budget = MemoryBudget(
-                options.max_memory, options.stacks, options.memory, self._overflow, graph.read
+                options.max_memory, options.stacks, options.memory, self._overflow, graph
             )
             self._running.callback(self._budget.end)
             self._budget.start()

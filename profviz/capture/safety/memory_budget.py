@@ -30,7 +30,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from profviz.capture.safety.graph_growth import GraphWork
+from profviz.capture.safety.graph_growth import GraphGrowth, GraphWork
 from profviz.capture.safety.heap_meter import heap_meter, tensor_bytes
 from profviz.capture.safety.hide_compiler_and_imports import suspensions
 from profviz.tables.free_memory import free_bytes
@@ -76,11 +76,14 @@ class Sample(NamedTuple):
     """The profiled program's CPU time during the sample. Unlike wall time, it ignores the machine's load."""
     blocked_s: float = math.inf
     """How long the sampling thread slept or waited for the GIL, not counting its wait for a core."""
+    nodes: int = 0
+    """The autograd nodes that a large CPU model made during the sample."""
 
     @property
     def gil_s(self) -> float:
         """An upper bound on how long the program ran while it kept the GIL from the sampling thread."""
-        return min(self.cpu_s, self.blocked_s)
+        # On a busy machine the sampling thread can miss its turns, but each node's op has released the GIL.
+        return min(self.cpu_s, self.blocked_s) / (1 + self.nodes)
 
     @property
     def is_active(self) -> bool:
@@ -135,6 +138,7 @@ class Estimate:
 
     def __init__(self, heap_bytes: int, has_stacks: bool = True, has_memory: bool = False) -> None:
         self.need_bytes = self._held_bytes = 0.0
+        self._has_stacks = has_stacks
         self._for_ops = self._factor = _FOR_OPS_AND_MEMORY if has_memory else _FOR_OPS
         self._for_python = _FOR_PYTHON if has_stacks else self._for_ops
         self._least_bytes, self._program_bytes = heap_bytes, float(heap_bytes)
@@ -148,17 +152,21 @@ class Estimate:
             self._rate = now.trickle_per_s()
             self._factor = self._for_python if now.in_python else self._for_ops
         trickle_bytes = (_HIDDEN_BYTES_PER_S if self._rate is None else self._rate) * now.cpu_s
-        if now.graph.nodes > _LEAST_NODES_PER_S * now.cpu_s and not now.in_python:
-            trickle_bytes = min(trickle_bytes, _NODE_BYTES * now.graph.nodes)
+        most_bytes = math.inf
+        # Without stacks, plain Python makes no events, so the nodes account for all of them.
+        if now.graph.nodes > _LEAST_NODES_PER_S * now.cpu_s and not (now.in_python and self._has_stacks):
+            most_bytes = _NODE_BYTES * now.graph.nodes
         elif now.graph.is_updating:
-            trickle_bytes = min(trickle_bytes, _UPDATING_BYTES_PER_S * now.cpu_s)
+            most_bytes = _UPDATING_BYTES_PER_S * now.cpu_s
+        # An upper bound has no sampling error to allow for.
+        is_sampled, trickle_bytes = self._rate and trickle_bytes < most_bytes, min(trickle_bytes, most_bytes)
         # If the heap is at a new low, the program is freeing older data, such as queued batches. That hides
         # the profiler's growth, so lower the program's share of the heap to match.
         if now.heap_bytes < self._least_bytes:
             trickle_bytes, self._least_bytes = max(trickle_bytes, 0), now.heap_bytes
             self._program_bytes = now.heap_bytes - self._held_bytes - trickle_bytes
         self._trickled_bytes += trickle_bytes
-        self._variance += trickle_bytes**2 if self._rate else 0
+        self._variance += trickle_bytes**2 if is_sampled else 0
         self._hold_explained(now.heap_bytes)
 
     def end_step(self, heap_bytes: int) -> None:
@@ -218,7 +226,7 @@ class MemoryBudget:
         has_stacks: bool,
         has_memory: bool,
         on_exhausted: Callable[[], None],
-        graph: Callable[[], GraphWork] = GraphWork,
+        graph: GraphGrowth,
     ) -> None:
         self._graph, self._settled_at_bytes = graph, 0.0
         self._limit, self._on_exhausted = limit, on_exhausted
@@ -305,18 +313,19 @@ class MemoryBudget:
         samples = first, first if is_urgent and first.is_all_python else self._sample()
         before, self._clocks = self._clocks, (_traced_seconds(), _program_cpu_seconds())
         cpu_s = min(now_s - then_s for now_s, then_s in zip(self._clocks, before, strict=True))
-        return Reading(cpu_s, self._last_bytes, samples, self._graph())
+        return Reading(cpu_s, self._last_bytes, samples, self._graph.read())
 
     def _sample(self) -> Sample:
         before_bytes, began_s, worked_s = self._last_bytes, time.perf_counter(), _program_cpu_seconds()
-        queued_s = _run_queue_seconds()
+        queued_s, nodes = _run_queue_seconds(), self._graph.latest
         time.sleep(_SAMPLE_S)
         wall_s = time.perf_counter() - began_s
         cpu_s = min(wall_s, _program_cpu_seconds() - worked_s)
         blocked_s = wall_s - (_run_queue_seconds() - queued_s)
         self._last_bytes = self._heap_bytes()
         # Imports and torch.compile allocate a lot but make few events, so report no growth while they run.
-        return Sample(0 if suspensions.depth else self._last_bytes - before_bytes, cpu_s, blocked_s)
+        change_bytes = 0 if suspensions.depth else self._last_bytes - before_bytes
+        return Sample(change_bytes, cpu_s, blocked_s, max(0, self._graph.latest - nodes))
 
 
 def _traced_seconds() -> float:

@@ -17,6 +17,7 @@ import torch
 import profviz as pv
 from profviz.capture import torch_private
 from profviz.capture.safety import memory_budget
+from profviz.capture.safety.graph_growth import GraphGrowth
 from profviz.capture.safety.heap_meter import heap_meter, tensor_bytes
 from profviz.capture.safety.memory_budget import Estimate, Reading, Sample, safe_pause_s
 from profviz.capture.session import Session
@@ -261,6 +262,14 @@ def test_a_large_models_small_activations_are_no_events():
     assert len(run.trace.steps()) == 4
 
 
+@pytest.mark.parametrize(("nodes", "is_python"), [(0, True), (30, False)])
+def test_a_sample_in_which_the_model_made_nodes_is_no_plain_python(nodes, is_python):
+    """On a busy machine, the sampling thread waits as long as if the program held the GIL."""
+    sample = Sample(2_700_000, cpu_s=0.004, blocked_s=0.006, nodes=nodes)
+
+    assert Reading(0.05, 0, (sample, sample)).in_python == is_python
+
+
 def test_the_growth_between_two_steps_ends_corrects_the_samples():
     """The optimizer keeps 500 MB. Each step's samples suggest 20 MB of events, where there is 1 MB."""
     estimate = Estimate(1000 * MB)
@@ -274,7 +283,7 @@ def test_the_growth_between_two_steps_ends_corrects_the_samples():
 
 
 def test_with_room_to_spare_the_first_reading_does_not_come_early(monkeypatch):
-    budget, pauses_s = memory_budget.MemoryBudget(20_000 * MB, True, False, print), []
+    budget, pauses_s = memory_budget.MemoryBudget(20_000 * MB, True, False, print, GraphGrowth([])), []
     monkeypatch.setattr(budget._ended, "wait", lambda seconds: pauses_s.append(seconds) or True)
     budget.start()
     budget._thread.join()
